@@ -1,0 +1,92 @@
+"""Timing contenders against each other, on two threads."""
+
+import gc
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import dask
+import numpy as np
+
+from dask_hslab.storage.cache import CACHE
+
+DATA = Path(__file__).parent / "data"
+THREADS = 2
+REPEATS = 5
+
+dask.config.set(scheduler="threads", num_workers=THREADS)
+
+
+def made(name, write):
+    """Return the path of a file or folder under DATA, calling `write(path)` first if it is not there."""
+    path = DATA / name
+    done = DATA / f"{name}.done"
+    if not (path.exists() and done.exists()):
+        DATA.mkdir(exist_ok=True)
+        print(f"writing {name}", file=sys.stderr)
+        write(path)
+        done.touch()
+    return path
+
+
+def same_answer(ours, theirs):
+    np.testing.assert_array_equal(np.ma.filled(ours, 0), np.ma.filled(theirs, 0))
+    np.testing.assert_array_equal(np.ma.getmaskarray(ours), np.ma.getmaskarray(theirs))
+
+
+def race(contenders, check=same_answer, repeats=REPEATS):
+    """Run the named functions in turns, and return the median seconds of each.
+
+    A first round, not timed, warms the page cache and compares every answer with the first's.
+    Our cache of chunk indexes is emptied before every run, so each pays for its own.
+    """
+    first, *others = contenders.values()
+    expected = first()
+    for contender in others:
+        check(expected, contender())
+    del expected
+    times = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, contender in contenders.items():
+            CACHE.clear()
+            gc.collect()
+            start = time.perf_counter()
+            answer = contender()
+            times[name].append(time.perf_counter() - start)
+            del answer
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def peak_memory():
+    """Return the most bytes that this process has held."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        # Unlike getrusage, this does not count what the parent held when it started this process.
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def in_new_process(function, *arguments):
+    """Call a module-level function in a new interpreter. Arguments and result travel as JSON."""
+    module = sys.modules[function.__module__].__spec__.name
+    call = f"print(json.dumps(module.{function.__name__}(*json.loads(sys.argv[1]))))"
+    command = [
+        sys.executable,
+        "-c",
+        f"import json, sys, {module} as module; {call}",
+        json.dumps(arguments, default=str),
+    ]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
+
+
+def table(header, rows):
+    """Return a Markdown table."""
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def milliseconds(seconds):
+    return f"{seconds * 1e3:,.{0 if seconds >= 0.02 else 1 if seconds >= 0.002 else 2}f} ms"

@@ -1,0 +1,31 @@
+"""HDF5 and netCDF-4 data as lazy dask arrays and xarray datasets, decoded on every core."""
+
+from h5py import MultiBlockSlice
+
+from .errors import (
+    CorruptChunkError,
+    FileChangedError,
+    HslabError,
+    MissingSourceError,
+    UnsupportedFilterError,
+)
+from .hints import Hints
+from .opening import from_hdf, open_array
+from .plan import Plan
+from .slab import Slab
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CorruptChunkError",
+    "FileChangedError",
+    "Hints",
+    "HslabError",
+    "MissingSourceError",
+    "MultiBlockSlice",
+    "Plan",
+    "Slab",
+    "UnsupportedFilterError",
+    "from_hdf",
+    "open_array",
+]

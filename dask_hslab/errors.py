@@ -1,0 +1,54 @@
+"""The errors of this library. Each carries only its message, so it pickles from a worker."""
+
+import difflib
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+
+
+class HslabError(OSError):
+    """A file cannot be read as asked."""
+
+
+class CorruptChunkError(HslabError):
+    """A storage chunk fails its checksum, decodes to the wrong size or lies outside the file."""
+
+
+class FileChangedError(HslabError):
+    """A file is no longer the one that the array was made from."""
+
+
+class MissingSourceError(HslabError):
+    """A read touches a part of a virtual dataset whose source is gone."""
+
+
+class UnsupportedFilterError(HslabError):
+    """A dataset uses a filter that nothing installed here can decode."""
+
+
+class RefusedError(HslabError, ValueError):
+    """A file is of another kind, or past a limit. Users catch it as either of its bases."""
+
+
+def where(path: str, name: str) -> str:
+    """Return the start of a message about an object in a file."""
+    return f"{name!r} in {path!r}"
+
+
+def near_matches(wanted: str, known: Iterable[str]) -> str:
+    """Return the end of a sentence that suggests what was meant, or says what there is."""
+    names = list(known)
+    if close := difflib.get_close_matches(wanted, names):
+        return f"; did you mean {' or '.join(map(repr, close))}?"
+    if not names:
+        return ""
+    return f"; there is {', '.join(map(repr, names[:10]))}{', ...' if len(names) > 10 else ''}"
+
+
+def warn(message: str) -> None:
+    """Warn in the name of the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,0 +1,1 @@
+"""Pure index arithmetic: no I/O and no dask graph."""

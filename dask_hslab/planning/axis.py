@@ -1,0 +1,117 @@
+"""One axis of a selection: which indices, and in what order the user sees them."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from h5py import MultiBlockSlice
+
+from .patterns import Indices, Pattern, Runs, fingerprint, from_sorted, runs
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Axis:
+    """Readers fetch `pattern`; it is then shown backwards, or in the positions listed in `order`."""
+
+    pattern: Pattern
+    backwards: bool = False
+    order: Indices | None = None
+
+    @property
+    def length(self) -> int:
+        return self.pattern.length if self.order is None else len(self.order)
+
+    def listed(self) -> Indices:
+        """Return the indices as the user sees them."""
+        if self.order is not None:
+            return self.pattern.at(self.order)
+        return self.pattern.listed()[:: -1 if self.backwards else 1]
+
+    def take(self, positions: Axis) -> Axis:
+        """Compose with a selection that `parse_axis` made for this axis's length."""
+        if self.order is not None:
+            return from_indices(self.pattern.at(self.order[positions.listed()]))
+        if self.backwards:
+            positions = positions._mirrored(self.length)
+        return Axis(self.pattern.take(positions.pattern), positions.backwards, positions.order)
+
+    def window(self, start: int, stop: int) -> Axis:
+        return self.take(Axis(runs(start, stop - start)))
+
+    def _mirrored(self, size: int) -> Axis:
+        pattern = self.pattern
+        if self.order is not None or not isinstance(pattern, Runs):
+            return from_indices(size - 1 - self.listed())
+        phase = -(pattern.length + pattern.phase) % pattern.block
+        mirror = runs(size - 1 - pattern.last, pattern.length, pattern.stride, pattern.block, phase)
+        return Axis(mirror, not self.backwards)
+
+    def __repr__(self) -> str:
+        return f"Axis({self.pattern}, {self.backwards if self.order is None else fingerprint(self.order)})"
+
+
+def from_indices(indices: Indices) -> Axis:
+    """Return the axis that shows `indices`, in any order and with repeats."""
+    steps = np.diff(indices)
+    if (steps > 0).all():
+        return Axis(from_sorted(indices))
+    if (steps < 0).all():
+        return Axis(from_sorted(indices[::-1].copy()), backwards=True)
+    distinct, order = np.unique(indices, return_inverse=True)
+    return Axis(from_sorted(distinct), order=order)
+
+
+def parse_axis(key: Any, size: int, number: int) -> tuple[Axis, bool]:
+    """Interpret `key` on axis `number` of length `size`. Also return whether the axis remains."""
+    if isinstance(key, slice):
+        picked = range(size)[key]
+        ascending = picked if picked.step > 0 else picked[::-1]
+        return Axis(runs(ascending.start, len(ascending), ascending.step), picked.step < 0), True
+    if isinstance(key, MultiBlockSlice):
+        try:
+            start, stride, count, block = key.indices(size)
+        except ValueError as error:
+            raise IndexError(f"{key} does not fit axis {number} {_valid_range(size)}: {error}") from None
+        return Axis(runs(start, count * block, stride, block)), True
+    if isinstance(key, int | np.integer) and not isinstance(key, bool):
+        _check_range(operator.index(key), size, number)
+        return Axis(Runs(operator.index(key) % size, 1)), False
+    return _parse_array(key, size, number)
+
+
+def _parse_array(key: Any, size: int, number: int) -> tuple[Axis, bool]:
+    array = np.asanyarray(key)
+    if np.ma.is_masked(array):
+        raise IndexError(f"the index for axis {number} has masked elements; fill or drop them first")
+    array = np.asarray(array)
+    if array.dtype.kind == "b" and array.ndim == 1:
+        if len(array) != size:
+            raise IndexError(f"a boolean index of length {len(array)} is on axis {number} of length {size}")
+        return Axis(from_sorted(np.flatnonzero(array))), True
+    if array.shape == (0,):
+        return Axis(Runs(0, 0)), True
+    if array.dtype.kind not in "iu" or array.ndim > 1:
+        shown = repr(key) if array.ndim == 0 else f"a {array.ndim}-D array of {array.dtype}"
+        raise IndexError(
+            f"cannot index axis {number} with {shown}; use an integer, a slice, a MultiBlockSlice, "
+            "a list of integers, a boolean vector or ..."
+        )
+    if array.ndim == 0:
+        return parse_axis(int(array), size, number)
+    _check_range(int(array.min()), size, number)
+    _check_range(int(array.max()), size, number)
+    indices = array.astype(np.int64)
+    indices[indices < 0] += size
+    return from_indices(indices), True
+
+
+def _check_range(index: int, size: int, number: int) -> None:
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of range for axis {number} {_valid_range(size)}")
+
+
+def _valid_range(size: int) -> str:
+    return f"of length {size} (valid: 0 to {size - 1}, or -{size} to -1)" if size else "of length 0"

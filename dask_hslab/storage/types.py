@@ -1,0 +1,65 @@
+"""HDF5 types: the dtype that h5py gives each, and whether its bytes need conversion."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from h5py import h5t
+
+# h5py makes other types for their dtypes, but HDF5 converts by copying.
+_SAME_BYTES = (
+    *(f"STD_B{bits}{order}" for bits in (8, 16, 32, 64) for order in ("LE", "BE")),
+    *(f"COMPLEX_IEEE_F{bits}{order}" for bits in (32, 64) for order in ("LE", "BE")),
+    "STD_I8BE",
+    "STD_U8BE",
+)
+_CONFIG = h5py.get_config()
+
+
+class TypeInfo(NamedTuple):
+    """`dtype` is h5py's, and `memory` the HDF5 type that reads into it."""
+
+    dtype: np.dtype[Any]
+    memory: h5t.TypeID
+    obstacle: str | None
+
+
+def type_info(stored: h5t.TypeID) -> TypeInfo:
+    """Describe a type. Raises TypeError or ValueError if NumPy has none for it."""
+    return _type_info(stored.encode(), _CONFIG.complex_names, _CONFIG.bool_names)
+
+
+@lru_cache(maxsize=64)
+def _type_info(encoded: bytes, *configuration: object) -> TypeInfo:
+    stored = h5t.decode(encoded)
+    dtype = stored.dtype
+    obstacle = None
+    if dtype.hasobject:
+        obstacle = "its elements are of variable length, or references"
+    elif not _same_bytes(stored, dtype):
+        obstacle = "HDF5 converts its type on reading"
+    return TypeInfo(dtype, h5t.py_create(dtype), obstacle)
+
+
+def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:
+    if stored.get_size() != dtype.itemsize:
+        return False
+    if stored.equal(h5t.py_create(dtype, logical=True)):
+        return True
+    if stored.get_class() == h5t.STRING:
+        # netCDF's char type. In longer strings HDF5 clears what follows the terminator.
+        return dtype.itemsize == 1 and bool(stored.get_strpad() == h5t.STR_NULLTERM)
+    return any(stored.equal(getattr(h5t, name)) for name in _SAME_BYTES if hasattr(h5t, name))
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype in this machine's byte order, in every field."""
+    return dtype if dtype.isnative and dtype.names is None else dtype.newbyteorder("=")
+
+
+def is_text(dtype: np.dtype[Any]) -> bool:
+    """Tell whether elements are variable-length strings, which are read as `str`."""
+    return dtype.kind == "O" and h5py.check_string_dtype(dtype) is not None

@@ -1,0 +1,92 @@
+import os
+
+import h5py
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import HealthCheck, settings
+
+from dask_hslab.reading import direct, sources
+from dask_hslab.storage.file import ABSENT, ADDRESS, POSITION
+
+# Seeded and quick. HYPOTHESIS_EXAMPLES=5000 searches longer, and from a new seed.
+settings.register_profile(
+    "hslab",
+    derandomize="HYPOTHESIS_EXAMPLES" not in os.environ,
+    max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", 150)),
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("hslab")
+
+# Set before any cluster starts, so that its workers inherit them.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing", AWS_SECRET_ACCESS_KEY="testing", AWS_EC2_METADATA_DISABLED="true"
+)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Return a function that stores data as `/x` in a new file, and returns the path."""
+
+    def write(data, file="data.h5", attrs=None, **options):
+        path = tmp_path / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with h5py.File(path, "w") as handle:
+            handle.create_dataset("x", data=data, **options).attrs.update(attrs or {})
+        return path
+
+    return write
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """A list that gains (path, dataset, chunk coordinates) for each chunk that goes to the kernel."""
+    chunks = []
+    decode = direct._Decoder.decode
+
+    def record(self, rows, origin):
+        for position in rows[rows[:, ADDRESS] != ABSENT, POSITION]:
+            places = np.unravel_index(position, [len(cells) for cells in self.cells])
+            cell = tuple(int(cells[place]) for cells, place in zip(self.cells, places, strict=True))
+            chunks.append((self._stored.file.path, self._stored.name, cell))
+        decode(self, rows, origin)
+
+    monkeypatch.setattr(direct._Decoder, "decode", record)
+    return chunks
+
+
+@pytest.fixture
+def only_direct(monkeypatch):
+    """Fail any read in this process that goes through h5py."""
+
+    def refuse(stored, boxes, settings):
+        raise AssertionError(f"{stored.where} left the fast path")
+
+    monkeypatch.setattr(sources, "read_through_h5py", refuse)
+
+
+def start_cluster():
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=2,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with start_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    """A client of two worker processes, which is the default scheduler during the test."""
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        yield client
