@@ -1,0 +1,152 @@
+"""From the text of an expression to its syntax tree, and from a position in it to a message."""
+
+from __future__ import annotations
+
+import ast
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+LONGEST = 100_000
+DEEPEST = 100
+TOO_DEEP = f"the expression is nested over {DEEPEST} deep"
+_CONTEXT = 50  # characters shown on each side of a mistake
+_LONGEST_PROBLEM = 600
+
+_PIECES = re.compile(
+    r"""
+      (?P<string>(?P<quote>'{3}|"{3})(?:\\.|[^\\])*?(?P=quote)|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*")
+    | (?P<name>`(?:``|[^`])+`)
+    | (?P<blank>\#[^\r\n]*|\\\r?\n|\s)
+    | (?P<opening>[(\[{])
+    | (?P<closing>[)\]}])
+    | (?P<unclosed>[`'"])
+    | (?P<foreign>[^ -~])
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class UnknownNameError(KeyError, ValueError):
+    """An expression names a dataset, field or class that does not exist."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError's own is a repr, on one line
+
+
+class BadIndexError(IndexError, ValueError):
+    """An index does not fit a sample."""
+
+
+class Mistake(Exception):
+    """A problem at character `at`. Users see it as `kind`, once `Expression.explaining` has placed it."""
+
+    def __init__(self, at: int, problem: str, kind: type[ValueError] = ValueError) -> None:
+        self.at, self.problem, self.kind = at, problem, kind
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    text: str
+    subject: str  # names the files, for people
+
+    def parse(self) -> ast.expr:
+        """Return the tree. Its column offsets index `text`; `name` and `string` give what its leaves say."""
+        if len(self.text) > LONGEST:
+            raise Mistake(LONGEST, f"the expression is over {LONGEST:,} characters long")
+        outline = _outline(self.text)
+        if not outline.strip():
+            raise Mistake(0, "the expression is empty")
+        indent = len(outline) - len(outline.lstrip())
+        try:
+            tree = ast.parse(outline.strip(), mode="eval").body
+        except SyntaxError as error:
+            at = indent + error.offset - 1 if error.offset else len(outline.rstrip())
+            raise Mistake(at, f"syntax error: {error.msg}") from None
+        except (RecursionError, MemoryError):
+            raise Mistake(indent, TOO_DEEP) from None
+        pending: list[tuple[ast.AST, int]] = [(tree, 0)]
+        while pending:
+            node, depth = pending.pop()
+            if isinstance(node, ast.expr):
+                node.col_offset, node.end_col_offset = node.col_offset + indent, _end(node) + indent
+                if depth > DEEPEST:
+                    raise Mistake(node.col_offset, TOO_DEEP)
+            pending += ((child, depth + 1) for child in ast.iter_child_nodes(node))
+        return tree
+
+    def name(self, node: ast.Name | ast.Attribute) -> tuple[str, int]:
+        """Return the last name in `node` as it was typed, and its position."""
+        start = _end(node) - len(node.id if isinstance(node, ast.Name) else node.attr)
+        return self.text[start : _end(node)].replace("``", "`"), start
+
+    def string(self, node: ast.Constant) -> str:
+        try:
+            literal = ast.parse(f"({self.text[node.col_offset : _end(node)]})", mode="eval").body
+        except (SyntaxError, ValueError) as error:
+            raise Mistake(node.col_offset, f"syntax error: {getattr(error, 'msg', error)}") from None
+        assert isinstance(literal, ast.Constant)
+        return str(literal.value)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turn a `Mistake` into the error that users catch."""
+        try:
+            yield
+        except Mistake as mistake:
+            problem = mistake.problem
+            if len(problem) > _LONGEST_PROBLEM:
+                problem = f"{problem[: _LONGEST_PROBLEM // 2]}...{problem[-_LONGEST_PROBLEM // 2 :]}"
+            raise mistake.kind(
+                f"query of {self.subject}: {_printable(problem)}\n{self._pointer(mistake.at)}"
+            ) from None
+
+    def _pointer(self, at: int) -> str:
+        lines = self.text[:at].split("\n")
+        before, after = lines[-1], self.text[at:].partition("\n")[0].rstrip()
+        place = f"line {len(lines)}, " * ("\n" in self.text) + f"column {len(before) + 1}"
+        before = "..." * (len(before) > _CONTEXT) + _printable(before[-_CONTEXT:])
+        after = _printable(after[:_CONTEXT]) + "..." * (len(after) > _CONTEXT)
+        width = sum(
+            1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in before
+        )
+        return f"at {place}:\n    {before}{after}\n    {' ' * width}^"
+
+
+def _end(node: ast.expr) -> int:
+    return node.end_col_offset or 0
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _outline(text: str) -> str:
+    """Return one line of ASCII with the length and the structure of `text`.
+
+    Python counts columns in bytes, knows no backticks, and would normalise a name such as µ to another.
+    """
+    depth = 0
+
+    def outline(match: re.Match[str]) -> str:
+        nonlocal depth
+        piece, kind = match[0], match.lastgroup
+        if kind == "string":
+            return f"'{'_' * (len(piece) - 2)}'" if len(piece) > 2 else piece
+        if kind == "name":
+            return f" {'_' * (len(piece) - 2)} "
+        if kind == "blank":
+            return " " * len(piece)
+        if kind == "foreign" and f"_{piece}".isidentifier():
+            return "_"
+        if kind in ("foreign", "unclosed"):
+            problem = "is not allowed here" if kind == "foreign" else "opens no complete string or name"
+            raise Mistake(match.start(), f"syntax error: {piece!r} {problem}")
+        depth += 1 if kind == "opening" else -1
+        if depth > DEEPEST:
+            raise Mistake(match.start(), TOO_DEEP)
+        return piece
+
+    return _PIECES.sub(outline, text)

@@ -1,0 +1,185 @@
+"""`query`: choosing the blocks, and computing them on the current scheduler."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias, overload
+
+import dask.array as da
+import numpy as np
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+
+from ..planning.blocks import Sizes, read_request
+from ..planning.patterns import Indices
+from ..planning.selection import Selection
+from .binding import bind
+from .columns import Catalog, Column
+from .evaluation import Program
+from .parsing import Expression
+
+Report: TypeAlias = Callable[[int, int], object]
+
+_WORKING_BYTES = 64  # of row numbers and widened values, for each sample of a block
+_BAR_WIDTH = 30
+
+
+@overload
+def query(
+    source: Any,
+    expression: str,
+    *,
+    group: str = ...,
+    chunks: Any = ...,
+    lazy: Literal[False] = ...,
+    progress: bool | Report = ...,
+    **options: Any,
+) -> Indices: ...
+@overload
+def query(
+    source: Any, expression: str, *, group: str = ..., chunks: Any = ..., lazy: Literal[True], **options: Any
+) -> da.Array: ...
+def query(
+    source: Any,
+    expression: str,
+    *,
+    group: str = "/",
+    chunks: Any = "auto",
+    lazy: bool = False,
+    progress: bool | Report = False,
+    **options: Any,
+) -> Indices | da.Array:
+    """Return the ascending indices of the samples for which `expression` is true.
+
+    Parameters
+    ----------
+    source
+        Whatever `open_array` takes. Its datasets share a first axis of samples.
+    expression
+        A condition on one sample, such as `"labels == 'cat' and images.mean > 100"`.
+    group
+        Where names are looked up. By default the root, or the source itself if it is an h5py group.
+    chunks
+        The blocks along the axis of samples, in any form that dask accepts.
+    lazy
+        Return the boolean dask vector instead, and read nothing yet.
+    progress
+        `True` for a bar on stderr, or a callable that is given the samples done and their total.
+    options
+        Those of `open_array`. Each applies to the datasets that it fits.
+    """
+    if not isinstance(expression, str):
+        raise TypeError(f"the expression is a str, not {type(expression).__name__}")
+    if not (callable(progress) or isinstance(progress, bool | np.bool | None)):
+        raise TypeError(f"progress is True, False or a callable, not {progress!r}")
+    if lazy and (callable(progress) or progress):
+        raise ValueError("with lazy=True nothing is computed, so there is no progress to show")
+    program, sizes = _compile(Catalog(source, group, options), expression, chunks)
+    if lazy:
+        name, meta = f"hslab-query-{program.token}", np.empty(0, bool)
+        flags: da.Array = da.from_array(program, (sizes,), name=name, meta=meta, asarray=False)
+        return flags
+    if callable(progress) or not progress:
+        return _compute(program, sizes, progress if callable(progress) else lambda done, total: None)
+    with _bar() as draw:
+        return _compute(program, sizes, draw)
+
+
+def _compile(catalog: Catalog, text: str, chunks: Any) -> tuple[Program, Sizes]:
+    expression = Expression(text, catalog.subject)
+    with expression.explaining():
+        root = bind(expression, catalog)
+    named = list(catalog.columns.values())
+    read = list({node.key: node for node in root.walk() if isinstance(node, Column)}.values())
+    shape = (named[0].view.shape[0],)
+    try:
+        fixed, limit = read_request(chunks, Selection.everything(shape))
+    except ValueError as error:
+        raise ValueError(f"query of {catalog.subject}: {error}") from None
+    block_size = limit or catalog.settings.block_size
+    sizes = fixed[0] if fixed else _auto_sizes(read or named, block_size)
+    tiles = _tiles(read, sizes, block_size)
+    identity = ascii((text, [(column.key, column.classes) for column in named], sizes, tiles))
+    token = hashlib.sha256(identity.encode()).hexdigest()[:32]
+    return Program(root, expression, shape, tiles, block_size, token), sizes
+
+
+def _auto_sizes(columns: list[Column], block_size: int) -> Sizes:
+    """Cut between the storage chunks of the costliest column."""
+    costliest = max(columns, key=lambda column: column.cost)
+    view = costliest.view
+    # Variable-length data is never compressed, so the files bound its size.
+    heaps = [column.view.source for column in columns if column.view.source.dtype.hasobject]
+    files = {leaf.file.path: leaf.file.size for source in heaps for leaf in source.leaves}
+    needed = max(_WORKING_BYTES, costliest.cost, sum(files.values()) // max(view.shape[0], 1))
+    limit = block_size * max(costliest.cost, 1) // needed
+    return view.blocks(f"{max(limit, 1)}B")[0]
+
+
+def _tiles(columns: list[Column], sizes: Sizes, block_size: int) -> Mapping[str, tuple[Sizes, ...]]:
+    """Cut up the samples of the columns of which one block is too large, as when a chunk spans many."""
+    return {
+        column.key: column.view.blocks((sizes, *[f"{block_size}B"] * len(column.shape)))[1:]
+        for column in columns
+        if column.shape and column.shape == column.view.shape[1:] and max(sizes) * column.cost > block_size
+    }
+
+
+def _matches(program: Program, start: int, stop: int) -> Indices:
+    return np.flatnonzero(program[start:stop]).astype(np.int64, copy=False) + start
+
+
+def _compute(program: Program, sizes: Sizes, report: Report) -> Indices:
+    name, held = f"hslab-matches-{program.token}", f"hslab-program-{program.token}"
+    spans = itertools.pairwise((0, *itertools.accumulate(sizes)))
+    tasks = {(name, number): (_matches, held, *span) for number, span in enumerate(spans)}
+    graph: dict[Any, Any] = {held: program}
+    graph.update(tasks)
+    pending = dict(zip(tasks, sizes, strict=True))
+    done, (total,) = 0, program.shape
+
+    def finish(key: Any, *_: Any) -> None:
+        nonlocal done
+        if samples := pending.pop(key, 0):
+            done += samples
+            report(done, total)
+
+    report(0, total)
+    get = get_scheduler(cls=da.Array)
+    if hasattr(getattr(get, "__self__", None), "gather"):
+        from distributed import as_completed
+
+        futures = get(graph, list(tasks), sync=False)
+        for future in as_completed(futures, loop=futures[0].client.loop):
+            if future.status != "finished":
+                future.result()
+            finish(future.key)
+        blocks = futures[0].client.gather(futures)
+    else:
+        # Passed, not registered: registered callbacks are shared with the computations of other threads.
+        blocks = get(graph, list(tasks), callbacks=[*Callback.active, (None, None, None, finish, None)])
+    for key in tasks:  # a scheduler of the user's own need not call back
+        finish(key)
+    return np.concatenate(blocks)
+
+
+@contextmanager
+def _bar() -> Iterator[Report]:
+    shown = None
+
+    def draw(done: int, total: int) -> None:
+        nonlocal shown
+        percent = 100 * done // total if total else 100
+        if percent != shown:
+            shown, bar = percent, "#" * (percent * _BAR_WIDTH // 100)
+            line = f"\r[{bar:{_BAR_WIDTH}}] {percent:3}% {done:,} of {total:,} samples"
+            print(line, end="", file=sys.stderr, flush=True)
+
+    try:
+        yield draw
+    finally:
+        print(file=sys.stderr)
