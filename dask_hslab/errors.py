@@ -31,9 +31,18 @@ class RefusedError(HslabError, ValueError):
     """A file is of another kind, or past a limit. Users catch it as either of its bases."""
 
 
+class NotHDF5Error(RefusedError):
+    """A file has no HDF5 signature."""
+
+
 def where(path: str, name: str) -> str:
     """Return the start of a message about an object in a file."""
     return f"{name!r} in {path!r}"
+
+
+def message_of(error: BaseException) -> str:
+    """Return an error's text, without the quotes of a KeyError or the number of an OSError."""
+    return str(error.args[-1]) if error.args and isinstance(error.args[-1], str) else str(error)
 
 
 def near_matches(wanted: str, known: Iterable[str]) -> str:

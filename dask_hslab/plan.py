@@ -15,7 +15,6 @@ from .planning.axis import parse_axis
 from .planning.cells import touched
 from .planning.hyperslabs import hyperslabs
 from .planning.patterns import Indices, Pattern
-from .storage.dataset import Stored
 from .storage.mosaic import Missing, Mosaic, Reshaped, Source
 from .view import View
 
@@ -47,11 +46,10 @@ class Plan:
         for axis, (number, borders) in enumerate(zip(numbers, self._borders, strict=True)):
             place = parse_axis(number, len(borders) - 1, axis)[0].pattern.first
             key.append(slice(*borders[place : place + 2]))
-        source = self._view.source
-        stored = source if isinstance(source, Stored) else source.virtual or source.leaves[0]
         patterns = self._view.selection.index(tuple(key)).patterns
         # The axes of an element that is an array are not the dataset's.
-        own = patterns[: len(patterns) - (len(stored.shape) - stored.rank)]
+        element_rank = max((len(leaf.shape) - leaf.rank for leaf in self._view.source.leaves), default=0)
+        own = patterns[: len(patterns) - element_rank]
         return list(itertools.product(*([MultiBlockSlice(*slab) for slab in hyperslabs(p)] for p in own)))
 
     def __str__(self) -> str:
@@ -76,7 +74,7 @@ class Plan:
     __repr__ = __str__
 
     def _reads(self) -> Iterator[tuple[tuple[Pattern, ...], tuple[Indices, ...]]]:
-        """Yield patterns with the positions at which blocks cut them. A shuffled list has one for each block."""
+        """Yield patterns, with the positions at which blocks cut them. A shuffled list has one a block."""
         selection = self._view.selection
         options = []
         for stored, axis in enumerate(selection.axes):

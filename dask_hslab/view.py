@@ -14,16 +14,15 @@ from numpy.typing import NDArray
 
 from .hints import Settings
 from .planning.axis import Axis
-from .planning.blocks import Budget, Grid, Sizes, auto_sizes, read_request
+from .planning.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request
 from .planning.selection import Selection
-from .reading.direct import Box
+from .reading.direct import Box, view_key
 from .reading.sources import read, read_into, reason_for_h5py
 from .storage.mosaic import Source
-from .threads import core_count, run_on_idle_cores
+from .threads import core_count, run_on_all_cores
 from .values.conversion import Conversion
 
 _OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
-_TOO_SMALL_TO_SHARE = 2**20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -88,7 +87,7 @@ class View:
         return self._present(*self.conversion.apply(read(self.source, patterns, self.settings), patterns))
 
     def read(self) -> NDArray[Any]:
-        """Read into one array, with the help of idle cores."""
+        """Read into one array, on all cores."""
         patterns = self.selection.patterns
         whole = Box(patterns, np.empty([pattern.length for pattern in patterns], self.dtype))
         mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
@@ -103,14 +102,15 @@ class View:
                 read(self.source, box.patterns, self.settings), box.patterns
             )
             if mask is not None and missing is not None:
-                mask[(*itertools.starmap(slice, spans), ...)] = missing
+                mask[view_key(itertools.starmap(slice, spans))] = missing
 
-        run_on_idle_cores(fill, list(self._shares()))
+        run_on_all_cores(fill, list(self._shares()))
         return self._present(whole.out, mask)
 
     def _shares(self) -> Iterator[tuple[tuple[int, int], ...]]:
         patterns = self.selection.patterns
-        if math.prod(self.source.shape) * self.source.dtype.itemsize < _TOO_SMALL_TO_SHARE:
+        spanned = math.prod(pattern.last + 1 - pattern.first for pattern in patterns)
+        if spanned * self.source.dtype.itemsize <= SMALLEST_SHARE:
             sizes: list[Sizes] = [(pattern.length,) for pattern in patterns]
         else:
             sizes = self._auto_sizes(tuple(map(Axis, patterns)), {}, None)

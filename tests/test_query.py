@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from dask_hslab.querying import query
+from dask_hslab import query
 
 
 def sequences(rows, dtype):

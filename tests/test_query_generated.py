@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dask_hslab.querying import query
+from dask_hslab import query
 
 from .query_oracle import Labels, matches
 

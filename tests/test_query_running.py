@@ -9,7 +9,7 @@ import pytest
 from dask.callbacks import Callback
 
 import dask_hslab as hs
-from dask_hslab.querying import query
+from dask_hslab import query
 
 CONDITION = "images.mean > 127 and labels == 'cat'"
 IMAGES = np.random.default_rng(0).integers(256, size=(200, 8, 8), dtype="u1")

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Literal, TypeAlias, overload
+from collections.abc import Mapping
+from typing import Any, Literal, overload
 
 import dask.array as da
 import numpy as np
-from dask.base import get_scheduler
-from dask.callbacks import Callback
 
 from ..planning.blocks import Sizes, read_request
 from ..planning.patterns import Indices
 from ..planning.selection import Selection
+from ..progress import Report, compute
 from .binding import bind
 from .columns import Catalog, Column
 from .evaluation import Program
 from .parsing import Expression
 
-Report: TypeAlias = Callable[[int, int], object]
-
 _WORKING_BYTES = 64  # of row numbers and widened values, for each sample of a block
-_BAR_WIDTH = 30
 
 
 @overload
@@ -83,10 +77,7 @@ def query(
         name, meta = f"hslab-query-{program.token}", np.empty(0, bool)
         flags: da.Array = da.from_array(program, (sizes,), name=name, meta=meta, asarray=False)
         return flags
-    if callable(progress) or not progress:
-        return _compute(program, sizes, progress if callable(progress) else lambda done, total: None)
-    with _bar() as draw:
-        return _compute(program, sizes, draw)
+    return _compute(program, sizes, progress)
 
 
 def _compile(catalog: Catalog, text: str, chunks: Any) -> tuple[Program, Sizes]:
@@ -133,53 +124,9 @@ def _matches(program: Program, start: int, stop: int) -> Indices:
     return np.flatnonzero(program[start:stop]).astype(np.int64, copy=False) + start
 
 
-def _compute(program: Program, sizes: Sizes, report: Report) -> Indices:
+def _compute(program: Program, sizes: Sizes, progress: bool | Report) -> Indices:
     name, held = f"hslab-matches-{program.token}", f"hslab-program-{program.token}"
     spans = itertools.pairwise((0, *itertools.accumulate(sizes)))
-    tasks = {(name, number): (_matches, held, *span) for number, span in enumerate(spans)}
-    graph: dict[Any, Any] = {held: program}
-    graph.update(tasks)
-    pending = dict(zip(tasks, sizes, strict=True))
-    done, (total,) = 0, program.shape
-
-    def finish(key: Any, *_: Any) -> None:
-        nonlocal done
-        if samples := pending.pop(key, 0):
-            done += samples
-            report(done, total)
-
-    report(0, total)
-    get = get_scheduler(cls=da.Array)
-    if hasattr(getattr(get, "__self__", None), "gather"):
-        from distributed import as_completed
-
-        futures = get(graph, list(tasks), sync=False)
-        for future in as_completed(futures, loop=futures[0].client.loop):
-            if future.status != "finished":
-                future.result()
-            finish(future.key)
-        blocks = futures[0].client.gather(futures)
-    else:
-        # Passed, not registered: registered callbacks are shared with the computations of other threads.
-        blocks = get(graph, list(tasks), callbacks=[*Callback.active, (None, None, None, finish, None)])
-    for key in tasks:  # a scheduler of the user's own need not call back
-        finish(key)
-    return np.concatenate(blocks)
-
-
-@contextmanager
-def _bar() -> Iterator[Report]:
-    shown = None
-
-    def draw(done: int, total: int) -> None:
-        nonlocal shown
-        percent = 100 * done // total if total else 100
-        if percent != shown:
-            shown, bar = percent, "#" * (percent * _BAR_WIDTH // 100)
-            line = f"\r[{bar:{_BAR_WIDTH}}] {percent:3}% {done:,} of {total:,} samples"
-            print(line, end="", file=sys.stderr, flush=True)
-
-    try:
-        yield draw
-    finally:
-        print(file=sys.stderr)
+    tasks: dict[Any, Any] = {(name, number): (_matches, held, *span) for number, span in enumerate(spans)}
+    weights = dict(zip(tasks, sizes, strict=True))
+    return np.concatenate(compute({held: program, **tasks}, weights, progress, "samples"))

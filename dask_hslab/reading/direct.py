@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +27,11 @@ from .filters import filter_obstacle, make_stage
 _LOOKUP_BATCH = 4 * 2**20  # bytes fetched through HDF5 before its lock is released to decode them
 
 
+def view_key(items: Iterable[int | slice | None]) -> tuple[Any, ...]:
+    """Return an index that gives a view, even where no axis is left."""
+    return *items, ...
+
+
 class Box(NamedTuple):
     """The elements at `patterns` go to `out`."""
 
@@ -36,7 +41,7 @@ class Box(NamedTuple):
     def cut(self, spans: Sequence[tuple[int, int]]) -> Box:
         """Return the part between a start and a stop position on each axis."""
         patterns = [pattern.window(*span) for pattern, span in zip(self.patterns, spans, strict=True)]
-        return Box(patterns, self.out[(*itertools.starmap(slice, spans), ...)])
+        return Box(patterns, self.out[view_key(itertools.starmap(slice, spans))])
 
 
 def obstacle(stored: Stored) -> str | None:
@@ -189,7 +194,7 @@ def _read_chunked(stored: Stored, chunk_shape: tuple[int, ...], box: Box, settin
 
 
 def _read_in_stretches(stored: Stored, address: int, box: Box, settings: Settings) -> None:
-    """Read contiguous data as if it were chunked, so that only the stretches with selected elements travel."""
+    """Read contiguous data as if it were chunked, so that only stretches with selected elements travel."""
     cell, shape = stored.cell_shape, stored.shape
     strides = [math.prod(shape[axis + 1 :]) * stored.stored_itemsize for axis in range(len(shape))]
     # Cells span the axes behind this one whole. Along it, a shorter cell may be left at the end.

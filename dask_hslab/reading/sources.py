@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import MissingSourceError
+from ..errors import MissingSourceError, message_of
 from ..hints import Settings
 from ..planning.patterns import Pattern, Runs, from_sorted
 from ..storage.dataset import Stored
 from ..storage.mosaic import Missing, Mosaic, Part, Reshaped, Source
-from .direct import Box, check_chunks, obstacle, read_directly
+from .direct import Box, check_chunks, obstacle, read_directly, view_key
 from .through_h5py import read_through_h5py
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
@@ -77,7 +77,7 @@ def _read_mosaic(mosaic: Mosaic, box: Box, settings: Settings) -> None:
                 raise
             if not mosaic.fill_missing:
                 raise MissingSourceError(
-                    f"{mosaic.virtual.where}: a source is missing: {error.args[-1]}; "
+                    f"{mosaic.virtual.where}: a source is missing: {message_of(error)}; "
                     'missing_sources="fill" reads it as the fill value'
                 ) from None
             if not needs_background:
@@ -103,8 +103,8 @@ def _read_part(part: Part, out: NDArray[Any], settings: Settings) -> None:
     if isinstance(source, Reshaped):
         _read_reshaped(source, Box(part.selection, out), settings)
         return
-    out = out[(*(0 if axis is None else slice(None) for axis in axes), ...)]
-    out = out[(*(slice(None) if axis in axes else None for axis in range(len(part.selection))), ...)]
+    out = out[view_key(0 if axis is None else slice(None) for axis in axes)]
+    out = out[view_key(slice(None) if axis in axes else None for axis in range(len(part.selection)))]
     read_into(source, Box(part.selection, out), settings)
 
 

@@ -22,7 +22,7 @@ from ..planning.patterns import Indices, Pattern, Runs
 from ..storage.dataset import Stored
 from ..storage.links import Found, decode, encode, open_object
 from ..storage.types import is_text, type_info
-from .direct import Box, corrupt_chunk
+from .direct import Box, corrupt_chunk, view_key
 from .filters import filter_name
 
 # Past this many on one axis, HDF5 is faster reading across the gaps than being called for each.
@@ -106,7 +106,7 @@ def _read(dataset: h5d.DatasetID, stored: Stored, box: Box) -> None:
         for axis, keep in enumerate(keeps):
             if keep is not None and len(keep) < values.shape[axis]:
                 values = values.take(keep, axis)
-        out[(*(request.positions for request in requests), ...)] = (
+        out[view_key(request.positions for request in requests)] = (
             _as_text(values) if is_text(values.dtype) else values
         )
 
@@ -119,8 +119,9 @@ def _explain(error: Exception, dataset: h5d.DatasetID, stored: Stored, box: Box)
     for used in stored.filters:
         if not h5z.filter_avail(used.id):
             return UnsupportedFilterError(
-                f"{stored.where}: the {filter_name(used)} filter is not installed on host {socket.gethostname()}; "
-                "`pip install hdf5plugin` brings the common ones, and HDF5_PLUGIN_PATH finds others"
+                f"{stored.where}: the {filter_name(used)} filter is not installed on host "
+                f"{socket.gethostname()}; `pip install hdf5plugin` brings the common ones, "
+                "and HDF5_PLUGIN_PATH finds others"
             )
     if stored.chunks and isinstance(error, OSError):
         # HDF5 does not say which chunk it failed on.

@@ -30,7 +30,7 @@ def read_attribute(owner: Any, name: str) -> tuple[Any, np.dtype[Any]]:
     value = np.zeros(shape, dtype)
     attribute.read(value, mtype=memory)
     if is_text(value.dtype):
-        value.flat = [decode(item) for item in value.flat]
+        value.flat[:] = [decode(item) for item in value.flat]
     return value[()], dtype
 
 

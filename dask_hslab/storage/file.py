@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,7 +12,7 @@ import numpy as np
 from h5py import h5f, h5o
 from numpy.typing import NDArray
 
-from ..errors import FileChangedError, RefusedError, where
+from ..errors import FileChangedError, NotHDF5Error, where
 from ..hints import Settings
 from ..planning.patterns import Indices
 
@@ -67,6 +68,16 @@ class File(ABC):
     def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
         """Return the file that this one refers to by `reference`, searching as HDF5 does."""
 
+    def read_all(self, name: str, settings: Settings) -> bytes:
+        """Return the whole of a small file."""
+        parts = []
+
+        def keep(rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
+            parts.append(os.pread(origin, self.size, 0) if isinstance(origin, int) else bytes(origin))
+
+        self.fetch(np.array([[0, 0, self.size, 0]]), keep, name, settings)
+        return b"".join(parts)
+
     def confirm(self, name: str, settings: Settings) -> None:
         """Raise as a read would if the file has changed, without reading it."""
         self.current(name, settings)
@@ -77,8 +88,8 @@ class File(ABC):
             "(workers with their own copies of a file need the hint check_unchanged=False)"
         )
 
-    def not_hdf5(self, name: str, head: bytes) -> RefusedError:
+    def not_hdf5(self, name: str, head: bytes) -> NotHDF5Error:
         """Return the error for a file that starts with `head` and has no HDF5 signature."""
         kinds = (kind for signature, kind in _OTHER_FORMATS.items() if head.startswith(signature))
         kind = next(kinds, "not an HDF5 or netCDF-4 file" if head else "an empty file, not HDF5")
-        return RefusedError(f"{where(self.path, name)}: this is {kind}")
+        return NotHDF5Error(f"{where(self.path, name)}: this is {kind}")

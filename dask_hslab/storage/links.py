@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from h5py import h5d, h5f, h5g, h5l, h5o
+from h5py import h5, h5d, h5f, h5g, h5l, h5o, h5p
 
 from ..errors import HslabError, near_matches, where
 from ..hints import Settings
@@ -55,6 +55,13 @@ def open_object(file: File, name: str, settings: Settings) -> Iterator[Found]:
         follow(Found(file, handle, "/", handle), name, settings) as found,
     ):
         yield found
+
+
+@contextmanager
+def open_root(file: File, name: str, settings: Settings) -> Iterator[Found]:
+    """Open the root group, on the way to the object `name`."""
+    with file.open(name, settings) as (file, handle):
+        yield Found(file, handle, "/", h5o.open(handle, b"/"))
 
 
 @contextmanager
@@ -109,6 +116,14 @@ class _Walk:
             raise KeyError(f"{self._subject}: {name!r} links to the file {reference!r}, which is missing")
         file, handle = self._other_files.enter_context(file.open(path, self._settings))
         return self.along(Found(file, handle, "/", handle), path)
+
+
+def member_names(group: Found) -> list[str]:
+    """Return the names in a group, in the order of creation where the file keeps that."""
+    names: list[bytes] = []
+    tracked = group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+    group.id.links.iterate(names.append, idx_type=h5.INDEX_CRT_ORDER if tracked else h5.INDEX_NAME)
+    return [decode(name) for name in names]
 
 
 def _suggestion(group: Found, part: str) -> str:

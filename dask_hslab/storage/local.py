@@ -90,11 +90,11 @@ class LocalFile(File):
         return self if self.live else LocalFile(self.path, self.driver, self.stamps, uuid.uuid4().hex)
 
     @property
-    def token(self) -> str:
+    def token(self) -> str:  # type: ignore[override]
         return f"{self.path}{self.driver}{self.live or [*map(tuple, self.stamps)]}"
 
     @property
-    def size(self) -> int:
+    def size(self) -> int:  # type: ignore[override]
         return self.stamps[0].size
 
     @property

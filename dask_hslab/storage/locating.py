@@ -55,6 +55,18 @@ def locate(
     return [Place(file, name) for file in _files(source, name, settings, storage_options or {})]
 
 
+def locate_one(
+    source: Any, name: str | None, settings: Settings, storage_options: Mapping[str, Any] | None
+) -> Place:
+    """Like `locate`, for a front end that reads one file."""
+    place, *others = locate(source, name, settings, storage_options)
+    if others:
+        raise ValueError(
+            f"{where(place.file.path, place.name)}: {len(others) + 1} files were given, and one is needed"
+        )
+    return place
+
+
 def _files(source: Any, name: str, settings: Settings, storage_options: Mapping[str, Any]) -> list[File]:
     if hasattr(source, "fs") and hasattr(source, "path") and not getattr(source, "compression", None):
         key = source.path

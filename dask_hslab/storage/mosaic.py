@@ -128,6 +128,7 @@ class Mosaic:
         """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""
         firsts, lasts, seams = [], [], {0, self.shape[axis]}
         met = set()
+        cells: int | Indices
         for source, target, selection, axes in self.tiles:
             held, partner = target[axis], axes[axis]
             if partner is None or isinstance(source, Missing | Reshaped):
@@ -158,7 +159,7 @@ def _free_borders(starts: Indices, stops: Indices, size: int) -> Indices:
     borders = np.union1d([0, size], np.minimum(merged, size))
     wide = np.flatnonzero(np.diff(borders) > _LONGEST_STAGGER * longest)
     step = max(longest, size // MOST_CELLS)
-    return np.unique(np.concatenate([borders, *(np.arange(*borders[i : i + 2], step) for i in wide)]))
+    return np.unique(np.concatenate([borders, *(np.arange(borders[i], borders[i + 1], step) for i in wide)]))
 
 
 class _Finder:

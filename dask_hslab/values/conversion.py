@@ -60,11 +60,12 @@ class Conversion:
     decoder: Decoder | None = None
     axis: int = 0
     borders: Indices | None = None
+    lossless_for: str | None = None  # the dataset to name, if a cast that changes a value is an error
 
     @property
     def token(self) -> str:
         borders = None if self.borders is None else self.borders.tolist()
-        return f"{self.dtype!r}{self.mask}{self.rules}{self.decoder}{self.axis}{borders}"
+        return f"{self.dtype!r}{self.mask}{self.rules}{self.decoder}{self.axis}{borders}{self.lossless_for}"
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
         """Tell whether stored elements of `dtype` are the result as they are."""
@@ -74,7 +75,7 @@ class Conversion:
     def apply(
         self, stored: NDArray[Any], patterns: Sequence[Pattern]
     ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
-        """Convert the elements at `patterns`, which may be overwritten. Also return a mask, if one is needed."""
+        """Convert the elements at `patterns`, which may be overwritten. Also return any mask."""
         if self.decoder:
             stored = self.decoder(stored)
         if len(self.rules) == 1:
@@ -99,11 +100,22 @@ class Conversion:
         if values.dtype != self.dtype:
             if missing is not None:
                 values[missing] = "0" if values.dtype.kind in "OS" else 0  # a placeholder might not cast
-            values = values.astype(self.dtype)
+            values = self._cast(values)
         if self.mask == "nan" and missing is not None:
             np.putmask(values, missing, np.nan)
             return values, None
         return values, missing
+
+    def _cast(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.lossless_for is None or np.can_cast(values.dtype, self.dtype):
+            return values.astype(self.dtype)
+        with np.errstate(invalid="ignore"):
+            cast = values.astype(self.dtype)
+        if (changed := np.asarray(cast != values)).any():
+            raise RefusedError(
+                f"{self.lossless_for}: the value {values[changed][0]} does not fit {self.dtype}"
+            )
+        return cast
 
     def masked_array(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
         """Return a masked array whose `filled()` restores the placeholder, where that is possible."""

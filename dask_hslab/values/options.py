@@ -37,6 +37,7 @@ class ValueOptions:
     scale: bool = False
     dtype: DTypeLike | None = None
     decoder: Decoder | None = None
+    lossless: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.mask, bool | np.bool) or (isinstance(self.mask, str) and self.mask == "nan")):
@@ -59,9 +60,9 @@ class ValueOptions:
             wanted = None
         rules, borders = self._rules(decoder.dtype if decoder else stored, members, bool(mask))
         dtype = _result_dtype(subject, decoder.dtype if decoder else stored, rules, wanted, mask)
-        return Conversion(
-            dtype, mask, tuple(rules), decoder, axis, np.array(borders) if len(rules) > 1 else None
-        )
+        where_rules_change = np.array(borders) if len(rules) > 1 else None
+        lossless_for = subject if self.lossless else None
+        return Conversion(dtype, mask, tuple(rules), decoder, axis, where_rules_change, lossless_for)
 
     def _rules(
         self, dtype: np.dtype[Any], members: Sequence[Member], mask: bool

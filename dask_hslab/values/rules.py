@@ -167,7 +167,7 @@ class RuleMaker:
                 rounding(item) if np.isfinite(item) else item
                 for rounding, item in zip(roundings, items, strict=True)
             ]
-        bounds = [self._element(item) if item == item else None for item in items]
+        bounds: list[Any] = [self._element(item) if item == item else None for item in items]
         if len(bounds) == 2 and None not in bounds and bounds[0] > bounds[1]:
             raise _Unusable("is an empty range")
         return bounds
