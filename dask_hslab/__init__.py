@@ -9,9 +9,12 @@ from .errors import (
     MissingSourceError,
     UnsupportedFilterError,
 )
+from .formats.dense_array import from_dense_array
+from .formats.matlab import from_mat
 from .hints import Hints
 from .opening import from_hdf, open_array
 from .plan import Plan
+from .querying import query
 from .slab import Slab
 
 __version__ = "0.1.0"
@@ -26,6 +29,9 @@ __all__ = [
     "Plan",
     "Slab",
     "UnsupportedFilterError",
+    "from_dense_array",
     "from_hdf",
+    "from_mat",
     "open_array",
+    "query",
 ]

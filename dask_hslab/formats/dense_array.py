@@ -1,0 +1,220 @@
+"""Bioconductor's `dense_array` directories, as alabaster and dolomite write them."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import RefusedError
+from ..graph import to_dask
+from ..hints import Settings, settle
+from ..opening import Opened, make_view
+from ..planning.patterns import Runs
+from ..reading.sources import read
+from ..storage.attributes import read_attributes
+from ..storage.dataset import Stored
+from ..storage.file import File
+from ..storage.links import Found, follow, member_names, open_object
+from ..storage.locating import is_url, locate_one
+from ..storage.mosaic import Source
+from ..storage.virtual import Resolver
+from ..values.conversion import Utf8
+from ..values.options import ValueOptions
+from ..values.rules import text_of
+from ..view import View
+
+PLACEHOLDER = "missing-value-placeholder"
+_GROUP = "dense_array"
+_VERSIONS = ("1.0", "1.1")
+_TYPES = ("integer", "boolean", "number", "string", "vls")
+_LONGEST_OBJECT = 2**20
+_HEAP_WINDOW = 16 * 2**20  # strings that start within this many bytes are read at once
+_OTHER_TOOL = "dolomite_base.read_object in Python, or alabaster.base::readObject in R"
+
+
+class DenseArray(NamedTuple):
+    """`labels` maps an axis of `view` to the names along it."""
+
+    view: View
+    labels: dict[int, View]
+
+
+def from_dense_array(
+    directory: str | os.PathLike[str],
+    *,
+    chunks: Any = "auto",
+    select: Any = ...,
+    hints: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> da.Array:
+    """Open a Bioconductor `dense_array` directory or URL as a dask array.
+
+    It has the declared type and axis order, and is masked if the file has a placeholder.
+    The other arguments are those of `from_hdf`.
+    """
+    return to_dask(open_dense_array(directory, settle(hints), storage_options).view.index(select), chunks)
+
+
+def open_dense_array(
+    directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None, labelled: bool = False
+) -> DenseArray:
+    _check_object(object_file(directory, settings, storage_options), settings)
+    file = _inside(directory, "array.h5", settings, storage_options)
+    resolver = Resolver(settings)
+    with open_object(file, _GROUP, settings) as group:
+
+        def member(name: str) -> Opened:
+            with follow(group, name, settings) as found:
+                return Opened.of(found, resolver, frozenset([PLACEHOLDER]))
+
+        kind, transposed = _declaration(group)
+        data = member("pointers" if kind == "vls" else "data")
+        if kind == "vls":
+            options: dict[str, Any] = {"decoder": _heap_strings(data, member("heap"), settings)}
+        else:
+            options = _options(kind, data)
+        view = make_view(
+            [data], ValueOptions(placeholder=data.attributes.get(PLACEHOLDER), **options), settings
+        )
+        labels = {}
+        if labelled and "names" in member_names(group):
+            with follow(group, "names", settings) as names:
+                for name in member_names(names):
+                    axis, labels_view = _labels(name, member(f"names/{name}"), view.shape, settings)
+                    labels[len(view.shape) - 1 - axis if transposed else axis] = labels_view
+    return DenseArray(view.transpose() if transposed else view, labels)
+
+
+def _inside(directory: Any, name: str, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
+    path = os.fsdecode(directory)
+    # A query, or the rest of a chain of URLs, stays at the end.
+    end = min(
+        (path.find(mark) for mark in ("?", "::") if mark in path[path.find("://") :]), default=len(path)
+    )
+    head, tail = (path[:end], path[end:]) if is_url(path) else (path, "")
+    return locate_one(os.path.join(head, name) + tail, _GROUP, settings, storage_options).file
+
+
+def object_file(directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
+    """Return the file that marks a directory as a Bioconductor object."""
+    try:
+        return _inside(directory, "OBJECT", settings, storage_options)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise FileNotFoundError(
+            errno.ENOENT,
+            f"{error.strerror}; a dense array is a directory with the files OBJECT and array.h5 "
+            "(an HDF5 file alone opens with from_hdf)",
+        ) from None
+
+
+def _check_object(file: File, settings: Settings) -> None:
+    if file.size > _LONGEST_OBJECT:
+        raise RefusedError(f"{file.path!r} is over {_LONGEST_OBJECT} bytes long, which no OBJECT file is")
+    try:
+        metadata = json.loads(file.read_all(_GROUP, settings))
+    except (RecursionError, ValueError) as error:
+        raise RefusedError(f"{file.path!r} is not valid JSON: {error}") from None
+    kind = metadata.get("type") if isinstance(metadata, dict) else None
+    if kind != _GROUP:
+        raise RefusedError(
+            f"{file.path!r}: the object's type is {kind!r}, not 'dense_array'; use {_OTHER_TOOL}"
+        )
+    details = metadata.get(_GROUP)
+    version = details.get("version") if isinstance(details, dict) else None
+    if version not in _VERSIONS:
+        raise RefusedError(
+            f"{file.path!r}: dense_array version {version!r} is not one of {_VERSIONS}; use {_OTHER_TOOL}"
+        )
+
+
+def _declaration(group: Found) -> tuple[str, bool]:
+    attributes = read_attributes(group.id, ("type", "transposed"))
+    kinds = [text_of(item) for item in np.ravel(attributes.get("type", ())).tolist()]
+    if len(kinds) != 1 or kinds[0] not in (*_TYPES, "float"):
+        raise RefusedError(f"{group.where}: the type {', '.join(map(repr, kinds))} is not one of {_TYPES}")
+    transposed = np.asarray(attributes.get("transposed", 0))
+    if transposed.size != 1 or transposed.dtype.kind not in "biuf":
+        raise RefusedError(f"{group.where}: the attribute transposed is {transposed!r}, not an integer")
+    return kinds[0], bool(transposed)
+
+
+def _options(kind: str, data: Opened) -> dict[str, Any]:
+    stored = data.source.dtype
+    if kind == "string":
+        return {"dtype": str}
+    if stored.kind not in "biuf":
+        raise RefusedError(f"{data.subject}: the type is {kind!r}, but the data is stored as {stored}")
+    if kind == "integer":
+        return {"dtype": np.int32, "lossless": True}
+    return {"dtype": bool if kind == "boolean" else stored if stored.kind == "f" else np.float64}
+
+
+def _labels(name: str, labels: Opened, shape: tuple[int, ...], settings: Settings) -> tuple[int, View]:
+    if name not in map(str, range(len(shape))) or labels.source.shape != (shape[int(name)],):
+        raise RefusedError(f"{labels.subject}: these names fit no axis of the stored shape {shape}")
+    return int(name), make_view([labels], ValueOptions(dtype=str), settings)
+
+
+def _heap_strings(pointers: Opened, heap: Opened, settings: Settings) -> _HeapStrings:
+    fields: Mapping[str, Any] = pointers.source.dtype.fields or {}
+    if not all(name in fields and fields[name][0].kind in "iu" for name in ("offset", "length")):
+        raise RefusedError(f"{pointers.subject}: pointers need the integer members offset and length")
+    if len(heap.source.shape) != 1 or heap.source.dtype.itemsize != 1:
+        raise RefusedError(f"{heap.subject}: the heap is not a vector of bytes")
+    return _HeapStrings(pointers.subject, heap.source, settings)
+
+
+@dataclass(frozen=True, repr=False)
+class _HeapStrings(Utf8):
+    """Turns pointers into the strings that they point at, reading only the heap chunks that hold those."""
+
+    heap: Source
+    settings: Settings
+
+    def __repr__(self) -> str:
+        return f"HeapStrings({self.heap.token})"
+
+    def __call__(self, stored: NDArray[Any]) -> NDArray[Any]:
+        # A negative member becomes too large.
+        offsets, lengths = (stored[name].ravel().astype(np.uint64) for name in ("offset", "length"))
+        (size,) = self.heap.shape
+        if (outside := (offsets > size) | (lengths > size - np.minimum(offsets, size))).any():
+            raise RefusedError(
+                f"{self.subject}: a pointer (offset {offsets[outside][0]}, length {lengths[outside][0]}) "
+                f"reaches past the heap of {size} bytes"
+            )
+        strings = np.full(len(offsets), "", object)
+        order = np.flatnonzero(lengths)
+        order = order[offsets[order].argsort()]
+        starts, stops = offsets[order].astype(np.int64), (offsets + lengths)[order].astype(np.int64)
+        for low, high in itertools.pairwise(self._neighbours(starts, stops)):
+            origin = int(starts[low])
+            data = read(
+                self.heap, [Runs(origin, int(stops[low:high].max()) - origin)], self.settings
+            ).tobytes()
+            spans = zip(
+                (starts[low:high] - origin).tolist(), (stops[low:high] - origin).tolist(), strict=True
+            )
+            strings[order[low:high]] = self.decode(
+                [data[start:stop].partition(b"\0")[0] for start, stop in spans]
+            )
+        return strings.reshape(stored.shape)
+
+    def _neighbours(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> list[int]:
+        """Return the bounds of groups of sorted ranges that have no untouched chunk between them."""
+        if not len(starts):
+            return []
+        cell = self.heap.cell_shape[0] if isinstance(self.heap, Stored) else 1
+        reached = (np.maximum.accumulate(stops)[:-1] - 1) // cell
+        window = cell * (1 + _HEAP_WINDOW // cell)
+        apart = (starts[1:] // cell > reached + 1) | (np.diff(starts // window) > 0)
+        return [0, *(np.flatnonzero(apart) + 1).tolist(), len(starts)]

@@ -1,0 +1,153 @@
+"""MATLAB v7.3 files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import NotHDF5Error, RefusedError
+from ..graph import to_dask
+from ..hints import Settings, settle
+from ..opening import Opened, make_view
+from ..reading.sources import read
+from ..storage.attributes import read_attributes
+from ..storage.links import Found, follow, member_names, open_root
+from ..storage.locating import locate_one
+from ..storage.mosaic import Mosaic, everything
+from ..storage.virtual import Resolver
+from ..values.conversion import Decoder
+from ..values.options import ValueOptions
+from ..values.rules import text_of
+from ..view import View
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = {"double": "f8", "single": "f4", "logical": "?", "char": "U1", **{name: name for name in _INTEGERS}}
+_MOST_AXES = 32
+_OTHER_TOOL = "read it with mat73 or pymatreader"
+
+
+def from_mat(
+    path: Any,
+    name: str,
+    *,
+    chunks: Any = "auto",
+    select: Any = ...,
+    hints: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> da.Array:
+    """Open a numeric, logical or char variable of a MATLAB v7.3 file as a dask array.
+
+    Its axes are as MATLAB shows them. A struct's field is named `a/b` or `a.b`.
+    The other arguments are those of `from_hdf`.
+    """
+    settings = settle(hints)
+    file, name = locate_one(path, name, settings, storage_options)
+    try:
+        with open_root(file, name, settings) as root:
+            view = _open_variable(
+                root, [part for part in name.replace(".", "/").split("/") if part], settings
+            )
+    except NotHDF5Error as error:
+        advice = "" if "loadmat" in str(error) else "; for MAT files before version 7.3, use scipy.io.loadmat"
+        raise NotHDF5Error(f"{error}{advice}") from None
+    return to_dask(view.transpose().index(select), chunks)
+
+
+def _open_variable(parent: Found, parts: list[str], settings: Settings) -> View:
+    if not parts:
+        fields = [name for name in member_names(parent) if not name.startswith("#")]
+        raise RefusedError(f"{parent.where}: this is a struct; name one of its fields: {fields}")
+    with follow(parent, parts[0], settings) as found:
+        attributes = read_attributes(found.id)
+        kind = text_of(attributes.get("MATLAB_class"))
+        if kind == "struct" and found.is_group:
+            return _open_variable(found, parts[1:], settings)
+        if problem := _why_not_dense(found, kind, attributes):
+            raise RefusedError(f"{found.where}: {problem}")
+        if parts[1:]:
+            raise KeyError(f"{found.where}: this is a {kind} array, so it has no field {parts[1]!r}")
+        data = Opened(Resolver(settings).resolve(found), found.where, {})
+    dtype = np.dtype(_DTYPES[kind])
+    if attributes.get("MATLAB_empty"):
+        return make_view([_empty(data, dtype, settings)], ValueOptions(), settings)
+    return make_view([data], _options(data, dtype), settings)
+
+
+def _why_not_dense(found: Found, kind: Any, attributes: Mapping[str, Any]) -> str | None:
+    if "MATLAB_sparse" in attributes:
+        return f"this is a MATLAB sparse matrix; {_OTHER_TOOL}, or save full(x)"
+    if kind == "cell":
+        return f"this is a MATLAB cell array; {_OTHER_TOOL}"
+    if kind == "struct":
+        return f"this is an empty MATLAB struct; {_OTHER_TOOL}"
+    if kind is None and not found.is_group and found.id.dtype.hasobject:
+        return f"this is a field of a MATLAB struct array, which is stored as a cell is; {_OTHER_TOOL}"
+    if kind is None:
+        return "this has no MATLAB_class, so MATLAB did not write it; open it with from_hdf"
+    if found.is_group or "MATLAB_object_decode" in attributes or str(kind) not in _DTYPES:
+        return (
+            f"this is a MATLAB object of class {kind!r}; convert it to a plain array in MATLAB, or try mat-io"
+        )
+    return None
+
+
+def _empty(data: Opened, dtype: np.dtype[Any], settings: Settings) -> Opened:
+    """An empty array stores its shape as its data, and that in MATLAB's order."""
+    source = data.source
+    sound = source.dtype.kind in "iu" and np.prod(source.shape) <= _MOST_AXES
+    shape = read(source, everything(source.shape), settings).ravel().tolist() if sound else []
+    if min(shape, default=1) != 0 or max(shape) >= 2**31:
+        raise RefusedError(f"{data.subject}: it is marked MATLAB_empty, but does not hold an empty shape")
+    return data._replace(source=Mosaic(tuple(shape[::-1]), np.zeros((), dtype), []))
+
+
+def _options(data: Opened, dtype: np.dtype[Any]) -> ValueOptions:
+    stored = data.source.dtype
+    if set(stored.names or ()) == {"real", "imag"} and dtype.kind in "iuf":
+        return ValueOptions(decoder=_Complex(data.subject, np.dtype("c8" if dtype == "f4" else "c16")))
+    if stored.kind == "c":
+        return ValueOptions()
+    if stored.kind not in ("u" if dtype.kind == "U" else "biuf"):
+        raise RefusedError(f"{data.subject}: its MATLAB_class does not fit the stored type {stored}")
+    if dtype.kind == "U":
+        return ValueOptions(decoder=_Characters(data.subject))
+    return ValueOptions(dtype=dtype, lossless=dtype.kind in "iu")
+
+
+@dataclass(frozen=True)
+class _Complex(Decoder):
+    subject: str
+    result: np.dtype[Any]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.result
+
+    def __call__(self, stored: NDArray[Any]) -> NDArray[Any]:
+        part = np.finfo(self.result).dtype
+        if stored.dtype == np.dtype([("real", part), ("imag", part)]):
+            return stored.view(self.result)
+        for integers in (stored[name] for name in ("real", "imag") if stored.dtype[name].kind in "iu"):
+            if integers.size and max(int(integers.max()), -int(integers.min())) > 2**53:
+                raise RefusedError(f"{self.subject}: it holds complex integers too large for complex128")
+        values = np.empty(stored.shape, self.result)
+        values.real, values.imag = stored["real"], stored["imag"]
+        return values
+
+
+@dataclass(frozen=True)
+class _Characters(Decoder):
+    """One string of length 1 for each element, which in MATLAB is a UTF-16 code unit."""
+
+    subject: str
+    dtype = np.dtype("U1")
+
+    def __call__(self, stored: NDArray[Any]) -> NDArray[Any]:
+        if stored.size and int(stored.max()) > 0x10FFFF:
+            raise RefusedError(f"{self.subject}: {stored.max()} is not a character")
+        return stored.astype(np.uint32).view(self.dtype)
