@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import h5py
@@ -17,6 +16,8 @@ _SAME_BYTES = (
     "STD_U8BE",
 )
 _CONFIG = h5py.get_config()
+_KNOWN: dict[tuple[object, ...], TypeInfo] = {}
+_MOST_KNOWN = 256
 
 
 class TypeInfo(NamedTuple):
@@ -29,12 +30,16 @@ class TypeInfo(NamedTuple):
 
 def type_info(stored: h5t.TypeID) -> TypeInfo:
     """Describe a type. Raises TypeError or ValueError if NumPy has none for it."""
-    return _type_info(stored.encode(), _CONFIG.complex_names, _CONFIG.bool_names)
+    # The encoding serves only as a key: h5t.decode does not restore references inside sequences.
+    key = stored.encode(), _CONFIG.complex_names, _CONFIG.bool_names
+    if (info := _KNOWN.get(key)) is None:
+        if len(_KNOWN) >= _MOST_KNOWN:
+            _KNOWN.clear()
+        info = _KNOWN[key] = _describe(stored)
+    return info
 
 
-@lru_cache(maxsize=64)
-def _type_info(encoded: bytes, *configuration: object) -> TypeInfo:
-    stored = h5t.decode(encoded)
+def _describe(stored: h5t.TypeID) -> TypeInfo:
     dtype = stored.dtype
     obstacle = None
     if dtype.hasobject:
