@@ -20,6 +20,11 @@ def descriptor_of(handle: h5f.FileID) -> int | None:
 
 def open_with_driver(path: str, driver: str | None, settings: Settings) -> h5f.FileID:
     """Return a new read-only handle, or one that shares the state of a writer in this process."""
+    if driver == "mpio" and not h5py.get_config().mpi:
+        raise ValueError(
+            f'{path!r}: the hint driver="mpio" needs an h5py built with MPI, and this one is serial; '
+            'install one with: conda install -c conda-forge "h5py=*=mpi*"'
+        )
     encoded = os.fsencode(path)
     flags = h5f.ACC_RDONLY | (h5f.ACC_SWMR_READ if settings.swmr else 0)
     try:
@@ -66,11 +71,6 @@ def _access(driver: str | None, locking: bool | None, settings: Settings) -> h5p
 
 
 def _use_mpio(access: h5p.PropFAID, settings: Settings) -> None:
-    if not h5py.get_config().mpi:
-        raise ValueError(
-            'the hint driver="mpio" needs an h5py built with MPI, and this one is serial; '
-            'install one with: conda install -c conda-forge "h5py=*=mpi*"'
-        )
     from mpi4py import MPI
 
     info = MPI.Info.Create(dict(settings.mpi_info))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
+import gc
 import io
-import json
 import posixpath
+import struct
+import threading
 import uuid
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
 import h5py
@@ -24,15 +25,23 @@ from ..hints import Settings
 from ..planning.patterns import Indices
 from .cache import CACHE
 from .file import ADDRESS, HDF5_LOCK, SIGNATURE_LENGTH, SIZE, Consumer, File
-from .transport import Changed, Transport, Version, without_secrets
+from .transport import Changed, Transport, Version, is_web, split_query
+
+Span: TypeAlias = tuple[int, int]
 
 _METADATA_BLOCK = 64 * 2**10
 # A longer read by HDF5 is data for the h5py reader, which would only push metadata out of the cache.
 _LONGEST_METADATA = 2**20
-_MOST_NEW_BLOCKS = 512
+_MOST_NEW_BYTES = 32 * 2**20
 # Requests are sized to give every connection one, within these bounds.
 _SHORTEST_REQUEST = 2**20
 _LONGEST_REQUEST = 4 * 2**20
+
+_SUPERBLOCK = b"\x89HDF\r\n\x1a\n"
+# A node of a version 1 B-tree: signature, kind, level, entries and two siblings; then keys and children.
+_NODE_HEADER = struct.Struct("<4sBBH16x")
+_CHUNK_NODE = b"TREE\x01"
+_NODE_WIDTH = 64
 
 
 class RemoteFile(File):
@@ -41,36 +50,32 @@ class RemoteFile(File):
     remote = True
     obstacle = None
 
-    def __init__(self, transport: Transport, name: str, settings: Settings) -> None:
-        self._transport = transport
-        self.path = without_secrets(transport.filesystem.unstrip_protocol(transport.key))
-        self._version = transport.version(where(self.path, name), settings)
-        self.size = self._version.size
-        # Hashed, since the address and the options may hold keys. With only a size, no change would show.
-        identity = (
-            transport.key,
-            transport.filesystem.storage_options,
-            self._version.marks or uuid.uuid4().hex,
-        )
-        text = json.dumps(identity, default=lambda _: None, skipkeys=True)
-        self.token = f"{self.path}{self.size}{hashlib.sha256(text.encode()).hexdigest()}"
+    def __init__(self, transport: Transport, version: Version) -> None:
+        self._transport, self._version = transport, version
+        self.path, self.size = transport.shown, version.size
+        # With only a size to go by, nothing that was cached before can be trusted.
+        self.token = f"{self.path}{transport.digest}{self.size}{version.marks or uuid.uuid4().hex}"
+        self._opened = False
+
+    @classmethod
+    def at(cls, transport: Transport, name: str, settings: Settings) -> RemoteFile:
+        """Return the version that the store has now."""
+        return cls(transport, transport.version(where(transport.shown, name), settings))
 
     def current(self, name: str, settings: Settings) -> File:
         if settings.check_unchanged:
             return self  # each read checks for itself, where it can without another request
-        now = RemoteFile(self._transport, name, settings)
+        now = RemoteFile.at(self._transport, name, settings)
         return self if now._version == self._version else now
 
     def confirm(self, name: str, settings: Settings) -> None:
-        if (
-            settings.check_unchanged
-            and self._transport.version(where(self.path, name), settings) != self._version
-        ):
-            raise self.changed(name)
+        if settings.check_unchanged:
+            with self._requests(name, settings):
+                pass
 
     @contextmanager
-    def _requests(self, name: str, settings: Settings) -> Iterator[_Requests]:
-        """Allow requests; afterwards, make sure that they were all answered from this version."""
+    def _requests(self, name: str, settings: Settings, just_asked: bool = False) -> Iterator[_Requests]:
+        """Allow requests; afterwards, make sure that the object is of this version, as they all were."""
         requests = _Requests(self._transport, self._version, where(self.path, name), settings)
         try:
             yield requests
@@ -80,23 +85,40 @@ class RemoteFile(File):
             if requests.changed_for_certain():
                 raise self.changed(name) from None
             raise
-        if requests.changed():
+        finally:
+            requests.abandoned.set()
+        if (requests.proofs or not just_asked) and requests.changed():
             raise self.changed(name)
 
     @contextmanager
-    def open(self, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
-        with self._requests(name, settings) as requests, HDF5_LOCK:
+    def _stream(self, name: str, settings: Settings, just_asked: bool) -> Iterator[_CachedStream]:
+        with self._requests(name, settings, just_asked) as requests:
             stream = _CachedStream(requests, self.token, self.size)
             try:
-                with self._open(stream, name) as handle:
-                    yield self, handle.id
+                yield stream
             finally:
                 # HDF5 may report a failed read as something else, or pass over it.
                 if stream.failure is not None:
                     raise stream.failure from None
-        # Only now is it known that the blocks are of the version that they are filed under.
-        for number, block in stream.new_blocks.items():
-            CACHE.put(("block", self.token, number), block, len(block), settings.index_cache_size)
+        # Only now is it known that the bytes are of the version that they are filed under.
+        for span, data in stream.fetched.items():
+            CACHE.put(("bytes", self.token, span), data, len(data), settings.index_cache_size)
+
+    def preload(self, name: str, settings: Settings) -> None:
+        """Fetch the start of the file. Unlike opening it, this can be done for many files at once."""
+        with self._stream(name, settings, just_asked=True) as stream:
+            stream.read(1)
+
+    @contextmanager
+    def open(self, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
+        just_asked, self._opened = not self._opened, True
+        with (
+            self._stream(name, settings, just_asked) as stream,
+            HDF5_LOCK,
+            _no_garbage_collection(),
+            self._open(stream, name) as handle,
+        ):
+            yield self, handle.id
 
     def _open(self, stream: _CachedStream, name: str) -> h5py.File:
         try:
@@ -114,49 +136,64 @@ class RemoteFile(File):
             & (sizes > 0)
             & (sizes <= np.minimum(self.size - addresses, settings.max_chunk_size))
         )
-        # The kernel fills the absent chunks, and refuses those that lie outside the bytes it is given.
-        consume(rows[~wanted], b"")
-        rows = rows[wanted][addresses[wanted].argsort()]
-        longest = min(
-            max(int(rows[:, SIZE].sum()) // settings.concurrency, _SHORTEST_REQUEST), _LONGEST_REQUEST
-        )
         with self._requests(name, settings) as requests:
-            spans = list(_merge(rows, settings.max_gap, longest))
-            replies = requests.read_ahead([(start, stop) for start, stop, _ in spans], longest)
-            for data, (start, _, members) in zip(replies, spans, strict=True):
-                members[:, ADDRESS] -= start
-                consume(members, data)
+            # The kernel fills the absent chunks, and refuses those that lie outside the bytes it is given.
+            consume(rows[~wanted], b"")
+            rows = rows[wanted][addresses[wanted].argsort()]
+            for group, data in requests.read_merged(rows[:, [ADDRESS, SIZE]].tolist()):
+                rows[group.members, ADDRESS] -= group.start
+                consume(rows[group.members], data)
 
     def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
         # An absolute path is from the writer's machine; like HDF5, look for its last part beside this file.
         relative = posixpath.basename(reference) if posixpath.isabs(reference) else reference
-        key, query = self._transport.key, ""
-        if self._transport.is_http:
-            key, mark, query = key.partition("?")
-            query, relative = mark + query, quote(relative)
-        # Whatever a file says, its references stay within its host or bucket.
+        key, query = split_query(self._transport.key)
+        # On the web the query may be what grants access. Elsewhere it names a version of this object alone.
+        relative, query = (quote(relative), query) if is_web(key) else (relative, "")
         scheme, mark, location = key.rpartition("://")
-        root, _, path = location.partition("/")
-        path = posixpath.normpath(posixpath.join("/", posixpath.dirname(path), relative))
+        root, slash, path = location.partition("/") if "/" in location else ("", "", location)
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative))
+        if path.partition("/")[0] == "..":
+            return None  # whatever a file says, its references stay within its host or bucket
         try:
-            transport = Transport(self._transport.filesystem, f"{scheme}{mark}{root}{path}{query}")
-            return RemoteFile(transport, name, settings)
-        except FileNotFoundError:
+            transport = Transport(self._transport.filesystem, f"{scheme}{mark}{root}{slash}{path}{query}")
+            return RemoteFile.at(transport, name, settings)
+        except (FileNotFoundError, IsADirectoryError):
             return None
 
 
-def _merge(rows: Indices, max_gap: int, longest: int) -> Iterator[tuple[int, int, Indices]]:
-    """Yield byte ranges with their rows, which are sorted by address."""
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Freeing an h5py object takes HDF5's lock. In fsspec's thread, while we wait for it, that deadlocks."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class _Group(NamedTuple):
+    """Neighbouring extents, which travel together."""
+
+    start: int
+    stop: int
+    members: slice
+
+
+def _merge(extents: list[Span], max_gap: int, longest: int) -> Iterator[_Group]:
+    """Group pairs of address and size, which are sorted by address."""
     first, start, stop = 0, 0, 0
-    for number, (address, size) in enumerate(rows[:, [ADDRESS, SIZE]].tolist()):
+    for number, (address, size) in enumerate(extents):
         if number and (address - stop >= max(max_gap, 1) or address + size - start > longest):
-            yield start, stop, rows[first:number]
+            yield _Group(start, stop, slice(first, number))
             first = number
         if first == number:
             start = stop = address
         stop = max(stop, address + size)
-    if len(rows):
-        yield start, stop, rows[first:]
+    if extents:
+        yield _Group(start, stop, slice(first, None))
 
 
 class _Requests:
@@ -164,40 +201,48 @@ class _Requests:
 
     def __init__(self, transport: Transport, version: Version, subject: str, settings: Settings) -> None:
         self._transport, self._version, self._subject, self._settings = transport, version, subject, settings
-        self._proofs: set[bool] = set()
+        self.proofs: set[bool] = set()
+        self.abandoned = threading.Event()
 
     def read(self, start: int, stop: int) -> bytes:
-        data, proved = self._transport.read(start, stop, self._version, self._subject, self._settings)
-        self._proofs.add(proved)
+        data, proved = self._transport.read(
+            start, stop, self._version, self._subject, self._settings, self.abandoned
+        )
+        self.proofs.add(proved)
         return data
 
-    def read_ahead(self, ranges: list[tuple[int, int]], longest: int) -> Iterator[bytes]:
-        """Yield the bytes of each range in turn, with a bounded number of requests under way."""
-        pending: deque[tuple[Future[bytes], bool]] = deque()
+    def read_merged(self, extents: list[Span]) -> Iterator[tuple[_Group, bytes]]:
+        """Yield groups of sorted pairs of address and size, with their bytes. Few are under way at once."""
+        concurrency = self._settings.concurrency
+        share = sum(size for _, size in extents) // concurrency
+        longest = min(max(share, _SHORTEST_REQUEST), _LONGEST_REQUEST)
+        pending: deque[tuple[Future[bytes], _Group | None]] = deque()
         pieces: list[bytes] = []
 
-        def collect(leave: int) -> Iterator[bytes]:
+        def collect(leave: int) -> Iterator[tuple[_Group, bytes]]:
             while len(pending) > leave:
-                future, ends_range = pending.popleft()
+                future, completed = pending.popleft()
                 pieces.append(future.result())
-                if ends_range:
-                    yield b"".join(pieces)
+                if completed:
+                    yield completed, b"".join(pieces)
                     pieces.clear()
 
-        pool = ThreadPoolExecutor(self._settings.concurrency, "hslab-fetch")
+        pool = ThreadPoolExecutor(concurrency, "hslab-fetch")
         try:
-            for start, stop in ranges:
-                for piece in range(start, stop, longest):
-                    yield from collect(self._settings.concurrency - 1)
-                    end = min(piece + longest, stop)
-                    pending.append((pool.submit(self.read, piece, end), end == stop))
+            for group in _merge(extents, self._settings.max_gap, longest):
+                for start in range(group.start, group.stop, longest):
+                    yield from collect(concurrency - 1)
+                    stop = min(start + longest, group.stop)
+                    pending.append(
+                        (pool.submit(self.read, start, stop), group if stop == group.stop else None)
+                    )
             yield from collect(0)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def changed(self) -> bool:
         return (
-            self._proofs != {True} and self._transport.version(self._subject, self._settings) != self._version
+            self.proofs != {True} and self._transport.version(self._subject, self._settings) != self._version
         )
 
     def changed_for_certain(self) -> bool:
@@ -209,12 +254,21 @@ class _Requests:
 
 
 class _CachedStream(io.RawIOBase):
-    """The file object under HDF5."""
+    """The file object under HDF5, which asks for one small thing at a time and waits for each.
+
+    So it fetches ahead: further while the reads run on, and the sibling nodes of a chunk index together.
+    A wrong guess costs only time.
+    """
 
     def __init__(self, requests: _Requests, token: str, size: int) -> None:
         self._requests, self._token, self._size, self._position = requests, token, size, 0
-        self.new_blocks: dict[int, bytes] = {}
-        self.failure: Exception | None = None
+        self.fetched: dict[Span, bytes] = {}
+        self.failure: BaseException | None = None
+        self._fetched_bytes = 0
+        self._last_fetch: Span = 0, 0
+        self._base_address = 0
+        self._siblings: dict[Span, list[Span]] = {}
+        self._entered: set[Span] = set()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
@@ -222,30 +276,84 @@ class _CachedStream(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         start, stop = self._position, min(self._position + len(buffer), self._size)
-        if stop <= start:
-            return 0
         try:
-            data = self._read(start, stop) if self.failure is None else b""
-        except Exception as error:
+            data = self._read(start, stop) if start < stop and self.failure is None else b""
+        except BaseException as error:
             self.failure = error
         if self.failure is not None:
             raise OSError("a request failed")
-        memoryview(buffer).cast("B")[: len(data)] = data
-        self._position = stop
+        # h5py does not look at the count.
+        memoryview(buffer).cast("B")[:] = data.ljust(len(buffer), b"\0")
+        self._position += len(data)
         return len(data)
 
     def _read(self, start: int, stop: int) -> bytes:
         if stop - start > _LONGEST_METADATA:
-            return b"".join(self._requests.read_ahead([(start, stop)], _LONGEST_REQUEST))
-        numbers = range(start // _METADATA_BLOCK, (stop - 1) // _METADATA_BLOCK + 1)
-        blocks = {n: self.new_blocks.get(n) or CACHE.get(("block", self._token, n)) for n in numbers}
-        if lacking := [number for number in numbers if blocks[number] is None]:
-            origin = lacking[0] * _METADATA_BLOCK
-            data = self._requests.read(origin, min((lacking[-1] + 1) * _METADATA_BLOCK, self._size))
-            for number in lacking:
-                offset = number * _METADATA_BLOCK - origin
-                blocks[number] = self.new_blocks[number] = data[offset : offset + _METADATA_BLOCK]
-            while len(self.new_blocks) > _MOST_NEW_BLOCKS:
-                del self.new_blocks[next(iter(self.new_blocks))]
+            ((_, data),) = self._requests.read_merged([(start, stop - start)])
+            return data
+        data = self._known(start, stop) or self._read_node(start, stop) or self._read_blocks(start, stop)
+        if data.startswith(_SUPERBLOCK):
+            self._base_address = start
+        elif data.startswith(_CHUNK_NODE):
+            children = [(at, at + len(data)) for at in _children(data, self._base_address)]
+            children = sorted(span for span in children if span[1] <= self._size)
+            self._siblings |= dict.fromkeys(children, children)
+        return data
+
+    def _get(self, span: Span) -> bytes | None:
+        return self.fetched.get(span) or CACHE.get(("bytes", self._token, span))
+
+    def _keep(self, start: int, data: bytes) -> None:
+        span = start, start + len(data)
+        self._fetched_bytes += 0 if span in self.fetched else len(data)
+        self.fetched[span] = data
+        while self._fetched_bytes > _MOST_NEW_BYTES:
+            self._fetched_bytes -= len(self.fetched.pop(next(iter(self.fetched))))
+
+    def _blocks(self, start: int, stop: int) -> list[Span]:
+        starts = range(start - start % _METADATA_BLOCK, stop, _METADATA_BLOCK)
+        return [(at, min(at + _METADATA_BLOCK, self._size)) for at in starts]
+
+    def _known(self, start: int, stop: int) -> bytes | None:
+        blocks = [self._get(span) or b"" for span in self._blocks(start, stop)]
+        if not all(blocks):
+            return self._get((start, stop))
         offset = start % _METADATA_BLOCK
-        return b"".join(blocks.values())[offset : offset + stop - start]
+        return b"".join(blocks)[offset : offset + stop - start]
+
+    def _read_node(self, start: int, stop: int) -> bytes | None:
+        siblings = self._siblings.get((start, stop))
+        if siblings is None:
+            return None
+        # Looking up one chunk enters one child of a node. A second child means a listing.
+        wanted = siblings if siblings[0] in self._entered else [(start, stop)]
+        self._entered.add(siblings[0])
+        extents = [(low, high - low) for low, high in wanted if not self._known(low, high)]
+        for group, data in self._requests.read_merged(extents):
+            for address, size in extents[group.members]:
+                self._keep(address, data[address - group.start :][:size])
+        return self._known(start, stop)
+
+    def _read_blocks(self, start: int, stop: int) -> bytes:
+        blocks = self._blocks(start, stop)
+        head = (self._get(blocks[0]) if len(blocks) > 1 else None) or b""
+        low, high = blocks[0][0] + len(head), blocks[-1][1]
+        if low == self._last_fetch[1]:
+            ahead = min(2 * (low - self._last_fetch[0]), _LONGEST_REQUEST)
+            high = min(max(high, low + ahead), self._size)
+        self._last_fetch = low, high
+        data = self._requests.read(low, high)
+        for at, end in self._blocks(low, high):
+            self._keep(at, data[at - low : end - low])
+        offset = start % _METADATA_BLOCK
+        return (head + data)[offset : offset + stop - start]
+
+
+def _children(node: bytes, base_address: int) -> list[int]:
+    """Return the addresses of the nodes under a node of a chunk index, if it has the usual width."""
+    key_size, rest = divmod(len(node) - _NODE_HEADER.size - 8 * _NODE_WIDTH, _NODE_WIDTH + 1)
+    if rest or key_size <= 0:
+        return []
+    _, _, level, entries = _NODE_HEADER.unpack_from(node)
+    places = range(_NODE_HEADER.size + key_size, len(node), key_size + 8)[: entries if level else 0]
+    return [base_address + int.from_bytes(node[at : at + 8], "little") for at in places]
