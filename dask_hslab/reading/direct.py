@@ -176,12 +176,11 @@ def _read_chunked(stored: Stored, chunk_shape: tuple[int, ...], box: Box, settin
                 try:
                     skipped, data = found.id.read_direct_chunk(corner, out=buffer[used : used + room])
                 except (OSError, RuntimeError, ValueError) as error:
-                    if "out buffer" in str(error):
-                        raise decoder.corrupt(
-                            position, "has a stored size beyond the file, or any need"
-                        ) from None
-                    if "not allocated" in str(error):
+                    # Before any chunk is written, HDF5 leaves the size that it reports unset.
+                    if "not allocated" in str(error) or found.id.get_num_chunks() == 0:
                         rows.append((position, ABSENT, 0, 0))
+                    elif "out buffer" in str(error):
+                        raise decoder.corrupt(position, "declares an impossible stored size") from None
                     else:
                         decoder.leave_undecided([position])
                     continue
