@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+import textwrap
 
 import h5py
 import numpy as np
@@ -90,3 +93,9 @@ def client(cluster):
     with Client(cluster) as client:
         client.wait_for_workers(2)
         yield client
+
+
+def in_new_process(code, folder=None):
+    """Run code in a new interpreter that has imported `dask_hslab as hs`, and return what it prints."""
+    command = [sys.executable, "-c", f"import dask_hslab as hs\n{textwrap.dedent(code)}"]
+    return subprocess.check_output(command, cwd=folder, text=True, timeout=120)
