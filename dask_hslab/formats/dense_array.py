@@ -6,6 +6,7 @@ import errno
 import itertools
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from ..storage.file import File
 from ..storage.links import Found, follow, member_names, open_object
 from ..storage.locating import is_url, locate_one
 from ..storage.mosaic import Source
+from ..storage.types import is_text
 from ..storage.virtual import Resolver
 from ..values.conversion import Utf8
 from ..values.options import ValueOptions
@@ -38,6 +40,7 @@ _VERSIONS = ("1.0", "1.1")
 _TYPES = ("integer", "boolean", "number", "string", "vls")
 _LONGEST_OBJECT = 2**20
 _HEAP_WINDOW = 16 * 2**20  # strings that start within this many bytes are read at once
+_URL_TAIL = re.compile(r"\?|::")
 _OTHER_TOOL = "dolomite_base.read_object in Python, or alabaster.base::readObject in R"
 
 
@@ -82,12 +85,12 @@ def open_dense_array(
             options: dict[str, Any] = {"decoder": _heap_strings(data, member("heap"), settings)}
         else:
             options = _options(kind, data)
-        view = make_view(
-            [data], ValueOptions(placeholder=data.attributes.get(PLACEHOLDER), **options), settings
-        )
+        view = make_view([data], ValueOptions(placeholder=_placeholder(data), **options), settings)
         labels = {}
         if labelled and "names" in member_names(group):
             with follow(group, "names", settings) as names:
+                if not names.is_group:
+                    raise RefusedError(f"{names.where}: this should be a group, with a dataset for each axis")
                 for name in member_names(names):
                     axis, labels_view = _labels(name, member(f"names/{name}"), view.shape, settings)
                     labels[len(view.shape) - 1 - axis if transposed else axis] = labels_view
@@ -97,10 +100,8 @@ def open_dense_array(
 def _inside(directory: Any, name: str, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
     path = os.fsdecode(directory)
     # A query, or the rest of a chain of URLs, stays at the end.
-    end = min(
-        (path.find(mark) for mark in ("?", "::") if mark in path[path.find("://") :]), default=len(path)
-    )
-    head, tail = (path[:end], path[end:]) if is_url(path) else (path, "")
+    rest = _URL_TAIL.search(path, path.find("://")) if is_url(path) else None
+    head, tail = (path[: rest.start()], path[rest.start() :]) if rest else (path, "")
     return locate_one(os.path.join(head, name) + tail, _GROUP, settings, storage_options).file
 
 
@@ -138,7 +139,9 @@ def _check_object(file: File, settings: Settings) -> None:
 
 def _declaration(group: Found) -> tuple[str, bool]:
     attributes = read_attributes(group.id, ("type", "transposed"))
-    kinds = [text_of(item) for item in np.ravel(attributes.get("type", ())).tolist()]
+    if "type" not in attributes:
+        raise RefusedError(f"{group.where}: the attribute type is missing; from_hdf opens the data as stored")
+    kinds = [text_of(item) for item in np.ravel(attributes["type"]).tolist()]
     if len(kinds) != 1 or kinds[0] not in (*_TYPES, "float"):
         raise RefusedError(f"{group.where}: the type {', '.join(map(repr, kinds))} is not one of {_TYPES}")
     transposed = np.asarray(attributes.get("transposed", 0))
@@ -150,7 +153,7 @@ def _declaration(group: Found) -> tuple[str, bool]:
 def _options(kind: str, data: Opened) -> dict[str, Any]:
     stored = data.source.dtype
     if kind == "string":
-        return {"dtype": str}
+        return {"decoder": _strings(data)}
     if stored.kind not in "biuf":
         raise RefusedError(f"{data.subject}: the type is {kind!r}, but the data is stored as {stored}")
     if kind == "integer":
@@ -158,10 +161,21 @@ def _options(kind: str, data: Opened) -> dict[str, Any]:
     return {"dtype": bool if kind == "boolean" else stored if stored.kind == "f" else np.float64}
 
 
+def _placeholder(data: Opened) -> Any:
+    value = data.attributes.get(PLACEHOLDER)
+    return value.partition(b"\0")[0] if isinstance(value, bytes) else value
+
+
 def _labels(name: str, labels: Opened, shape: tuple[int, ...], settings: Settings) -> tuple[int, View]:
     if name not in map(str, range(len(shape))) or labels.source.shape != (shape[int(name)],):
         raise RefusedError(f"{labels.subject}: these names fit no axis of the stored shape {shape}")
-    return int(name), make_view([labels], ValueOptions(dtype=str), settings)
+    return int(name), make_view([labels], ValueOptions(decoder=_strings(labels)), settings)
+
+
+def _strings(data: Opened) -> _TerminatedStrings:
+    if data.source.dtype.kind != "S" and not is_text(data.source.dtype):
+        raise RefusedError(f"{data.subject}: it should hold strings, but is stored as {data.source.dtype}")
+    return _TerminatedStrings(data.subject)
 
 
 def _heap_strings(pointers: Opened, heap: Opened, settings: Settings) -> _HeapStrings:
@@ -171,6 +185,13 @@ def _heap_strings(pointers: Opened, heap: Opened, settings: Settings) -> _HeapSt
     if len(heap.source.shape) != 1 or heap.source.dtype.itemsize != 1:
         raise RefusedError(f"{heap.subject}: the heap is not a vector of bytes")
     return _HeapStrings(pointers.subject, heap.source, settings)
+
+
+class _TerminatedStrings(Utf8):
+    """The format ends a string at its first NUL, where NumPy drops only those at the end."""
+
+    def decode(self, items: list[bytes]) -> NDArray[Any]:
+        return super().decode([item.partition(b"\0")[0] for item in items])
 
 
 @dataclass(frozen=True, repr=False)

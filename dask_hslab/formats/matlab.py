@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import NotHDF5Error, RefusedError
+from ..errors import NotHDF5Error, RefusedError, near_matches
 from ..graph import to_dask
 from ..hints import Settings, settle
 from ..opening import Opened, make_view
@@ -27,6 +27,7 @@ from ..view import View
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "char": "U1", **{name: name for name in _INTEGERS}}
+_ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "MATLAB_object_decode", "MATLAB_sparse")
 _MOST_AXES = 32
 _OTHER_TOOL = "read it with mat73 or pymatreader"
 
@@ -59,11 +60,17 @@ def from_mat(
 
 
 def _open_variable(parent: Found, parts: list[str], settings: Settings) -> View:
+    # Names such as #refs# are MATLAB's own storage for cells and objects, so they are never suggested.
+    names = [name for name in member_names(parent) if not name.startswith("#")]
+    whole, member = ("file", "variable") if parent.name == "/" else ("struct", "field")
     if not parts:
-        fields = [name for name in member_names(parent) if not name.startswith("#")]
-        raise RefusedError(f"{parent.where}: this is a struct; name one of its fields: {fields}")
+        raise RefusedError(f"{parent.where}: name a {member} of this {whole}{near_matches('', names)}")
+    if parts[0] not in names:
+        raise KeyError(
+            f"{parent.where}: this {whole} has no {member} {parts[0]!r}{near_matches(parts[0], names)}"
+        )
     with follow(parent, parts[0], settings) as found:
-        attributes = read_attributes(found.id)
+        attributes = read_attributes(found.id, _ATTRIBUTES)
         kind = text_of(attributes.get("MATLAB_class"))
         if kind == "struct" and found.is_group:
             return _open_variable(found, parts[1:], settings)
