@@ -45,6 +45,12 @@ def path(tmp_path_factory):
         file["\N{MICRO SIGN}"], file["\N{GREEK SMALL LETTER MU}"] = [1, 0, 0, 0], [0, 1, 0, 0]
         record = [("size", ">i4"), ("box", "f4", (2, 2)), ("who", h5py.string_dtype()), ("at", [("x", "i1")])]
         file["table"] = np.array([(n, [[n, 1], [2, -n]], "ab"[n % 2], (-n,)) for n in range(4)], record)
+        file["class"] = file["meta/lambda"] = file["class\N{MIDDLE DOT}é"] = [1, 2, 3, 4]
+        file["one_hot"] = np.eye(2, dtype=bool)[[0, 1, 1, 0]]
+        file["scores"] = [[0.9, 0.1], [0.0, 1.0], [0.4, 0.6], [1.0, 0.0]]
+        file["decimal"] = [[1.0], [0.0], [0.0], [1.0]]
+        for name in ("one_hot", "scores", "decimal"):
+            file[name].attrs["class_names"] = ["dog", "cat"]
         file["short"], file["scalar"], file["waves"] = [1, 2, 3], 1, np.zeros(4, complex)
     return path
 
@@ -54,6 +60,10 @@ def path(tmp_path_factory):
     [
         ("labels == 'cat' and images.mean > 5 and meta.year >= 2020", [2]),
         ("x + 100 == 300", [2]),
+        ("class > 1 and meta.lambda < 4 and class\N{MIDDLE DOT}é != 2 and name != 'class'", [2]),
+        ("one_hot[1] and scores[1] > 0.7", [1]),
+        ("decimal == 'cat'", [0, 3]),
+        ("name == 'e\N{COMBINING ACUTE ACCENT}'", []),
         ("-x < -200 or x * x == 10000", [1, 3]),
         ("big + 1 == 2**63", [0]),
         ("big * big == 2**126 and -big > 0", [1]),
@@ -146,7 +156,17 @@ def test_the_tallest_expression_pickles(path):
         ("", "empty", 1),
         ("x > > 1", "syntax error", 5),
         ("  x >", "syntax error", 6),
-        ("x = 1", "syntax error", 3),
+        ("x = 1", "; use ==", 3),
+        ("flag && flag", "; use and", 7),
+        ("flag OR flag", "; use or", 6),
+        ("!flag", "; use not", 1),
+        ("odd name > 1", "backticks", 5),
+        ("2theta > 1", "backticks", 1),
+        ("lambda: flag", "syntax error", 7),
+        ("len(tokens) > 1", "write x.size", 1),
+        ("(images > 1).all", "use .min", 14),
+        ("one_hot == 'cat'", "scores[1] > 0.5", 12),
+        ("'cat' in scores", "scores[1] > 0.5", 10),
         ("name == 'a", "syntax error", 9),
         ("name == '\\N{nothing}'", "syntax error", 9),
         ("`x > 1", "syntax error", 1),
@@ -213,8 +233,11 @@ def test_the_tallest_expression_pickles(path):
 def test_refuses_before_reading(path, decoded, expression, problem, column):
     with pytest.raises(ValueError, match=r"train\.h5") as caught:
         query(path, expression)
-    message, place = str(caught.value).splitlines()[:2]
-    assert (problem in message, place, decoded) == (True, f"at column {column}:", []), message
+    message = str(caught.value).splitlines()[0]
+    assert problem in message
+    assert f", at column {column}: " in message
+    assert message.count("train.h5") == 1
+    assert not decoded
 
 
 @pytest.mark.parametrize("expression", ["nothing > 1", "labels == 'cow'", "table.nothing > 1"])
@@ -225,10 +248,9 @@ def test_an_unknown_name_is_a_key_error_too(path, expression):
 
 
 def test_an_error_points_at_its_place_in_plain_text(path):
-    with pytest.raises(ValueError, match="no class") as caught:
+    with pytest.raises(ValueError, match="at line 2, column 31: there is no class") as caught:
         query(path, "flag and\nname == '猫\x1b[2J' and labels == '\x07'\nor flag")
     assert str(caught.value).split("\n")[1:] == [
-        "at line 2, column 31:",
         "    name == '猫\\x1b[2J' and labels == '\\x07'",
         " " * 38 + "^",
     ]
@@ -240,7 +262,7 @@ def test_an_error_points_at_its_place_in_plain_text(path):
     [("flag and 3 ** bigger > 0", "too large"), ("flag and (tokens - tags).sum > 0", "differ in length")],
 )
 def test_what_only_the_data_shows_is_an_error_with_its_place(path, expression, problem):
-    with pytest.raises(ValueError, match=rf"{problem}.*\nat column 1[01]:"):
+    with pytest.raises(ValueError, match=rf"at column 1[01]: .*{problem}"):
         query(path, expression)
 
 

@@ -40,6 +40,7 @@ _INSTEAD: dict[type[ast.AST], str] = {
 }
 _REDUCTIONS = ("min", "max", "mean", "sum")
 _ATTRIBUTES = (*_REDUCTIONS, "size", "shape")
+_SYNONYMS = {"len": "size", "any": "max", "all": "min"}
 _SAFE_EXPONENT = 8
 
 
@@ -81,6 +82,8 @@ class _Binder:
                 return membership(self.term(needle), haystack)
             case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)) if name in _ATTRIBUTES:
                 raise Mistake(at, f"the only call is .contains(value); write x.{name}, without parentheses")
+            case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)) if name in _SYNONYMS:
+                raise Mistake(at, f"the only call is .contains(value); for {name}, write x.{_SYNONYMS[name]}")
             case ast.Call():
                 raise Mistake(at, "the only call is .contains(value)")
             case ast.UnaryOp(op=ast.Not(), operand=operand):
@@ -176,9 +179,9 @@ def _attribute(term: Term, name: str, at: int) -> Term:
     if name == "contains":
         raise Mistake(at, "contains takes one value: .contains(value)")
     if name not in _ATTRIBUTES:
-        raise Mistake(
-            at, f"a sample has no attribute {name!r}{near_matches(name, (*_ATTRIBUTES, 'contains'))}"
-        )
+        known = (*_ATTRIBUTES, "contains")
+        advice = f"; use .{_SYNONYMS[name]}" if name in _SYNONYMS else near_matches(name, known)
+        raise Mistake(at, f"a sample has no attribute {name!r}{advice}")
     if name in _REDUCTIONS:
         return reduction(name, _number(term))
     node = single(term)

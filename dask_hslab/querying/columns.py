@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import near_matches
+from ..errors import near_matches, where
 from ..hints import settle
 from ..opening import Opened, make_view, open_datasets
 from ..planning.cells import touched
@@ -163,7 +163,9 @@ class Catalog:
             try:
                 datasets = self._open(path)
             except KeyError as error:
-                raise Mistake(at, error.args[0], UnknownNameError) from None
+                file, group = self._groups[0]
+                problem = error.args[0].removeprefix(f"{where(file.path, posixpath.join(group, path))}: ")
+                raise Mistake(at, problem, UnknownNameError) from None
         dtype, start = datasets[0].source.dtype, names[0][1]
         fields: tuple[str, ...] = ()
         while known := dtype.base.names:
@@ -200,7 +202,10 @@ class Catalog:
         text = item is None and (element.kind == "S" or is_text(element))
         if not (text or element.kind in "biuf") or (item is not None and dtype.shape):
             raise Mistake(at, f"{path!r} holds {element}; a query works on real numbers and strings")
-        classes = None if text else _classes(element, datasets[0].attributes)
+        sample_shape = datasets[0].source.shape[0 if self._stack else 1 :] + dtype.shape
+        classes = (
+            None if text else _classes(element, sample_shape if item is None else (), datasets[0].attributes)
+        )
         options = self._applicable(text, bool(classes))
         nested = bool(fields) or item is not None
         bare = [dataset._replace(attributes={}) for dataset in datasets]  # `inner` heeds them instead
@@ -259,10 +264,14 @@ class Catalog:
                 raise Mistake(at, f"the first axes differ in length{within}: {counts}")
 
 
-def _classes(element: np.dtype[Any], attributes: Mapping[str, Any]) -> dict[int, str] | None:
+def _classes(
+    element: np.dtype[Any], shape: tuple[int, ...], attributes: Mapping[str, Any]
+) -> dict[int, str] | None:
     if members := h5py.check_enum_dtype(element):
         return {int(label): text_of(name) for name, label in members.items()}
     names = [text_of(name) for name in np.ravel(attributes.get("class_names", ())).tolist()]
+    if element.kind in "bf" and len(names) > 1 and shape[-1:] == (len(names),):
+        return None  # a flag or a score for each class: the names are those of positions, not of values
     return dict(enumerate(names)) if names and all(isinstance(name, str) for name in names) else None
 
 

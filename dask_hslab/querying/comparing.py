@@ -177,7 +177,8 @@ def _check_kinds(left: Node, right: Node) -> None:
         raise Mistake(
             max(left.at, right.at),
             f"{left.describe()} cannot be compared with {right.describe()}; "
-            "numbers have names only in an enum, or with the attribute class_names",
+            "labels have names only in an enum, or with the attribute class_names, "
+            "and a flag or score for each class is indexed, as in scores[1] > 0.5",
         )
 
 

@@ -19,6 +19,8 @@ _PIECES = re.compile(
     r"""
       (?P<string>(?P<quote>'{3}|"{3})(?:\\.|[^\\])*?(?P=quote)|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*")
     | (?P<name>`(?:``|[^`])+`)
+    | (?P<keyword>\b(?:as|assert|async|await|break|class|continue|def|del|elif|except|finally|from|global
+        |import|lambda|nonlocal|pass|raise|return|try|while|with|yield)\b)
     | (?P<blank>\#[^\r\n]*|\\\r?\n|\s)
     | (?P<opening>[(\[{])
     | (?P<closing>[)\]}])
@@ -27,6 +29,9 @@ _PIECES = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+# What is typed from habit of SQL or C, and how it is written here.
+_HABITS = {"=": "==", "<>": "!=", "&": "and", "|": "or", "!": "not", "AND": "and", "OR": "or", "IN": "in"}
+_TOKEN = re.compile(r"\w+|<>|\S")
 
 
 class UnknownNameError(KeyError, ValueError):
@@ -64,7 +69,7 @@ class Expression:
             tree = ast.parse(outline.strip(), mode="eval").body
         except SyntaxError as error:
             at = indent + error.offset - 1 if error.offset else len(outline.rstrip())
-            raise Mistake(at, f"syntax error: {error.msg}") from None
+            raise Mistake(at, f"syntax error: {error.msg}{_advice(outline[at:])}") from None
         except (RecursionError, MemoryError):
             raise Mistake(indent, TOO_DEEP) from None
         pending: list[tuple[ast.AST, int]] = [(tree, 0)]
@@ -99,11 +104,14 @@ class Expression:
             problem = mistake.problem
             if len(problem) > _LONGEST_PROBLEM:
                 problem = f"{problem[: _LONGEST_PROBLEM // 2]}...{problem[-_LONGEST_PROBLEM // 2 :]}"
+            place, pointer = self._locate(mistake.at)
+            # The first line is whole by itself, for logs and commands that show no more.
             raise mistake.kind(
-                f"query of {self.subject}: {_printable(problem)}\n{self._pointer(mistake.at)}"
+                f"query of {self.subject}, at {place}: {_printable(problem)}\n{pointer}"
             ) from None
 
-    def _pointer(self, at: int) -> str:
+    def _locate(self, at: int) -> tuple[str, str]:
+        """Return a position in words, and its line with a caret below."""
         lines = self.text[:at].split("\n")
         before, after = lines[-1], self.text[at:].partition("\n")[0].rstrip()
         place = f"line {len(lines)}, " * ("\n" in self.text) + f"column {len(before) + 1}"
@@ -112,11 +120,19 @@ class Expression:
         width = sum(
             1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in before
         )
-        return f"at {place}:\n    {before}{after}\n    {' ' * width}^"
+        return place, f"    {before}{after}\n    {' ' * width}^"
 
 
 def _end(node: ast.expr) -> int:
     return node.end_col_offset or 0
+
+
+def _advice(rest: str) -> str:
+    """Return the end of the message for a syntax error at the start of `rest`."""
+    token = match[0] if (match := _TOKEN.match(rest)) else ""
+    if token in _HABITS and not rest.startswith(("==", "!=")):
+        return f"; use {_HABITS[token]}"
+    return "; a name that is not an identifier goes in backticks" * (token.isidentifier() or token.isalnum())
 
 
 def _printable(text: str) -> str:
@@ -137,6 +153,8 @@ def _outline(text: str) -> str:
             return f"'{'_' * (len(piece) - 2)}'" if len(piece) > 2 else piece
         if kind == "name":
             return f" {'_' * (len(piece) - 2)} "
+        if kind == "keyword":  # of no use in a query, so free to name a dataset
+            return "_" * len(piece)
         if kind == "blank":
             return " " * len(piece)
         if kind == "foreign" and f"_{piece}".isidentifier():
