@@ -23,9 +23,10 @@ from .formats.dense_array import DenseArray, object_file, open_dense_array
 from .hints import Settings, settle
 from .opening import Opened, make_view
 from .reading.filters import filter_name
-from .storage.dataset import Stored
+from .storage.dataset import Filter, Stored
 from .storage.locating import is_url, locate_one
 from .storage.transport import without_secrets
+from .storage.types import is_text
 from .storage.virtual import Resolver
 from .values.options import ValueOptions
 from .view import View
@@ -40,6 +41,7 @@ _DECODING = (
 )
 _SUFFIXES = (".nc", ".nc4", ".h5", ".hdf5", ".he5", ".nxs")
 _AS_STORED = ValueOptions()
+_BLOSC_CODECS = {0: "lz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}
 
 
 class _LazyArray(BackendArray):
@@ -50,6 +52,9 @@ class _LazyArray(BackendArray):
         self.dtype = view.dtype if dtype is None else dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        if isinstance(key, indexing.BasicIndexer | indexing.OuterIndexer):
+            # A view takes these as they are; the adapter fails on an empty slice with a negative step.
+            return self._read(key.tuple)
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
@@ -63,9 +68,6 @@ class _LazyArray(BackendArray):
 
     def __deepcopy__(self, memo: object) -> _LazyArray:
         return self
-
-    def __dask_tokenize__(self) -> str:
-        return self._view.token
 
 
 class _Store(AbstractDataStore):
@@ -86,7 +88,7 @@ class _Store(AbstractDataStore):
     def _variable(self, variable: netcdf.Variable) -> xr.Variable:
         view = make_view([Opened(variable.source, variable.subject, {})], _AS_STORED, self._settings)
         dtype = _with_strings(view.dtype) if variable.type_name and view.dtype.names else view.dtype
-        encoding = _layout_encoding(variable) | {
+        encoding = _layout_encoding(variable, view) | {
             "dtype": _encoded_dtype(dtype, variable.type_name),
             "source": self._path,
             "original_shape": view.shape,
@@ -116,28 +118,40 @@ def _encoded_dtype(dtype: np.dtype[Any], type_name: str | None) -> Any:
         return dtype
     if members := h5py.check_enum_dtype(dtype):
         # Writers take an enum only with the name of its type.
-        return np.dtype(dtype.str, metadata={"enum": members, "enum_name": type_name} if type_name else {})
-    return str if h5py.check_vlen_dtype(dtype) is str else dtype
+        return np.dtype(
+            dtype.str, metadata={"enum": dict(members), "enum_name": type_name} if type_name else {}
+        )
+    return str if is_text(dtype) else dtype
 
 
-def _layout_encoding(variable: netcdf.Variable) -> dict[str, Any]:
+def _layout_encoding(variable: netcdf.Variable, view: View) -> dict[str, Any]:
     source = variable.unpadded
-    filters = (
-        {filter_name(used): used.parameters for used in source.filters} if isinstance(source, Stored) else {}
-    )
-    chunks = source.chunks if isinstance(source, Stored) else None
-    encoding: dict[str, Any] = {"contiguous": chunks is None, "chunksizes": chunks, "zlib": "gzip" in filters}
-    encoding |= {
-        name: name in filters for name in ("szip", "bzip2", "blosc", "zstd", "shuffle", "fletcher32")
-    }
-    for name in ("gzip", "bzip2", "zstd"):
-        if filters.get(name):
-            encoding["complevel"] = filters[name][0]
-    if chunks:
-        encoding["preferred_chunks"] = dict(zip(variable.dimensions, chunks, strict=True))
-    elif not isinstance(source, Stored) and variable.source is source:
-        blocks = make_view([Opened(source, variable.subject, {})], _AS_STORED, Settings()).blocks("auto")
-        encoding["preferred_chunks"] = dict(zip(variable.dimensions, blocks, strict=True))
+    chunks, filters = (source.chunks, source.filters) if isinstance(source, Stored) else (None, ())
+    encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)
+    if preferred := chunks if isinstance(source, Stored) else view.blocks("auto"):
+        encoding["preferred_chunks"] = dict(zip(variable.dimensions, preferred, strict=True))
+    return encoding
+
+
+def _filter_encoding(pipeline: Iterable[Filter]) -> dict[str, Any]:
+    """Describe the filters that netCDF can write, in the words of netCDF4's `createVariable`."""
+    filters = {filter_name(used): used.parameters for used in pipeline}
+    encoding: dict[str, Any] = {"zlib": "gzip" in filters, "blosc": False}
+    encoding |= {name: name in filters for name in ("szip", "bzip2", "zstd", "shuffle", "fletcher32")}
+    match filters:
+        case {"gzip": [level, *_]} | {"bzip2": [level, *_]} | {"zstd": [level, *_]}:
+            encoding["complevel"] = level
+        case {"szip": [options, pixels, *_]}:
+            coding = "nn" if options & h5py.h5z.SZIP_NN_OPTION_MASK else "ec"
+            encoding |= {"szip_coding": coding, "szip_pixels_per_block": pixels}
+        case {"blosc": [_, _, _, _, level, shuffle, codec]} if codec in _BLOSC_CODECS:
+            compression = f"blosc_{_BLOSC_CODECS[codec]}"
+            encoding |= {
+                "blosc": True,
+                "compression": compression,
+                "complevel": level,
+                "blosc_shuffle": shuffle,
+            }
     return encoding
 
 
@@ -214,15 +228,21 @@ def _open(
         dataset.encoding["source"] = (
             without_secrets(os.fsdecode(source)) if is_url(source) else os.path.abspath(source)
         )
+        dataset.set_close(_close)
         return {"/": dataset}
 
-    decode, top = StoreBackendEntrypoint().open_dataset, next(iter(groups))
-    return {
-        posixpath.relpath(path, top) if group else path: decode(
-            _Store(members, place.file.path, settings), **decoding
-        )
-        for path, members in groups.items()
-    }
+    datasets, top = {}, next(iter(groups))
+    for path, members in groups.items():
+        # Dropping is left to xarray, since a dropped variable still gives its units to its bounds.
+        store = _Store(members, place.file.path, settings)
+        dataset = StoreBackendEntrypoint().open_dataset(store, drop_variables=dropped, **decoding)
+        dataset.set_close(_close)
+        datasets[posixpath.relpath(path, top) if group or top != "/" else path] = dataset
+    return datasets
+
+
+def _close() -> None:
+    """Nothing is held open, but `open_mfdataset` needs a function to call, and pickles it."""
 
 
 def _is_directory(source: Any, error: OSError, settings: Settings, options: Mapping[str, Any] | None) -> bool:

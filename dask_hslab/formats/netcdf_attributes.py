@@ -7,6 +7,7 @@ import numpy as np
 
 from ..storage.attributes import attribute_names, holds_references, read_attribute
 from ..storage.links import Found, decode
+from ..storage.types import native
 
 # What netCDF-4 and dimension scales keep for themselves.
 HIDDEN = frozenset(
@@ -50,4 +51,7 @@ def _simplified(value: Any, dtype: np.dtype[Any]) -> Any:
         value = [decode(item) for item in value.flat] if isinstance(value, np.ndarray) else decode(value)
     elif isinstance(value, np.ndarray) and dtype.kind in "SO" and h5py.check_string_dtype(dtype):
         value = value.tolist()
+    elif isinstance(value, np.ndarray) and not value.dtype.isnative:
+        # netCDF4 would write these bytes as if they were in native order.
+        value = value.astype(native(value.dtype))
     return value[0] if isinstance(value, np.ndarray | list) and len(value) == 1 else value
