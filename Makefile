@@ -30,7 +30,8 @@ sanitize: $(VENV)/has-test
 	cd build/sanitize && CFLAGS="$(SANITIZERS) -g" LDFLAGS="$(SANITIZERS)" \
 		$(abspath $(BIN))/python setup.py -q build_ext --inplace --force
 	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc MUTATIONS=$(MUTATIONS) \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=256 \
+		PYTHONMALLOC=malloc MUTATIONS=$(MUTATIONS) \
 		$(abspath $(BIN))/python -m pytest -s tests/test_kernel_mutations.py
 
 # The MPI-IO driver needs an h5py built with MPI, which conda-forge has and PyPI has not.
@@ -38,7 +39,7 @@ CONDA ?= micromamba
 MPIO := $(abspath .venv-mpio)
 test-mpio:
 	test -d $(MPIO) || $(CONDA) create -y -p $(MPIO) -c conda-forge python=3.12 'h5py=*=mpi_mpich*' mpi4py pip
-	$(MPIO)/bin/python -m pip install -q . pytest
+	$(MPIO)/bin/python -m pip install -q ".[mpi]" pytest
 	$(MPIO)/bin/pytest --noconftest --import-mode=importlib tests/check_mpio.py
 
 $(VENV)/has-pip:

@@ -43,6 +43,10 @@ def _whole(least: int, from_text: Callable[[str], int]) -> Callable[[Any], int]:
     return parse
 
 
+def _bytes(text: str) -> int:
+    return int(text) if text.isdecimal() else parse_bytes(text)  # which rounds to a float
+
+
 def _seconds(value: Any) -> float:
     seconds = float(parse_timedelta(value))
     if not seconds > 0:
@@ -62,14 +66,14 @@ def _one_of(*choices: str | None) -> Callable[[Any], str | None]:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "reader": _one_of("auto", "direct", "h5py"),
-    "block_size": _whole(1, parse_bytes),
-    "index_cache_size": _whole(0, parse_bytes),
-    "max_chunk_size": _whole(1, parse_bytes),
+    "block_size": _whole(1, _bytes),
+    "index_cache_size": _whole(0, _bytes),
+    "max_chunk_size": _whole(1, _bytes),
     "check_unchanged": _flag,
     "locking": _optional_flag,
     "swmr": _flag,
     "driver": _one_of(None, "sec2", "stdio", "core", "family", "split", "mpio"),
-    "max_gap": _whole(0, parse_bytes),
+    "max_gap": _whole(0, _bytes),
     "concurrency": _whole(1, int),
     "retries": _whole(0, int),
     "timeout": _seconds,
@@ -115,7 +119,7 @@ class Hints(MutableMapping[str, Any]):
         given = dict(hints, **more)
         merged = self._values | {key: _parse(key, value) for key, value in given.items()}
         foreign = [key for key in given if key not in _PARSERS]
-        if foreign and (_configured() | merged).get("driver") != "mpio":
+        if foreign and _parse("driver", (_configured() | merged).get("driver")) != "mpio":
             raise ValueError(f"unknown hint {foreign[0]!r}; the hints are {', '.join(_PARSERS)}")
         self._values = merged
 

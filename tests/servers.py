@@ -40,7 +40,7 @@ class WebServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda request: None
         self.validators = ("ETag", "Last-Modified")
-        self.secret = None  # if set, it must be in the query or in the Authorization header
+        self.secret = None  # if set, a file needs it in the query or in the Authorization header
         self.requests, self.sent = [], []
         self.closing = threading.Event()
 
@@ -93,20 +93,22 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif isinstance(fault, int):
             self._reply(fault)
-        elif server.secret and server.secret not in query + self.headers.get("Authorization", ""):
-            self._reply(403)
         elif ".." in path.parts or not path.exists():
             self._reply(404)
         elif path.is_dir():
-            self._send_listing(path)
+            self._send_listing(path, for_s3="list-type=" in query)
+        elif server.secret and server.secret not in query + self.headers.get("Authorization", ""):
+            self._reply(403)
         else:
             self._send_file(path, None if fault == "whole" else request.span, fault)
 
     do_HEAD = do_GET
 
-    def _send_listing(self, folder):
+    def _send_listing(self, folder, for_s3):
         links = ["../", "?C=M;O=A", *(quote(path.name) + "/" * path.is_dir() for path in folder.iterdir())]
         page = "".join(f'<a href="{html.escape(link)}">link</a>' for link in links).encode()
+        if for_s3:
+            page = b"<ListBucketResult/>"  # s3fs asks whether a missing object is a folder
         self._reply(200, {"Content-Type": "text/html"}, len(page))
         if self.command == "GET":
             self.wfile.write(page)

@@ -15,7 +15,17 @@ def is_writable(handle: h5f.FileID) -> bool:
 
 def descriptor_of(handle: h5f.FileID) -> int | None:
     """Return the descriptor under a handle of the plain file driver."""
-    return int(handle.get_vfd_handle()) if handle.get_access_plist().get_driver() == h5fd.SEC2 else None
+    plain = not _uses_mpi(handle) and handle.get_access_plist().get_driver() == h5fd.SEC2
+    return int(handle.get_vfd_handle()) if plain else None
+
+
+def _uses_mpi(handle: h5f.FileID) -> bool:
+    """Tell without the access properties, since copying those of an MPI file waits for all of its ranks."""
+    try:
+        handle.get_mpi_atomicity()
+    except (AttributeError, OSError, RuntimeError, ValueError):
+        return False
+    return True
 
 
 def open_with_driver(path: str, driver: str | None, settings: Settings) -> h5f.FileID:
