@@ -1,5 +1,7 @@
 """The xarray engine against the built-in ones, on files that the netCDF library wrote."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
@@ -52,43 +54,44 @@ def write_wide(path):
     xr.Dataset(variables, coordinates).to_netcdf(path, engine="netcdf4", unlimited_dims=["time"])
 
 
-def mean_over_time(folder, engine):
-    with xr.open_mfdataset(sorted(folder.glob("*.nc")), engine=engine, chunks={"time": 10}) as dataset:
+def mean_over_time(engine, folder, chunks):
+    with xr.open_mfdataset(sorted(folder.glob("*.nc")), engine=engine, chunks=chunks) as dataset:
         return dataset["sst"].mean("time").compute()
 
 
-def only_open(path, engine):
+def only_open(engine, path):
     with xr.open_dataset(path, engine=engine) as dataset:
         return dataset
 
 
-def seconds_by_engine(task, path, **options):
-    contenders = {engine: lambda engine=engine: task(path, engine) for engine in ENGINES}
+def seconds_by_engine(task, *arguments, **options):
+    contenders = {engine: partial(task, engine, *arguments) for engine in ENGINES}
     return race(contenders, xr.testing.assert_identical, **options)
 
 
-def speed_up(seconds, peer):
+def speed_up(seconds, peers):
+    peer = min(peers, key=seconds.get)
     ours, theirs = seconds["hslab"], seconds[peer]
-    return f"{theirs / ours:.1f}x ({milliseconds(ours)} against {milliseconds(theirs)})"
+    return f"{theirs / ours:.1f}x ({milliseconds(ours)} against {milliseconds(theirs)} for {peer})"
 
 
 def run():
-    reducing = seconds_by_engine(mean_over_time, made("months", write_months))
+    months = made("months", write_months)
     opening = seconds_by_engine(only_open, made("wide.nc", write_wide), repeats=15)
-    faster = min(ENGINES[1:], key=reducing.get)
     rows = [
         (
-            f"`open_mfdataset` of {MONTHS} packed int16 gzip files and a mean over time, "
-            f"against the faster built-in engine ({faster})",
-            speed_up(reducing, faster),
+            f'`open_mfdataset` of {MONTHS} packed int16 gzip files with `chunks="auto"` and a mean over time, '
+            "against the faster built-in engine",
+            speed_up(seconds_by_engine(mean_over_time, months, "auto"), ENGINES[1:]),
             "at least 2x",
         ),
         (
-            f"Opening a file of {VARIABLES} variables, against h5netcdf",
-            speed_up(opening, "h5netcdf"),
-            "at least 3x",
+            f"The same with `chunks={{}}`, a task for each of {MONTHS * DAYS} storage chunks",
+            speed_up(seconds_by_engine(mean_over_time, months, {}), ENGINES[1:]),
+            "at least 2x",
         ),
-        ("The same, against netcdf4", speed_up(opening, "netcdf4"), "at least 0.5x"),
+        (f"Opening a file of {VARIABLES} variables", speed_up(opening, ["h5netcdf"]), "at least 3x"),
+        ("The same", speed_up(opening, ["netcdf4"]), "at least 0.5x"),
     ]
     return table(("Measure", "Result", "Target"), rows)
 

@@ -64,6 +64,7 @@ def indices(size):
 def test_chains_of_isel_and_transpose(cube, only_direct, name, data):
     array = xr.open_dataset(cube, engine="hslab", mask_and_scale=False, cache=False)[name]
     expected = np.concatenate([CUBE[:4], np.full_like(CUBE[4:], -1)]) if name == "padded" else CUBE
+    transposed = False
     for _ in range(data.draw(st.integers(1, 4))):
         if data.draw(st.booleans()):
             order = data.draw(st.permutations(range(array.ndim)))
@@ -71,7 +72,11 @@ def test_chains_of_isel_and_transpose(cube, only_direct, name, data):
                 array.transpose(*(array.dims[axis] for axis in order)),
                 expected.transpose(order),
             )
+            transposed = True
         key = [data.draw(indices(size)) for size in expected.shape]
+        # With any engine, xarray fails to take a scalar from what it has transposed lazily.
+        if transposed and key and all(isinstance(item, int) for item in key):
+            key[0] = [key[0]]
         array, expected = array.isel(dict(zip(array.dims, key, strict=True))), outer(expected, key)
     assert_same(array.values, expected)
 
