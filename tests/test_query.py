@@ -60,6 +60,8 @@ def path(tmp_path_factory):
     [
         ("labels == 'cat' and images.mean > 5 and meta.year >= 2020", [2]),
         ("x + 100 == 300", [2]),
+        ("flag or 1 / images[:0].size > 0 or not 1 % (images.shape[0] - 2) == 1", [0, 2]),
+        ("(images + 1 // images[:0].size).max > 0 or (1 / images[:0].size).sum < 1", []),
         ("class > 1 and meta.lambda < 4 and class\N{MIDDLE DOT}é != 2 and name != 'class'", [2]),
         ("one_hot[1] and scores[1] > 0.7", [1]),
         ("decimal == 'cat'", [0, 3]),

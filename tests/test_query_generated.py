@@ -16,8 +16,8 @@ WORDS = ["", "cat", "cattle", "dog", "élan", "n/a"]
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    """A file, and its samples as Python values, without and with the mask."""
+def check(tmp_path_factory):
+    """A function that compares a query of a file with the oracle on its samples as Python values."""
     random = np.random.default_rng(6)
     path = tmp_path_factory.mktemp("query") / "samples.h5"
     columns = {}
@@ -68,7 +68,11 @@ def stored(tmp_path_factory):
         mask: [{name: column[mask][row] for name, column in columns.items()} for row in range(SAMPLES)]
         for mask in (False, True)
     }
-    return path, samples
+
+    def check(text, mask, chunks):
+        assert query(path, text, mask=mask, chunks=chunks).tolist() == matches(text, samples[mask])
+
+    return check
 
 
 def form(template, *parts):
@@ -138,7 +142,6 @@ CONDITIONS = st.recursive(
 
 @settings(max_examples=2 * settings.default.max_examples)
 @given(CONDITIONS, st.booleans(), one("auto", "auto", 7, -1, "64B"))
-def test_agrees_with_the_oracle(stored, expression, mask, chunks):
-    path, samples = stored
+def test_agrees_with_the_oracle(check, expression, mask, chunks):
     for text in expression, f"not {expression}":
-        assert query(path, text, mask=mask, chunks=chunks).tolist() == matches(text, samples[mask])
+        check(text, mask, chunks)

@@ -187,7 +187,9 @@ def _attribute(term: Term, name: str, at: int) -> Term:
     node = single(term)
     if name == "size":
         return size(node)
-    return Listed(node.at, [size(node) if n is None else constant(node.at, n) for n in node.shape])
+    return Listed(
+        node.at, [size(node) if n is None else constant(node.at, n, from_shape=True) for n in node.shape]
+    )
 
 
 def _indexed(term: Term, key: tuple[Any, ...], at: int) -> Term:

@@ -120,7 +120,7 @@ def size(node: Node) -> Node:
         return operation(vectors.length, "number", node, shape=(), whole=True)
     if node.kind == "text" and not node.shape:
         return operation(operators.characters, "number", node)
-    return constant(node.at, math.prod(node.shape))
+    return constant(node.at, math.prod(node.shape), from_shape=True)
 
 
 def element(node: Node, index: int | slice) -> Node:

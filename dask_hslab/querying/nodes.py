@@ -73,6 +73,7 @@ class Node:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Constant(Node):
     value: Any
+    from_shape: bool = False  # it depends on the file, so dividing by it is no mistake even if it is zero
 
     @cached_property
     def values(self) -> Values:
@@ -110,11 +111,11 @@ class Reduction(Node):
         return self.how, self.operands[0].key or self.operands[0]
 
 
-def constant(at: int, value: Any) -> Constant:
+def constant(at: int, value: Any, from_shape: bool = False) -> Constant:
     if isinstance(value, int) and value.bit_length() > MOST_BITS:
         raise Mistake(at, TOO_LARGE)
     kind: Kind = "truth" if isinstance(value, bool) else "text" if isinstance(value, str) else "number"
-    return Constant(at=at, kind=kind, value=value)
+    return Constant(at=at, kind=kind, value=value, from_shape=from_shape)
 
 
 def operation(function: Callable[..., Values], kind: Kind, *operands: Node, **fields: Any) -> Node:
@@ -129,14 +130,15 @@ def operation(function: Callable[..., Values], kind: Kind, *operands: Node, **fi
     node = Operation(at=at, kind=kind, operands=operands, function=function, **fields)
     if node.steps > _MOST_STEPS or node.height > _TALLEST:
         raise Mistake(at, TOO_DEEP if node.height > _TALLEST else "the expression is too complex")
-    constants = [operand.values for operand in operands if isinstance(operand, Constant)]
+    constants = [operand for operand in operands if isinstance(operand, Constant)]
     if len(constants) < len(operands):
         return node
     with np.errstate(all="ignore"):
-        data, missing, _ = node.apply(constants)
-    if missing is not None:
+        data, missing, _ = node.apply([operand.values for operand in constants])
+    from_shape = any(operand.from_shape for operand in constants)
+    if missing is not None and not from_shape:
         raise Mistake(at, "this divides by zero")
-    return constant(at, data.item())
+    return constant(at, data.item(), from_shape) if missing is None else node
 
 
 def reduction(how: str, operand: Node) -> Node:
