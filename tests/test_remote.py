@@ -333,8 +333,9 @@ def test_errors_name_the_object_and_the_cause(store, write):
         remote(store, "folder/data.h5", hints={"swmr": True})
     with pytest.raises(hs.HslabError, match="has no option 'colour'"):
         hs.open_array(f"{store.url}/cut.h5", "x", storage_options=store.options | {"colour": 1})
-    with pytest.raises(ValueError, match=r"'x' in 'nonesuch://data\.h5': Protocol not known"):
-        hs.open_array("nonesuch://data.h5", "x")
+    for url in "nonesuch://data.h5", "zip://data.h5::nonesuch://all.zip":
+        with pytest.raises(ValueError, match=f"'x' in '{url}': Protocol not known: nonesuch"):
+            hs.open_array(url, "x")
 
 
 def test_archives_and_caches_chain_with_urls(web, write, only_direct):
@@ -347,7 +348,7 @@ def test_archives_and_caches_chain_with_urls(web, write, only_direct):
         f"zip://main.h5::{web.url}/all.zip",
         f"zip://m*.h5::{web.url}/all.zip",
         f"zip://main.h5::{web.folder}/all.zip",
-        f"simplecache::{web.url}/main.h5",
+        *(f"{cache}::{web.url}/main.h5" for cache in ("simplecache", "filecache", "blockcache")),
     ):
         assert_same(hs.from_hdf(url, "v", chunks=(1, 7, 16)).compute(), DATA[None])
 

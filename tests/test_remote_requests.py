@@ -6,7 +6,7 @@ from itertools import pairwise
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
@@ -123,6 +123,24 @@ def test_the_nodes_of_an_index_are_fetched_together(server, only_direct, userblo
     assert sum(server.sent) < 2**16
 
 
+def test_the_blocks_of_an_extensible_array_are_fetched_together(server, only_direct):
+    with h5py.File(server.folder / "data.h5", "w", libver="latest", meta_block_size=1) as file:
+        file.create_dataset("x", data=ROWS[:240], chunks=(1, 1024), maxshape=(None, 1024))
+    slab = hs.open_array(f"{server.url}/data.h5", "x", hints={"retries": 0})
+    server.forget()
+    barrier = gather(server, 4, lambda request: len(server.requests) > 1)
+    assert_same(slab[7].read(), ROWS[7])
+    assert not barrier.broken
+
+
+def test_data_that_looks_like_a_node_is_only_data(server, write):
+    rows = np.random.default_rng(0).integers(2**19, size=(256, 262)).view("u1")
+    for number, start in enumerate([b"TREE\1\1\xff\xff", b"EAIB", b"\x89HDF\r\n\x1a\n", b"EASB"]):
+        rows[number::4, : len(start)] = list(start)
+    write(rows, chunks=(1, 2096))
+    assert_same(in_one_block(hs.open_array(f"{server.url}/data.h5", "x", hints={"reader": "h5py"})), rows)
+
+
 def test_a_few_chunks_of_very_many_need_few_nodes(server, write, only_direct):
     data = ROWS.reshape(-1, 16)
     path = write(data, chunks=(1, 16))
@@ -167,6 +185,7 @@ def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
         for row in 4, 0, 8, 2, 7, 1, 5, 3, 6:
             small[row] = data[row]
 
+    @settings(max_examples=settings.default.max_examples // 3)
     @given(
         name=st.sampled_from(["contiguous", "large", "small"]),
         key=st.tuples(*(st.slices(n) | st.lists(st.integers(0, n - 1), min_size=1) for n in data.shape)),

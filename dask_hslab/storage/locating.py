@@ -30,6 +30,7 @@ from .transport import Transport, is_web, retrying, split_query, without_secrets
 _T = TypeVar("_T")
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]+://")
+_PROTOCOLS = re.compile(r"(?:^|(?<=::))[A-Za-z][\w+.-]*(?=://|::)")
 _WILDCARD = re.compile(r"[*?[]")
 _S3_CONNECTIONS = 100  # as for HTTP; botocore's own 10 would hold back the hint concurrency
 
@@ -114,9 +115,11 @@ def _transport_of_open_file(file: Any) -> Transport:
 def _transport_of_url(url: str, name: str, settings: Settings, options: Mapping[str, Any]) -> Transport:
     import fsspec
 
-    subject = where(without_secrets(url), name)
+    shown = without_secrets(url)
+    subject = where(shown, name)
     try:
-        fsspec.get_filesystem_class(url.partition(":")[0])
+        for protocol in _PROTOCOLS.findall(shown):
+            fsspec.get_filesystem_class(protocol)
     except ValueError as error:
         raise ValueError(f"{subject}: {error}") from None
     except ImportError as error:

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
@@ -42,6 +42,9 @@ _SUPERBLOCK = b"\x89HDF\r\n\x1a\n"
 _NODE_HEADER = struct.Struct("<4sBBH16x")
 _CHUNK_NODE = b"TREE\x01"
 _NODE_WIDTH = 64
+# The index and secondary blocks of an extensible array end with their children's addresses and a checksum.
+_ARRAY_NODES = (b"EAIB", b"EASB")
+_CHECKSUM_SIZE = 4
 
 
 class RemoteFile(File):
@@ -253,6 +256,14 @@ class _Requests:
             return False
 
 
+@dataclass
+class _Node:
+    """A node of a chunk index, with the bytes to fetch for the child at each address."""
+
+    children: dict[int, Span]
+    entered: bool = False
+
+
 class _CachedStream(io.RawIOBase):
     """The file object under HDF5, which asks for one small thing at a time and waits for each.
 
@@ -267,8 +278,7 @@ class _CachedStream(io.RawIOBase):
         self._fetched_bytes = 0
         self._last_fetch: Span = 0, 0
         self._base_address = 0
-        self._siblings: dict[Span, list[Span]] = {}
-        self._entered: set[Span] = set()
+        self._parents: dict[int, _Node] = {}
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
@@ -291,14 +301,22 @@ class _CachedStream(io.RawIOBase):
         if stop - start > _LONGEST_METADATA:
             ((_, data),) = self._requests.read_merged([(start, stop - start)])
             return data
-        data = self._known(start, stop) or self._read_node(start, stop) or self._read_blocks(start, stop)
+        data = self._known(start, stop) or self._read_child(start, stop) or self._read_blocks(start, stop)
         if data.startswith(_SUPERBLOCK):
             self._base_address = start
-        elif data.startswith(_CHUNK_NODE):
-            children = [(at, at + len(data)) for at in _children(data, self._base_address)]
-            children = sorted(span for span in children if span[1] <= self._size)
-            self._siblings |= dict.fromkeys(children, children)
+        elif data.startswith((_CHUNK_NODE, *_ARRAY_NODES)):
+            self._note_children(data)
         return data
+
+    def _note_children(self, node: bytes) -> None:
+        addresses = (self._base_address + address for address in _child_addresses(node))
+        # The nodes of a B-tree are all of one size. Of others the size is not known yet.
+        children = {
+            at: (at, at + len(node)) if node.startswith(_CHUNK_NODE) else self._blocks(at, at + 1)[0]
+            for at in addresses
+            if at + len(node) <= self._size
+        }
+        self._parents |= dict.fromkeys(children, _Node(children))
 
     def _get(self, span: Span) -> bytes | None:
         return self.fetched.get(span) or CACHE.get(("bytes", self._token, span))
@@ -321,14 +339,14 @@ class _CachedStream(io.RawIOBase):
         offset = start % _METADATA_BLOCK
         return b"".join(blocks)[offset : offset + stop - start]
 
-    def _read_node(self, start: int, stop: int) -> bytes | None:
-        siblings = self._siblings.get((start, stop))
-        if siblings is None:
+    def _read_child(self, start: int, stop: int) -> bytes | None:
+        parent = self._parents.get(start)
+        if parent is None:
             return None
         # Looking up one chunk enters one child of a node. A second child means a listing.
-        wanted = siblings if siblings[0] in self._entered else [(start, stop)]
-        self._entered.add(siblings[0])
-        extents = [(low, high - low) for low, high in wanted if not self._known(low, high)]
+        wanted = set(parent.children.values()) if parent.entered else {parent.children[start]}
+        parent.entered = True
+        extents = [(low, high - low) for low, high in sorted(wanted) if not self._known(low, high)]
         for group, data in self._requests.read_merged(extents):
             for address, size in extents[group.members]:
                 self._keep(address, data[address - group.start :][:size])
@@ -349,11 +367,14 @@ class _CachedStream(io.RawIOBase):
         return (head + data)[offset : offset + stop - start]
 
 
-def _children(node: bytes, base_address: int) -> list[int]:
-    """Return the addresses of the nodes under a node of a chunk index, if it has the usual width."""
-    key_size, rest = divmod(len(node) - _NODE_HEADER.size - 8 * _NODE_WIDTH, _NODE_WIDTH + 1)
-    if rest or key_size <= 0:
-        return []
-    _, _, level, entries = _NODE_HEADER.unpack_from(node)
-    places = range(_NODE_HEADER.size + key_size, len(node), key_size + 8)[: entries if level else 0]
-    return [base_address + int.from_bytes(node[at : at + 8], "little") for at in places]
+def _child_addresses(node: bytes) -> list[int]:
+    """Return where the children of a node lie, in a file with the usual widths of nodes and addresses."""
+    if node.startswith(_ARRAY_NODES):
+        places = range(len(node) - _CHECKSUM_SIZE - 8, 8, -8)
+    else:
+        key_size, rest = divmod(len(node) - _NODE_HEADER.size - 8 * _NODE_WIDTH, _NODE_WIDTH + 1)
+        if rest or key_size <= 0:
+            return []
+        _, _, level, entries = _NODE_HEADER.unpack_from(node)
+        places = range(_NODE_HEADER.size + key_size, len(node), key_size + 8)[: entries if level else 0]
+    return [int.from_bytes(node[at : at + 8], "little") for at in places]

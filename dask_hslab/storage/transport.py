@@ -119,6 +119,12 @@ class Transport:
     def version(self, subject: str, settings: Settings) -> Version:
         """Ask the store, not fsspec's cache of listings, what the object is now."""
 
+        from fsspec.implementations.cached import CachingFileSystem
+
+        if isinstance(self.filesystem, CachingFileSystem):
+            # Some caches answer from a listing, which on the web has no sizes.
+            return Transport(self.filesystem.fs, self.key).version(subject, settings)
+
         def ask() -> Version:
             self.filesystem.invalidate_cache(self.key)
             info = self._call(self.filesystem.info, settings)
