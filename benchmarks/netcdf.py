@@ -80,8 +80,8 @@ def run():
     opening = seconds_by_engine(only_open, made("wide.nc", write_wide), repeats=15)
     rows = [
         (
-            f'`open_mfdataset` of {MONTHS} packed int16 gzip files with `chunks="auto"` and a mean over time, '
-            "against the faster built-in engine",
+            f'`open_mfdataset` of {MONTHS} packed int16 gzip files with `chunks="auto"` '
+            "and a mean over time, against the faster built-in engine",
             speed_up(seconds_by_engine(mean_over_time, months, "auto"), ENGINES[1:]),
             "at least 2x",
         ),

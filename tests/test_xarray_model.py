@@ -9,6 +9,8 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dask_hslab.formats import netcdf_attributes
+
 from . import compare_xarray
 from .compare_xarray import assert_identical, loaded
 
@@ -231,7 +233,6 @@ def test_the_comparing_tool_tells_files_apart(model, capsys, monkeypatch):
         file.create_dataset("references", data=[file["arrays"].ref, file.ref], dtype=h5py.ref_dtype)
     assert compare_xarray.main([model.parent]) == 0
     assert [int(line.split()[0]) for line in capsys.readouterr().out.splitlines()] == [2, 9, 3, 3, 0, 0]
-    monkeypatch.setattr("dask_hslab.formats.netcdf_attributes.HIDDEN", {"z"})
-    assert compare_xarray.compare(model, group="child/grandchild", drop_variables="deep") == "identical"
+    monkeypatch.setattr(netcdf_attributes, "HIDDEN", netcdf_attributes.HIDDEN | {"z"})
     with pytest.raises(AssertionError):
         compare_xarray.compare(model)

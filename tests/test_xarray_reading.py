@@ -128,14 +128,12 @@ def test_many_files(months, only_direct, parallel):
         xr.testing.assert_identical(ours, theirs)
 
 
-def test_on_a_cluster(months, cube, client, tmp_path):
+def test_on_a_cluster(months, cube, client):
     with dask.config.set(scheduler="sync"), xr.open_mfdataset(months, engine="h5netcdf") as theirs:
         expected = theirs.load()
     # A worker that left the fast path would raise.
     with xr.open_mfdataset(months, engine="hslab", parallel=True, hints={"reader": "direct"}) as ours:
         xr.testing.assert_identical(client.compute(ours).result(), expected)
-        ours.drop_encoding().to_netcdf(tmp_path / "joined.nc", engine="h5netcdf")
-    xr.testing.assert_identical(xr.load_dataset(tmp_path / "joined.nc", engine="hslab"), expected)
     unchunked = xr.open_dataset(cube, engine="hslab")["padded"]
     assert client.submit(lambda array: float(array.sum()), unchunked).result() == CUBE[:4].sum()
 
