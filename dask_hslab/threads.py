@@ -8,6 +8,8 @@ from typing import TypeVar
 import dask.config
 from dask.system import CPU_COUNT
 
+from .storage.file import HDF5_LOCK
+
 _T = TypeVar("_T")
 
 
@@ -32,7 +34,8 @@ def run_on_all_cores(task: Callable[[_T], None], items: Sequence[_T]) -> None:
             pending.clear()
 
     helpers = min(len(items), core_count()) - 1
-    if helpers < 1:
+    # h5py holds its lock through a loop over `items()` or `visititems`, and helpers would wait for ever.
+    if helpers < 1 or HDF5_LOCK._is_owned():
         work()
         return
     with ThreadPoolExecutor(helpers, "hslab-read") as pool:

@@ -224,6 +224,16 @@ def test_a_fork_during_other_threads_reads(write):
     assert in_new_process(code, path.parent).split() == ["0"] * 20
 
 
+def test_reading_inside_a_loop_in_which_h5py_holds_its_lock(write):
+    path = write(np.ones((64, 2**15)), chunks=(1, 2**15))
+    code = """
+        import h5py
+        for name, dataset in h5py.File("data.h5").items():
+            print(hs.open_array(dataset).read().mean())
+    """
+    assert in_new_process(code, path.parent) == "1.0\n"
+
+
 def test_many_threads_open_and_read_at_once(write):
     paths = [write(np.full(500, number), f"{number}.h5", chunks=(9,)) for number in range(4)]
     before, barrier = h5f.get_obj_count(types=h5f.OBJ_FILE), threading.Barrier(8)

@@ -14,8 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import h5py
-from h5py import h5f
+from h5py import h5f, h5i
 
 from ..errors import HslabError, where
 from ..hints import Settings
@@ -58,6 +57,14 @@ def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
 def _system_error(number: int | None, path: str, name: str) -> OSError:
     cause = os.strerror(number or errno.EIO)
     return OSError(number, f"{where(path, name)}: {cause} on host {socket.gethostname()}")
+
+
+def _close(handle: h5f.FileID) -> None:
+    """Close a handle and whatever was opened through it. h5py's `close` checks every object it knows."""
+    kinds = h5f.OBJ_LOCAL | h5f.OBJ_DATASET | h5f.OBJ_GROUP | h5f.OBJ_DATATYPE | h5f.OBJ_ATTR
+    for opened in *h5f.get_obj_ids(handle, kinds), handle:
+        while opened.valid:
+            h5i.dec_ref(opened)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,8 +139,7 @@ class LocalFile(File):
                     file = self.as_live() if is_writable(handle) else self
                     yield file, handle
                 finally:
-                    # This also closes whatever was opened through the handle.
-                    h5py.File(handle).close()
+                    _close(handle)
             finally:
                 if not file.live and _stamps(self.path, self.driver, name) != self.stamps:
                     raise self.changed(name)

@@ -126,8 +126,9 @@ class Mosaic:
 
     def grid(self, axis: int) -> Grid:
         """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""
-        firsts, lasts, seams = [], [], {0, self.shape[axis]}
-        met = set()
+        seams = {0, self.shape[axis]}
+        # Tiles that are cut alike, with the patterns that they fill.
+        alike: dict[Any, tuple[Pattern, int | Indices, set[Pattern]]] = {}
         cells: int | Indices
         for source, target, selection, axes in self.tiles:
             held, partner = target[axis], axes[axis]
@@ -135,17 +136,20 @@ class Mosaic:
                 taken, cells = held, max(1, held.length // 16) if partner is not None else 1
             else:
                 taken, cells = selection[partner], source.grid(partner).cells
-            if (key := (held, taken, cells if isinstance(cells, int) else id(source))) in met:
-                continue
-            met.add(key)
-            if held.contiguous:
-                seams.update((held.first, held.last + 1))
-            bounds = touched(taken, cells).bounds
-            firsts.append(held.at(bounds[:-1]))
-            lasts.append(held.at(bounds[1:] - 1))
-        if not firsts:
+            key = taken, cells if isinstance(cells, int) else (id(source), partner)
+            alike.setdefault(key, (taken, cells, set()))[2].add(held)
+        if not alike:
             return Grid(1)
-        borders = _free_borders(np.concatenate(firsts), np.concatenate(lasts) + 1, self.shape[axis])
+        ends = []
+        for taken, cells, filled in alike.values():
+            bounds = touched(taken, cells).bounds
+            positions = np.array([bounds[:-1], bounds[1:] - 1])
+            for held in filled:
+                ends.append(held.at(positions))
+                if held.contiguous:
+                    seams.update((held.first, held.first + held.length))
+        firsts, lasts = np.concatenate(ends, axis=1)
+        borders = _free_borders(firsts, lasts + 1, self.shape[axis])
         return Grid(borders, np.intersect1d(borders, list(seams)) if len(seams) > 2 else None)
 
 
