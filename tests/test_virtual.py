@@ -1,5 +1,7 @@
 """Virtual datasets, against what HDF5 makes of them."""
 
+import zipfile
+
 import h5py
 import numpy as np
 import pytest
@@ -205,6 +207,16 @@ def test_sources_are_searched_in_hdf5s_order(tmp_path, write, monkeypatch):
             assert file["x"][0] == number
         assert hs.open_array(path, "x")[0].read() == number
         place.unlink()
+
+
+def test_files_that_are_shown_under_one_name_keep_their_own_sources(tmp_path, write):
+    for number in range(2):
+        path = write(np.array([number], "i4"))
+        virtual(path, (1,), [(..., h5py.VirtualSource(".", "x", (1,)))], name="v")
+        with zipfile.ZipFile(tmp_path / f"{number}.zip", "w") as archive:
+            archive.write(path, "a.h5")
+    urls = [f"zip://a.h5::{tmp_path}/{number}.zip" for number in range(2)]
+    assert hs.open_array(urls, "v").read().tolist() == [0, 1]
 
 
 def test_a_cycle_is_refused(tmp_path):

@@ -114,7 +114,7 @@ class Resolver:
             re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(number), text)
             for text in (mapping.file, mapping.name)
         )
-        key = found.file.path, reference, name
+        key = found.file.token, reference, name
         if key not in self._known:
             self._known[key] = self._open_source(found, reference, name)
         return self._known[key]
@@ -139,7 +139,8 @@ def fill_element(found: Found, stored: Stored) -> NDArray[Any]:
         return np.frombuffer(stored.fill, stored.stored_dtype).astype(stored.dtype).reshape(())
     element = np.zeros((), stored.dtype)
     if is_text(stored.dtype):
-        element[()] = decode(h5py.Dataset(found.id).fillvalue or b"")
+        defined = found.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        element[()] = decode(h5py.Dataset(found.id).fillvalue or b"") if defined else ""
     elif stored.dtype.kind == "O":
         base = h5py.check_vlen_dtype(stored.dtype)
         element[()] = None if base is None else np.empty(0, base)
