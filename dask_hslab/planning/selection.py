@@ -37,8 +37,10 @@ class Selection:
         """Apply an outer index to the shown axes."""
         axes, shown = list(self.axes), []
         for number, (stored, item) in enumerate(zip(self.shown, self._expand(key), strict=True)):
-            positions, remains = parse_axis(item, axes[stored].length, number)
-            axes[stored] = axes[stored].take(positions)
+            whole, remains = range(axes[stored].length), True
+            if not (isinstance(item, slice) and whole[item] == whole):  # as on most axes of most blocks
+                positions, remains = parse_axis(item, len(whole), number)
+                axes[stored] = axes[stored].take(positions)
             if remains:
                 shown.append(stored)
         return Selection(tuple(axes), tuple(shown))

@@ -25,6 +25,7 @@ _EXTENSIBLE_ARRAY = 4  # H5D_CHUNK_IDX_EARRAY
 # Costs, in entries of the index listed: to look up one chunk, and to open the file for that.
 _LOOKUP_COST = 64
 _OPEN_COST = 4096
+_REMOTE_LOOKUP_COST = 2048  # each may be a round trip, while a listing is fetched in parallel
 
 
 class ChunkIndex(NamedTuple):
@@ -66,7 +67,8 @@ def chunk_index(stored: Stored, wanted: int, settings: Settings) -> ChunkIndex |
         known = CACHE.get(key)
         if isinstance(known, ChunkIndex):
             return known
-        spent = (known or 0) + _OPEN_COST + wanted * _LOOKUP_COST
+        each = _REMOTE_LOOKUP_COST if stored.file.remote else _LOOKUP_COST
+        spent = (known or 0) + _OPEN_COST + wanted * each
         if not math.prod(grid) <= spent < math.inf:
             CACHE.put(key, spent, 0, limit)
             return None
