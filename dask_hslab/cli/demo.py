@@ -45,7 +45,7 @@ def run_demo() -> Iterator[str]:
 
         start = time.perf_counter()
         slab = open_array(path, "sst", mask=True).T[..., frames]
-        ours = slab.to_dask().compute()
+        ours = slab.read()
         our_seconds = time.perf_counter() - start
 
         start = time.perf_counter()
@@ -54,8 +54,10 @@ def run_demo() -> Iterator[str]:
         their_seconds = time.perf_counter() - start
 
         yield from str(slab.plan()).splitlines()
-    if not (np.array_equal(ours.data, theirs.data) and np.array_equal(ours.mask, theirs.mask)):
-        raise ValueError("the result differs from h5py's")
-    yield f"All {ours.size:,} values equal h5py's, and so does the mask."
+        through_dask = slab.to_dask().compute()
+    for result in ours, through_dask:
+        if not (np.array_equal(result.data, theirs.data) and np.array_equal(result.mask, theirs.mask)):
+            raise ValueError("the result differs from h5py's")
+    yield f"All {ours.size:,} values and their mask equal h5py's, read directly and as a dask array."
     yield f"dask_hslab  {our_seconds:.3f} s"
     yield f"h5py        {their_seconds:.3f} s ({their_seconds / our_seconds:.1f} times as long)"
