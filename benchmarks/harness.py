@@ -2,6 +2,7 @@
 
 import gc
 import json
+import random
 import resource
 import statistics
 import subprocess
@@ -11,12 +12,14 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import psutil
 
 from dask_hslab.storage.cache import CACHE
 
 DATA = Path(__file__).parent / "data"
 THREADS = 2
 REPEATS = 5
+_ATTEMPTS = 4
 
 dask.config.set(scheduler="threads", num_workers=THREADS)
 
@@ -50,15 +53,37 @@ def race(contenders, check=same_answer, repeats=REPEATS):
         check(expected, contender())
     del expected
     times = {name: [] for name in contenders}
+    chance = random.Random(0)
     for _ in range(repeats):
-        for name, contender in contenders.items():
-            CACHE.clear()
-            gc.collect()
-            start = time.perf_counter()
-            answer = contender()
-            times[name].append(time.perf_counter() - start)
-            del answer
+        # In a fixed order, each would always inherit the same one's caches and heap.
+        for name, contender in chance.sample(list(contenders.items()), len(contenders)):
+            times[name].append(_timed(contender, cold=True))
     return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def median_seconds(function):
+    """Time one function, with whatever it has cached."""
+    function()
+    return statistics.median(_timed(function, cold=False) for _ in range(REPEATS))
+
+
+def _timed(function, cold):
+    """Time one call. On a virtual machine, try again if the host took the cores away meanwhile."""
+    for _ in range(_ATTEMPTS):
+        if cold:
+            CACHE.clear()
+        gc.collect()
+        stolen, start = _stolen_seconds(), time.perf_counter()
+        answer = function()
+        seconds = time.perf_counter() - start
+        del answer
+        if _stolen_seconds() - stolen < 0.1 * seconds:
+            break
+    return seconds
+
+
+def _stolen_seconds():
+    return getattr(psutil.cpu_times(), "steal", 0)
 
 
 def peak_memory():
