@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.storage import remote
 
 from .oracle import assert_same, outer
 from .servers import WebServer, s3_options
@@ -170,13 +169,13 @@ def test_many_files_are_opened_together(server, write, source):
 
 def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
     for constant, size in {
-        "_METADATA_BLOCK": 512,
-        "_SHORTEST_REQUEST": 1500,
-        "_MOST_NEW_BYTES": 8000,
+        "dataset._CONTIGUOUS_CELL": 200,
+        "ranges._SHORTEST_REQUEST": 1500,
+        "stream._LONGEST_METADATA": 4000,
+        "stream._METADATA_BLOCK": 512,
+        "stream._MOST_NEW_BYTES": 8000,
     }.items():
-        monkeypatch.setattr(remote, constant, size)
-    monkeypatch.setattr(remote, "_LONGEST_METADATA", 4000)
-    monkeypatch.setattr("dask_hslab.storage.dataset._CONTIGUOUS_CELL", 200)
+        monkeypatch.setattr(f"dask_hslab.storage.{constant}", size)
     data = np.random.default_rng(0).integers(1000, size=(9, 10, 11)).astype(">i4")
     with h5py.File(server.folder / "data.h5", "w") as file:
         file["contiguous"] = data

@@ -56,7 +56,9 @@ def run_demo() -> Iterator[str]:
         yield from str(slab.plan()).splitlines()
         through_dask = slab.to_dask().compute()
     for result in ours, through_dask:
-        if not (np.array_equal(result.data, theirs.data) and np.array_equal(result.mask, theirs.mask)):
+        if not (
+            np.array_equal(result.data, theirs.data) and np.array_equal(np.ma.getmask(result), theirs.mask)
+        ):
             raise ValueError("the result differs from h5py's")
     yield f"All {ours.size:,} values and their mask equal h5py's, read directly and as a dask array."
     yield f"dask_hslab  {our_seconds:.3f} s"

@@ -1,0 +1,98 @@
+"""Byte ranges of a remote object: merged, split and fetched concurrently."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from ..hints import Settings
+from .transport import Transport, Version
+
+Span: TypeAlias = tuple[int, int]
+
+# Requests are sized to give every connection one, within these bounds.
+_SHORTEST_REQUEST = 2**20
+LONGEST_REQUEST = 4 * 2**20
+
+
+class Group(NamedTuple):
+    """Neighbouring extents, which travel together."""
+
+    start: int
+    stop: int
+    members: slice
+
+
+def _merge(extents: list[Span], max_gap: int, longest: int) -> Iterator[Group]:
+    """Group pairs of address and size, which are sorted by address."""
+    first, start, stop = 0, 0, 0
+    for number, (address, size) in enumerate(extents):
+        if number and (address - stop >= max(max_gap, 1) or address + size - start > longest):
+            yield Group(start, stop, slice(first, number))
+            first = number
+        if first == number:
+            start = stop = address
+        stop = max(stop, address + size)
+    if extents:
+        yield Group(start, stop, slice(first, None))
+
+
+class Requests:
+    """The requests of one read, and whether their replies proved the version."""
+
+    def __init__(self, transport: Transport, version: Version, subject: str, settings: Settings) -> None:
+        self._transport, self._version, self._subject, self._settings = transport, version, subject, settings
+        self.proofs: set[bool] = set()
+        self.abandoned = threading.Event()
+
+    def read(self, start: int, stop: int) -> bytes:
+        data, proved = self._transport.read(
+            start, stop, self._version, self._subject, self._settings, self.abandoned
+        )
+        self.proofs.add(proved)
+        return data
+
+    def read_merged(self, extents: list[Span]) -> Iterator[tuple[Group, bytes]]:
+        """Yield groups of sorted pairs of address and size, with their bytes. Few are under way at once."""
+        concurrency = self._settings.concurrency
+        share = sum(size for _, size in extents) // concurrency
+        longest = min(max(share, _SHORTEST_REQUEST), LONGEST_REQUEST)
+        pending: deque[tuple[Future[bytes], Group | None]] = deque()
+        pieces: list[bytes] = []
+
+        def collect(leave: int) -> Iterator[tuple[Group, bytes]]:
+            while len(pending) > leave:
+                future, completed = pending.popleft()
+                pieces.append(future.result())
+                if completed:
+                    yield completed, b"".join(pieces)
+                    pieces.clear()
+
+        pool = ThreadPoolExecutor(concurrency, "hslab-fetch")
+        try:
+            for group in _merge(extents, self._settings.max_gap, longest):
+                for start in range(group.start, group.stop, longest):
+                    yield from collect(concurrency - 1)
+                    stop = min(start + longest, group.stop)
+                    pending.append(
+                        (pool.submit(self.read, start, stop), group if stop == group.stop else None)
+                    )
+            yield from collect(0)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def changed(self) -> bool:
+        return (
+            self.proofs != {True} and self._transport.version(self._subject, self._settings) != self._version
+        )
+
+    def changed_for_certain(self) -> bool:
+        """After a failure, ask once whether a change explains it."""
+        try:
+            return self._transport.version(self._subject, replace(self._settings, retries=0)) != self._version
+        except OSError:
+            return False
