@@ -11,11 +11,12 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .errors import warn
 from .hints import Settings, settle
 from .planning.selection import Selection
 from .reading.sources import check_reader
 from .slab import Slab
-from .storage.attributes import read_attributes
+from .storage.attributes import BARE_DIMENSION, NOT_A_COORDINATE, read_attributes
 from .storage.dataset import Stored
 from .storage.links import Found, open_object
 from .storage.locating import Place, locate
@@ -81,6 +82,11 @@ def open_array(
     options = ValueOptions(mask, placeholder, scale, dtype)
     places = locate(source, name, settings, storage_options)
     datasets = open_datasets(places, Resolver(settings, missing_sources), settings)
+    if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):
+        warn(
+            f"{datasets[0].subject}: this is a netCDF dimension without values, so it reads as zeros; "
+            f"a variable of the same name is stored with the prefix {NOT_A_COORDINATE!r}"
+        )
     return Slab(make_view(datasets, options, settings, axis, stack), datasets[0].attributes)
 
 

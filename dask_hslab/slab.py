@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .errors import warn
 from .graph import to_dask
 from .plan import Plan
 from .reading.filters import filter_name
@@ -71,7 +72,10 @@ class Slab:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("reading a Slab makes a new array")
-        return np.asanyarray(self.read(), dtype)
+        values = self.read()
+        if np.ma.is_masked(values):
+            warn(f"{self._view.subject}: NumPy's conversion drops the mask; call read() to keep it")
+        return np.asarray(values, dtype)
 
     def to_dask(self, chunks: Any = "auto") -> da.Array:
         """Return the selection as a dask array."""

@@ -4,6 +4,7 @@ python -m tests.compare_folder FOLDER...
 """
 
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def compare(path, name, part, expected):
 
 
 def main(folders):
+    warnings.filterwarnings("ignore", ".*netCDF dimension without values")
     tally = Counter()
     for path in hdf5_files(folders):
         for name, part, expected in readable_datasets(path):

@@ -135,6 +135,18 @@ def test_to_hdf5_stores_into_the_file_that_is_read(write):
     assert hs.open_array(path, "y").read().tolist() == list(range(1, 101))
 
 
+@pytest.mark.parametrize("chunks", [None, (10,)])
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_storing_over_the_file_that_is_read_is_an_error(write, chunks, padding):
+    path = write(np.arange(100), chunks=chunks)
+    array = hs.from_hdf(path, "x")
+    with h5py.File(path, "w") as file:
+        target = file.create_dataset("x", (100,), "i8", chunks=chunks)
+        file["other"] = np.ones(padding)
+        with pytest.raises(hs.FileChangedError):
+            da.store(array * 2, target)
+
+
 def test_files_in_memory():
     with h5py.File("never-written.h5", "w", driver="core", backing_store=False) as file:
         array = hs.from_hdf(file.create_dataset("x", data=[1, 2, 3]))

@@ -104,6 +104,18 @@ def test_each_file_is_unpacked_and_masked_by_its_own_attributes(write):
         hs.open_array(paths, "x", scale=True)
 
 
+def test_joined_files_fill_with_their_placeholder_and_may_spell_their_calendar_differently(write):
+    paths = [
+        write(
+            np.array([1, -9], "i2"),
+            f"{name}.h5",
+            attrs={"_FillValue": -9, "valid_max": top, "calendar": name},
+        )
+        for name, top in (("standard", 5), ("gregorian", 6))
+    ]
+    assert hs.open_array(paths, "x", mask=True).read().filled().tolist() == [1, -9, 1, -9]
+
+
 def test_files_in_different_units_are_not_joined(write):
     paths = [write([1], f"{year}.h5", attrs={"units": f"days since {year}-01-01"}) for year in (2000, 2001)]
     with pytest.raises(ValueError, match=r"2001\.h5.*differ in units"):

@@ -76,6 +76,32 @@ def test_an_unusable_attribute_is_ignored_with_a_warning(write, attributes):
     assert slab.read().tolist() == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("bounds", "message", "expected"),
+    [
+        ([-700.0, 35000.0], "unpacked units", [-19000, 5]),
+        ([-0.5, 10.0], "unpacked units", [-19000, 5]),
+        ([0.0, 10.0], "applied to the packed integers", [None, 5]),
+    ],
+)
+def test_a_range_in_floats_on_packed_integers_gets_a_warning(write, bounds, message, expected):
+    path = write(np.array([-19000, 5], "i2"), attrs={"add_offset": 32066.0, "valid_range": bounds})
+    with pytest.warns(UserWarning, match=message):
+        assert hs.open_array(path, "x", mask=True).read().tolist() == expected
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.ma.asarray])
+def test_dropping_a_slabs_mask_gets_a_warning(write, convert):
+    with pytest.warns(UserWarning, match="drops the mask"):
+        assert convert(hs.open_array(write([1, 2]), "x", placeholder=2)).tolist() == [1, 2]
+
+
+def test_a_netcdf_dimension_without_values_gets_a_warning(tmp_path):
+    xr.Dataset({"a": ("y", [1, 2, 3])}).to_netcdf(tmp_path / "a.nc", engine="netcdf4")
+    with pytest.warns(UserWarning, match="dimension without values"):
+        hs.open_array(tmp_path / "a.nc", "y")
+
+
 def test_masking_comes_before_casting(write):
     path = write([1.25, 1.5, NAN], attrs={"missing_value": [1.5, NAN]})
     assert_same(

@@ -197,6 +197,17 @@ def test_a_source_that_is_too_short_is_missing_past_its_end(tmp_path, write):
         slab.read()
 
 
+def test_a_growing_source_that_lags_is_missing_past_its_end(tmp_path, write):
+    unlimited(path := tmp_path / "virtual.h5", write)
+    slab = hs.open_array(path, "x")[:, 0]
+    assert slab[[0, 1, 2, 3, 4, 6]].read().tolist() == [0, 100, 3, 103, 6, 9]
+    with pytest.raises(hs.MissingSourceError, match=r"1\.h5"):
+        slab.read()
+    path.with_name("0.h5").unlink()
+    with pytest.warns(UserWarning, match=r"cut short.*0\.h5"):
+        assert len(hs.open_array(path, "x")) == 4
+
+
 def test_sources_are_searched_in_hdf5s_order(tmp_path, write, monkeypatch):
     path = virtual(tmp_path / "virtual.h5", (1,), [(..., h5py.VirtualSource("0.h5", "x", (1,)))])
     places = [write(np.array([i], "i4"), name) for i, name in enumerate(["prefix/0.h5", "0.h5", "cwd/0.h5"])]

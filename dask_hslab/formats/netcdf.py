@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import FileChangedError, HslabError, RefusedError, message_of, warn
 from ..hints import Settings
-from ..storage.attributes import attribute_names, read_attribute
+from ..storage.attributes import BARE_DIMENSION, NOT_A_COORDINATE, attribute_names, read_attribute
 from ..storage.dataset import Stored
 from ..storage.links import Found, decode, follow, member_names, open_root
 from ..storage.locating import Place
@@ -24,9 +24,6 @@ from ..values.rules import text_of
 from .netcdf_attributes import visible_attributes
 from .netcdf_dimensions import Address, Axes, Dimension, Numbering, Scope
 
-_NOT_A_VARIABLE = "This is a netCDF dimension but not a netCDF variable."
-# netCDF puts this before the name of a variable that shares it with a dimension that it does not define.
-_NOT_A_COORDINATE = "_nc4_non_coord_"
 # Links can make a few groups appear under very many paths.
 _MOST_REPEATS = 10_000
 _DEEPEST = 100
@@ -171,7 +168,7 @@ class _Reader:
                         self.left_out.append(f"{path!r} (it links back to a group above it)")
 
     def _is_dropped(self, name: str) -> bool:
-        return name.removeprefix(_NOT_A_COORDINATE) in self._dropped
+        return name.removeprefix(NOT_A_COORDINATE) in self._dropped
 
     def _leave_out(self, group: Found, node: _Node, name: str, error: Exception) -> None:
         if isinstance(error, FileChangedError):
@@ -215,7 +212,7 @@ class _Reader:
         if is_scale:
             scales.append(_dimension(found, name, source, hidden("_Netcdf4Dimid")))
             numbers = hidden("_Netcdf4Coordinates")
-        if wanted and not (is_scale and _NOT_A_VARIABLE in _text(hidden("NAME"))):
+        if wanted and not (is_scale and BARE_DIMENSION in _text(hidden("NAME"))):
             attributes = visible_attributes(found, [] if self._is_dropped(name) else self.left_out, names)
         references = hidden("DIMENSION_LIST")
         return _Dataset(
@@ -268,7 +265,7 @@ class _Reader:
                 except _UNREADABLE as error:
                     self._leave_out(group, node, dataset.name, error)
                     continue
-            variables[dataset.name.removeprefix(_NOT_A_COORDINATE)] = Variable(
+            variables[dataset.name.removeprefix(NOT_A_COORDINATE)] = Variable(
                 tuple(dimension.name for dimension in dimensions),
                 source,
                 dataset.source,

@@ -10,6 +10,11 @@ from h5py import h5, h5a, h5p
 from .links import decode, encode
 from .types import is_text, type_info
 
+# In the attribute NAME, of the dataset that stands for a netCDF dimension.
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+# netCDF puts this before the name of a variable that shares it with a dimension that it does not define.
+NOT_A_COORDINATE = "_nc4_non_coord_"
+
 
 def attribute_names(owner: Any, ordered: bool = True) -> list[str]:
     """Return the names, if `ordered` in the order of creation where the file keeps that."""

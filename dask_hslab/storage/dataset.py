@@ -96,6 +96,8 @@ class Stored:
         if file is self.file:
             return self
         if file.obstacle:
+            if not self.file.obstacle and not self._survives_in(file, settings):
+                raise file.changed(self.name)
             return replace(self, file=file)
         key = "description", file.token, self.name
         fresh: Stored | None = CACHE.get(key)
@@ -106,6 +108,18 @@ class Stored:
         if not self.fits(fresh.shape, fresh.dtype):
             raise file.changed(self.name)
         return fresh
+
+    def _survives_in(self, file: File, settings: Settings) -> bool:
+        """Tell a file that this process has opened to add to from one that it is writing anew."""
+        try:
+            with open_object(file, self.name, settings) as found:
+                now = describe(found, settings, creation_properties(found))
+                emptied = self.chunks and 0 not in self.shape and not found.id.chunk_iter(lambda _: True)
+        except (KeyError, ValueError):
+            return False
+        return (
+            not emptied and replace(now, file=self.file, shape=self.shape, raw_files=self.raw_files) == self
+        )
 
     def fits(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
         """Tell whether a dataset of this shape and type can be the described one, which may have grown."""

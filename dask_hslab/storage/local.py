@@ -116,7 +116,9 @@ class LocalFile(File):
         if stamps == self.stamps and not self.live:
             return self
         same_inode = stamps[0].inode == self.stamps[0].inode
-        if same_inode and (settings.swmr or self._written_here(name, settings)):
+        # Mode "w" keeps the inode too, but then the file has shrunk.
+        added_to = self.live or stamps[0].size >= self.size
+        if same_inode and added_to and (settings.swmr or self._written_here(name, settings)):
             return self.as_live()
         if settings.check_unchanged and not (same_inode and self.live):
             raise self.changed(name)
@@ -153,8 +155,8 @@ class LocalFile(File):
                     raise self.not_hdf5(name, stream.read(SIGNATURE_LENGTH)) from None
             if error.errno == errno.EAGAIN or "already open for write" in str(error):
                 raise HslabError(
-                    f"{where(self.path, name)}: another process has the file open for writing, or ended "
-                    "without closing it; a file under a SWMR writer opens with the hint swmr=True"
+                    f"{where(self.path, name)}: another process or library has the file open for writing, "
+                    "or ended without closing it; a file under a SWMR writer opens with the hint swmr=True"
                 ) from error
             if error.errno in (errno.ENOENT, errno.EACCES, errno.EMFILE):
                 raise _system_error(error.errno, self.path, name) from None

@@ -16,7 +16,7 @@ import numpy as np
 from h5py import h5d, h5s
 from numpy.typing import NDArray
 
-from ..errors import RefusedError, where
+from ..errors import RefusedError, warn, where
 from ..hints import Settings
 from ..planning.patterns import Pattern, Runs, runs
 from ..planning.regions import Product, Region, from_boxes
@@ -93,10 +93,13 @@ class Resolver:
             source = self._source(found, mapping, 0)
             if not isinstance(source, Missing) and len(source.shape) == len(selection.patterns):
                 length = selection.patterns[source_axis].rank(source.shape[source_axis])
+                yield _in_place(_too_small(source), _window(target, axis, length, _ENDLESS).patterns)
                 target, selection = (
                     _window(target, axis, 0, length),
                     _window(selection, source_axis, 0, length),
                 )
+            elif isinstance(source, Missing) and not self._fill_missing:
+                warn(f"{found.where} may be cut short, as a growing source is gone: {source.token}")
             yield from _tiles(source, target, selection)
             return
         # Each block of the target has its own source, with the block's number in its name.
@@ -203,13 +206,17 @@ def _cut_to(tile: Tile, shape: list[int]) -> Tile:
     return tile._replace(target=target, selection=target)
 
 
+def _too_small(source: Source) -> Missing:
+    origin = source if isinstance(source, Stored) else source.virtual
+    return Missing(f"{origin and origin.where}: its shape {source.shape} does not hold what is mapped")
+
+
 def _tiles(source: Source | Missing, target: Region, selection: Region | None) -> list[Tile]:
     """Return the tile of one mapping, and tiles for the parts of it that the source is too small for."""
     if isinstance(source, Missing):
         return [_in_place(source, target.patterns)]
     selection = selection or Product(everything(source.shape))
-    origin = source if isinstance(source, Stored) else source.virtual
-    misfit = Missing(f"{origin and origin.where}: its shape {source.shape} does not hold what is mapped")
+    misfit = _too_small(source)
     if len(selection.patterns) != len(source.shape) or selection.size != target.size:
         return [_in_place(misfit, target.patterns)]
     available = [taken.rank(size) for taken, size in zip(selection.patterns, source.shape, strict=True)]

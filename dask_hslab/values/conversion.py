@@ -118,10 +118,8 @@ class Conversion:
         return cast
 
     def masked_array(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
-        """Return a masked array whose `filled()` restores the placeholder, where that is possible."""
-        rule = self.rules[0]
-        as_stored = (
-            len(self.rules) == 1 and rule.compared == self.dtype and rule.factor is rule.offset is None
-        )
+        """Return a masked array whose `filled()` gives the first placeholder, where that is possible."""
+        rule = next((rule for rule in self.rules if rule.placeholders), self.rules[0])
+        as_stored = rule.compared == self.dtype and rule.factor is rule.offset is None
         fill = rule.placeholders[0] if as_stored and rule.placeholders else None
         return np.ma.MaskedArray(values, np.ma.nomask if mask is None else mask, fill_value=fill)

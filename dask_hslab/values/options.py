@@ -17,6 +17,7 @@ from .rules import BOUNDS, PACKING, PLACEHOLDERS, Rule, RuleMaker, text_of
 _MEANING = ("units", "calendar", "class_names")
 ATTRIBUTES = frozenset((*PLACEHOLDERS, *BOUNDS, *PACKING, *_MEANING))
 _DEFAULTS = {"scale_factor": 1, "add_offset": 0}
+_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}  # CF's synonyms
 
 
 class Member(NamedTuple):
@@ -110,6 +111,7 @@ def _exactly(value: Any) -> Any:
 def _plainly(value: Any) -> list[str]:
     """Return an attribute's items as text that is the same whatever type they were saved with."""
     items = [text_of(item) for item in np.ravel(value).tolist()]
+    items = [_CALENDARS.get(item, item) if isinstance(item, str) else item for item in items]
     return [repr(int(item) if isinstance(item, float) and item.is_integer() else item) for item in items]
 
 

@@ -160,9 +160,14 @@ class RuleMaker:
         items = _items(value)
         if len(items) != len(roundings) or not all(map(_is_real, items)) or self._dtype.kind not in "iuf":
             raise _Unusable(f"does not bound {self._dtype}")
-        if self._dtype.kind != "f" and any(np.isfinite(item) and item != math.floor(item) for item in items):
+        if self._dtype.kind != "f" and any(isinstance(item, float | np.floating) for item in items):
             if "scale_factor" in self._attributes or "add_offset" in self._attributes:
-                raise _Unusable("is in unpacked units, not those of the stored integers")
+                if any(np.isfinite(item) and self._element(item) is None for item in items):
+                    raise _Unusable("is in unpacked units, not those of the stored integers")
+                warn(
+                    f"{self._subject}: the valid range {value!r} is applied to the packed integers, though "
+                    "as floats it may be meant for unpacked values; placeholder= masks without it"
+                )
             items = [
                 rounding(item) if np.isfinite(item) else item
                 for rounding, item in zip(roundings, items, strict=True)
