@@ -4,6 +4,7 @@ import sys
 import textwrap
 
 import h5py
+import hdf5plugin  # noqa: F401  (before netCDF4 offers its own plugins, with which h5py cannot write)
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
