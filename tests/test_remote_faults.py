@@ -15,6 +15,7 @@ import dask_hslab as hs
 from dask_hslab.cli import main
 from dask_hslab.storage import transport
 
+from .conftest import in_new_process
 from .oracle import assert_same
 from .servers import WebServer, s3_options
 
@@ -103,6 +104,20 @@ def test_a_failure_under_hdf5_is_reported_and_leaves_no_trace(server, url, fault
     assert not isinstance(caught.value, hs.CorruptChunkError)
     server.fail(None)
     assert_same(slab.read(), DATA)
+
+
+def test_the_process_ends_cleanly_after_a_failure_under_hdf5(server, url):
+    # Behind this user block, the failure comes while HDF5 is still opening the file.
+    with h5py.File(server.folder / "bucket/data.h5", "w", userblock_size=2**17) as file:
+        file["x"] = DATA
+    server.fail(500, when=beyond_the_start)
+    code = f"""
+        try:
+            hs.open_array({url!r}, "x", hints=dict(retries=0)).read()
+        except hs.HslabError as error:
+            print(error)
+    """
+    assert "status 500" in in_new_process(code)
 
 
 def test_a_silent_server_times_out(server, url):

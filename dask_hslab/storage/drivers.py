@@ -13,6 +13,14 @@ def is_writable(handle: h5f.FileID) -> bool:
     return bool(handle.get_intent() & h5f.ACC_RDWR)
 
 
+def close_all(handle: h5f.FileID) -> None:
+    """Close a handle and whatever was opened through it. h5py's `close` checks every object it knows."""
+    kinds = h5f.OBJ_LOCAL | h5f.OBJ_DATASET | h5f.OBJ_GROUP | h5f.OBJ_DATATYPE | h5f.OBJ_ATTR
+    for opened in *h5f.get_obj_ids(handle, kinds), handle:
+        while opened.valid:
+            h5i.dec_ref(opened)
+
+
 def descriptor_of(handle: h5f.FileID) -> int | None:
     """Return the descriptor under a handle of the plain file driver."""
     plain = not _uses_mpi(handle) and handle.get_access_plist().get_driver() == h5fd.SEC2

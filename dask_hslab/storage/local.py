@@ -14,12 +14,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from h5py import h5f, h5i
+from h5py import h5f
 
 from ..errors import HslabError, where
 from ..hints import Settings
 from ..planning.patterns import Indices
-from .drivers import is_writable, open_with_driver
+from .drivers import close_all, is_writable, open_with_driver
 from .file import HDF5_LOCK, SIGNATURE_LENGTH, Consumer, File
 
 _SECOND = 10**9
@@ -57,14 +57,6 @@ def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
 def _system_error(number: int | None, path: str, name: str) -> OSError:
     cause = os.strerror(number or errno.EIO)
     return OSError(number, f"{where(path, name)}: {cause} on host {socket.gethostname()}")
-
-
-def _close(handle: h5f.FileID) -> None:
-    """Close a handle and whatever was opened through it. h5py's `close` checks every object it knows."""
-    kinds = h5f.OBJ_LOCAL | h5f.OBJ_DATASET | h5f.OBJ_GROUP | h5f.OBJ_DATATYPE | h5f.OBJ_ATTR
-    for opened in *h5f.get_obj_ids(handle, kinds), handle:
-        while opened.valid:
-            h5i.dec_ref(opened)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +133,7 @@ class LocalFile(File):
                     file = self.as_live() if is_writable(handle) else self
                     yield file, handle
                 finally:
-                    _close(handle)
+                    close_all(handle)
             finally:
                 if not file.live and _stamps(self.path, self.driver, name) != self.stamps:
                     raise self.changed(name)

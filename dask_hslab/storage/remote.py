@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
-import h5py
 import numpy as np
-from h5py import h5f
+from h5py import h5f, h5fd, h5i, h5p
 
 from ..errors import HslabError, where
 from ..hints import Settings
 from ..planning.patterns import Indices
 from .cache import CACHE
+from .drivers import close_all
 from .file import ADDRESS, HDF5_LOCK, SIGNATURE_LENGTH, SIZE, Consumer, File
 from .ranges import Requests
 from .stream import CachedStream
@@ -91,22 +91,26 @@ class RemoteFile(File):
     @contextmanager
     def open(self, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
         just_asked, self._opened = not self._opened, True
-        with (
-            self._stream(name, settings, just_asked) as stream,
-            HDF5_LOCK,
-            _no_garbage_collection(),
-            self._open(stream, name) as handle,
-        ):
-            yield self, handle.id
+        with self._stream(name, settings, just_asked) as stream, HDF5_LOCK, _no_garbage_collection():
+            handle = self._open(stream, name)
+            try:
+                yield self, handle
+            finally:
+                close_all(handle)
 
-    def _open(self, stream: CachedStream, name: str) -> h5py.File:
+    def _open(self, stream: CachedStream, name: str) -> h5f.FileID:
+        access = h5p.create(h5p.FILE_ACCESS)
         try:
-            return h5py.File(stream, "r")
+            access.set_fileobj_driver(h5fd.fileobj_driver, stream)
+            return h5f.open(b"remote", h5f.ACC_RDONLY, access)
         except OSError as error:
             if stream.failure is None and "signature not found" in str(error):
                 stream.seek(0)
                 raise self.not_hdf5(name, stream.read(SIGNATURE_LENGTH) or b"") from None
             raise HslabError(f"{where(self.path, name)}: HDF5 cannot open the file: {error}") from error
+        finally:
+            # A traceback would keep it until exit, where HDF5 crashes releasing the stream in it.
+            h5i.dec_ref(access)
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
         addresses, sizes = rows[:, ADDRESS], rows[:, SIZE]
