@@ -160,6 +160,19 @@ def test_files_in_memory():
     assert hs.from_hdf(stream, "x").compute().tolist() == [4, 5]
 
 
+def test_open_files_that_cannot_be_read(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["x"] = [4, 5]
+    with open(path) as text, pytest.raises(TypeError, match=r"'x' in .*a\.h5.*'rb'"):
+        hs.from_hdf(text, "x")
+    with open(path, "rb") as stream:
+        assert hs.from_hdf(stream, "x").compute().tolist() == [4, 5]
+    with pytest.raises(hs.HslabError, match=r"'x' in .*a\.h5.*closed"):
+        hs.from_hdf(stream, "x")
+    with pytest.raises(hs.HslabError, match=r"'x' in .*BytesIO.*signature"):
+        hs.from_hdf(io.BytesIO(b"junk" * 999), "x")
+
+
 @pytest.mark.parametrize(
     ("name", "driver", "options"),
     [

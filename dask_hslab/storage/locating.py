@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import fnmatch
 import glob
+import io
 import os
 import posixpath
 import re
@@ -86,15 +87,22 @@ def _files(source: Any, name: str, settings: Settings, storage_options: Mapping[
     if isinstance(source, str | bytes | os.PathLike):
         return _local_files(os.fsdecode(source), name, settings)
     if hasattr(source, "read") and hasattr(source, "seek"):
-        try:
-            return [HeldFile(h5py.File(source, "r"), None)]
-        except OSError as error:
-            subject = where(f"<{type(source).__name__}>", name)
-            raise HslabError(f"{subject}: HDF5 cannot open the file: {error}") from None
+        return [_in_stream(source, name)]
     raise TypeError(
         f"cannot read from {type(source).__name__}; give a path, a glob, a URL, a list of them, "
         "an open h5py object or an open file"
     )
+
+
+def _in_stream(stream: Any, name: str) -> File:
+    label = getattr(stream, "name", None)
+    subject = where(label if isinstance(label, str) else f"<{type(stream).__name__}>", name)
+    if isinstance(stream, io.TextIOBase):
+        raise TypeError(f"{subject}: the file is open as text; open it with 'rb'")
+    try:
+        return HeldFile(h5py.File(stream, "r"), None)
+    except (OSError, ValueError) as error:
+        raise HslabError(f"{subject}: HDF5 cannot open the file: {error}") from None
 
 
 def _with_options(filesystem: Any, **options: Any) -> Any:
