@@ -12,10 +12,11 @@ demo: $(VENV)/has-package
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest
 
+# cython-lint looks for pycodestyle on PATH.
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter %.pyx %.pxd,$(COMPILED))
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
 	$(BIN)/mypy
 
 bench: $(VENV)/has-test $(VENV)/has-bench
