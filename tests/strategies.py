@@ -39,11 +39,11 @@ def keys(shape):
 
 def chain(data, lazy, array, longest=3):
     """Index and transpose `lazy` at random, and `array` alike."""
-    for _ in range(data.draw(st.integers(1, longest), "steps")):
-        if data.draw(st.booleans(), "transposed"):
-            order = data.draw(st.permutations(range(array.ndim)), "order")
+    for _ in range(data.draw(st.integers(1, longest), label="steps")):
+        if data.draw(st.booleans(), label="transposed"):
+            order = data.draw(st.permutations(range(array.ndim)), label="order")
             lazy, array = lazy.transpose(order), array.transpose(order)
-        key = data.draw(keys(array.shape), "key")
+        key = data.draw(keys(array.shape), label="key")
         lazy, array = lazy.index(key) if hasattr(lazy, "index") else lazy[key], outer(array, key)
     return lazy, array
 

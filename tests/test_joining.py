@@ -15,12 +15,12 @@ from .strategies import block_requests, chain, chunk_shapes, shapes
 
 @given(data=st.data(), shape=shapes, stack=st.booleans(), count=st.integers(1, 4))
 def test_selections_across_files_agree_with_numpy(write, data, shape, stack, count):
-    axis = data.draw(st.integers(-len(shape) - stack, len(shape) - 1 + stack), "axis")
+    axis = data.draw(st.integers(-len(shape) - stack, len(shape) - 1 + stack), label="axis")
     parts, paths = [], []
     for number in range(count):
         own = list(shape)
         if not stack:
-            own[axis] = data.draw(st.integers(0, 6), "length")
+            own[axis] = data.draw(st.integers(0, 6), label="length")
         parts.append(np.arange(np.prod(own), dtype="i4").reshape(own) + 10_000 * number)
         options = (
             {"chunks": data.draw(chunk_shapes(own)), "compression": "gzip"} if number % 2 and all(own) else {}

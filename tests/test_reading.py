@@ -48,8 +48,9 @@ def direct_but_for_edges(monkeypatch):
 def stored(data, write, shape, dtype, **options):
     """Write random values in a random layout. Return the path and the values in native order."""
     values = random_values(shape, dtype)
-    if data.draw(st.integers(0, 3), "chunked"):
-        options |= {"chunks": data.draw(chunk_shapes(shape), "chunks"), **data.draw(FILTERS, "filters")}
+    if data.draw(st.integers(0, 3), label="chunked"):
+        options["chunks"] = data.draw(chunk_shapes(shape), label="chunks")
+        options |= data.draw(FILTERS, label="filters")
     return write(values, **options), values.astype(values.dtype.newbyteorder("="))
 
 
