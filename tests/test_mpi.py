@@ -19,13 +19,18 @@ DATA = np.arange(64 * 64).reshape(64, 64)
 EXAMPLE = Path(__file__).parents[1] / "docs/mpi_example.py"
 # Left to itself, MPICH listens on every network that it finds.
 SHARED_MEMORY_ONLY = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
-# Only the client's rank gets past the example, and the cluster lives until that rank exits.
+# The sockets are listed when the example closes its cluster, so it cannot leave that to an exit hook.
 RUN_AND_LIST_SOCKETS = """
-import json, runpy, sys, psutil
+import json, runpy, sys, dask_mpi, psutil
+
+def list_sockets_and_close(close=dask_mpi.send_close_signal):
+    launcher = psutil.Process().parent()
+    processes = [launcher, *launcher.children(recursive=True)]
+    print(json.dumps([socket.laddr.ip for process in processes for socket in process.net_connections()]))
+    close()
+
+dask_mpi.send_close_signal = list_sockets_and_close
 runpy.run_path(sys.argv.pop())
-launcher = psutil.Process().parent()
-processes = [launcher, *launcher.children(recursive=True)]
-print(json.dumps([socket.laddr.ip for process in processes for socket in process.net_connections()]))
 """
 
 
