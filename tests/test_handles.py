@@ -173,6 +173,14 @@ def test_open_files_that_cannot_be_read(tmp_path):
         hs.from_hdf(io.BytesIO(b"junk" * 999), "x")
 
 
+def test_a_stream_named_by_a_signed_url_is_shown_without_it():
+    stream = io.BytesIO(b"junk" * 999)
+    stream.name = "http://user:secret@127.0.0.1/a.h5?signature=secret"
+    with pytest.raises(hs.HslabError, match=r"'x' in 'http://127\.0\.0\.1/a\.h5': ") as caught:
+        hs.from_hdf(stream, "x")
+    assert "secret" not in str(caught.value)
+
+
 @pytest.mark.parametrize(
     ("name", "driver", "options"),
     [

@@ -96,7 +96,9 @@ def _files(source: Any, name: str, settings: Settings, storage_options: Mapping[
 
 def _in_stream(stream: Any, name: str) -> File:
     label = getattr(stream, "name", None)
-    subject = where(label if isinstance(label, str) else f"<{type(stream).__name__}>", name)
+    if not isinstance(label, str):
+        label = f"<{type(stream).__name__}>"
+    subject = where(without_secrets(label) if is_url(label) else label, name)
     if isinstance(stream, io.TextIOBase):
         raise TypeError(f"{subject}: the file is open as text; open it with 'rb'")
     try:
