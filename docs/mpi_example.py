@@ -42,7 +42,7 @@ is_client = dask_mpi.initialize(
     # Even without a dashboard, the scheduler serves its status over HTTP, by default to every network.
     dashboard_address="127.0.0.1:0",
     worker_options={"dashboard_address": "127.0.0.1:0"},
-    # By default the cluster is closed as Python exits. That needs a new thread, which 3.12 refuses then.
+    # By default the cluster is closed as Python exits. That needs a new thread, which 3.12.1 refuses then.
     exit=False,
 )
 if is_client:
