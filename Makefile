@@ -33,7 +33,7 @@ sanitize: $(VENV)/has-test
 	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=256 \
 		PYTHONMALLOC=malloc MUTATIONS=$(MUTATIONS) \
-		$(abspath $(BIN))/python -m pytest -s tests/test_kernel_mutations.py
+		$(abspath $(BIN))/python -m pytest -s tests/kernel/test_mutations.py
 
 # The MPI-IO driver needs an h5py built with MPI, which conda-forge has and PyPI has not.
 CONDA ?= micromamba

@@ -9,8 +9,8 @@ extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=["dask_hslab/reading"],
-        depends=["dask_hslab/reading/bytewise.h"],
+        include_dirs=["dask_hslab/kernel"],
+        depends=["dask_hslab/kernel/bytewise.h"],
         # The loops in bytewise.h are vectorised by the compiler, which GCC does in full only at -O3.
         extra_compile_args=["-O3"],
     )

@@ -14,7 +14,7 @@ import dask
 import numpy as np
 import psutil
 
-from dask_hslab.storage.cache import CACHE
+from dask_hslab.files.cache import CACHE
 
 DATA = Path(__file__).parent / "data"
 THREADS = 2

@@ -10,8 +10,8 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import dask_hslab as hs
-from dask_hslab.reading import direct
-from dask_hslab.storage.cache import CACHE
+from dask_hslab.engine import direct
+from dask_hslab.files.cache import CACHE
 
 from .datasets import dataset
 from .harness import REPEATS, THREADS, milliseconds, race, table

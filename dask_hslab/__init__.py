@@ -2,6 +2,9 @@
 
 from h5py import MultiBlockSlice
 
+from .api.opening import from_hdf, open_array
+from .api.plan import Plan
+from .api.slab import Slab
 from .errors import (
     CorruptChunkError,
     FileChangedError,
@@ -12,10 +15,7 @@ from .errors import (
 from .formats.dense_array import from_dense_array
 from .formats.matlab import from_mat
 from .hints import Hints
-from .opening import from_hdf, open_array
-from .plan import Plan
 from .querying import query
-from .slab import Slab
 
 __version__ = "0.1.0"
 

@@ -8,7 +8,7 @@ from numcodecs.abc import Codec
 from numcodecs.compat import ensure_contiguous_ndarray
 from numpy.typing import NDArray
 
-from .reading._pipeline import shuffle
+from .kernel._pipeline import shuffle
 
 __all__ = ["Shuffle"]
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import __version__
+from ..api.opening import from_hdf
 from ..errors import message_of
-from ..opening import from_hdf
 from ..querying import query
 from .demo import run_demo
 from .info import list_datasets

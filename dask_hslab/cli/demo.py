@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from h5py import MultiBlockSlice
 
-from ..opening import open_array
+from ..api.opening import open_array
 
 _SHAPE = (200, 360, 720)
 _MISSING = np.float32(-999)

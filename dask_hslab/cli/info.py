@@ -6,14 +6,14 @@ from typing import Any
 
 from h5py import h5d
 
+from ..api.opening import Opened, make_view
+from ..api.slab import summary
+from ..cf.options import ValueOptions
 from ..errors import HslabError, message_of
+from ..files.expanding import locate
+from ..hdf5.links import Found, decode, follow, open_object
+from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
-from ..opening import Opened, make_view
-from ..slab import summary
-from ..storage.links import Found, decode, follow, open_object
-from ..storage.locating import locate
-from ..storage.virtual import Resolver
-from ..values.options import ValueOptions
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")
 

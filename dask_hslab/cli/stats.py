@@ -7,7 +7,7 @@ import numpy as np
 from dask.core import flatten
 from numpy.typing import NDArray
 
-from ..progress import compute
+from ..engine.progress import compute
 
 
 def statistics(array: da.Array, progress: bool) -> dict[str, Any]:

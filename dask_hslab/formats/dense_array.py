@@ -15,24 +15,24 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from ..api.opening import Opened, make_view
+from ..cf.conversion import Utf8
+from ..cf.encoding import text_of
+from ..cf.options import ValueOptions
+from ..engine.graph import to_dask
+from ..engine.sources import read
+from ..engine.view import View
 from ..errors import RefusedError
-from ..graph import to_dask
+from ..files.expanding import is_url, locate_one
+from ..files.file import File
+from ..hdf5.attributes import read_attributes
+from ..hdf5.links import Found, follow, member_names, open_object
+from ..hdf5.types import is_text
+from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
-from ..opening import Opened, make_view
-from ..planning.patterns import Runs
-from ..reading.sources import read
-from ..storage.attributes import read_attributes
-from ..storage.dataset import Stored
-from ..storage.file import File
-from ..storage.links import Found, follow, member_names, open_object
-from ..storage.locating import is_url, locate_one
-from ..storage.mosaic import Source
-from ..storage.types import is_text
-from ..storage.virtual import Resolver
-from ..values.conversion import Utf8
-from ..values.options import ValueOptions
-from ..values.rules import text_of
-from ..view import View
+from ..indexing.patterns import Runs
+from ..model.dataset import Stored
+from ..model.mosaic import Source
 
 PLACEHOLDER = "missing-value-placeholder"
 _GROUP = "dense_array"

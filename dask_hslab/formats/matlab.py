@@ -10,20 +10,20 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from ..api.opening import Opened, make_view
+from ..cf.conversion import Decoder
+from ..cf.encoding import text_of
+from ..cf.options import ValueOptions
+from ..engine.graph import to_dask
+from ..engine.sources import read
+from ..engine.view import View
 from ..errors import NotHDF5Error, RefusedError, near_matches
-from ..graph import to_dask
+from ..files.expanding import locate_one
+from ..hdf5.attributes import read_attributes
+from ..hdf5.links import Found, follow, member_names, open_root
+from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
-from ..opening import Opened, make_view
-from ..reading.sources import read
-from ..storage.attributes import read_attributes
-from ..storage.links import Found, follow, member_names, open_root
-from ..storage.locating import locate_one
-from ..storage.mosaic import Mosaic, everything
-from ..storage.virtual import Resolver
-from ..values.conversion import Decoder
-from ..values.options import ValueOptions
-from ..values.rules import text_of
-from ..view import View
+from ..model.mosaic import Mosaic, everything
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "char": "U1", **{name: name for name in _INTEGERS}}

@@ -13,20 +13,20 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from ..api.opening import Opened, make_view, open_datasets
+from ..cf.conversion import Conversion
+from ..cf.encoding import text_of
+from ..cf.options import Member, ValueOptions
+from ..engine.view import View
 from ..errors import near_matches, where
+from ..files.expanding import Place, locate
+from ..hdf5.links import open_object
+from ..hdf5.types import is_text, native
+from ..hdf5.virtual import Resolver
 from ..hints import settle
-from ..opening import Opened, make_view, open_datasets
-from ..planning.cells import touched
-from ..planning.patterns import Indices, Runs
-from ..planning.selection import Selection
-from ..storage.links import open_object
-from ..storage.locating import Place, locate
-from ..storage.types import is_text, native
-from ..storage.virtual import Resolver
-from ..values.conversion import Conversion
-from ..values.options import Member, ValueOptions
-from ..values.rules import text_of
-from ..view import View
+from ..indexing.chunks import touched
+from ..indexing.patterns import Indices, Runs
+from ..indexing.selection import Selection
 from .nodes import RAGGED, Kind, Node
 from .parsing import Mistake, UnknownNameError
 from .vectors import Values, bounds_of

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..planning.blocks import Sizes
-from ..planning.patterns import Indices
-from ..planning.selection import Selection
+from ..indexing.blocks import Sizes
+from ..indexing.patterns import Indices
+from ..indexing.selection import Selection
 from . import operators
 from .columns import Column
 from .nodes import Constant, Node, Operation, Reduction

@@ -10,10 +10,10 @@ from typing import Any, Literal, overload
 import dask.array as da
 import numpy as np
 
-from ..planning.blocks import Sizes, read_request
-from ..planning.patterns import Indices
-from ..planning.selection import Selection
-from ..progress import Report, compute
+from ..engine.progress import Report, compute
+from ..indexing.blocks import Sizes, read_request
+from ..indexing.patterns import Indices
+from ..indexing.selection import Selection
 from .binding import bind
 from .columns import Catalog, Column
 from .evaluation import Program

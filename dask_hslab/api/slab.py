@@ -1,0 +1,121 @@
+"""`Slab`: the public face of a view."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from types import MappingProxyType
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..engine.graph import to_dask
+from ..engine.view import View
+from ..errors import warn
+from ..kernel.filters import filter_name
+from ..model.dataset import Stored
+from .plan import Plan
+
+
+class Slab:
+    """A lazy selection from a dataset. It is immutable and pickles. Made by `open_array`."""
+
+    __slots__ = ("_attributes", "_view")
+
+    def __init__(self, view: View, attributes: Mapping[str, Any]) -> None:
+        self._view, self._attributes = view, attributes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The dataset's attributes, read-only; of several files, the first's."""
+        return MappingProxyType(deepcopy(dict(self._attributes)))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a Slab without axes has no length")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Slab:
+        """Select on each axis independently. Nothing is read."""
+        return Slab(self._view.index(key), self._attributes)
+
+    @property
+    def T(self) -> Slab:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Slab:
+        """Permute the axes as NumPy does; by default, reverse them."""
+        order = (
+            axes[0] if len(axes) == 1 and (axes[0] is None or isinstance(axes[0], Iterable)) else axes or None
+        )
+        return Slab(self._view.transpose(order), self._attributes)
+
+    def read(self) -> NDArray[Any]:
+        """Read the selection into a NumPy array, on all cores."""
+        return self._view.read()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("reading a Slab makes a new array")
+        values = self.read()
+        if np.ma.is_masked(values):
+            warn(f"{self._view.subject}: NumPy's conversion drops the mask; call read() to keep it")
+        return np.asarray(values, dtype)
+
+    def to_dask(self, chunks: Any = "auto") -> da.Array:
+        """Return the selection as a dask array."""
+        return to_dask(self._view, chunks)
+
+    def plan(self, chunks: Any = "auto") -> Plan:
+        """Return how `to_dask(chunks)` would read."""
+        return Plan(self._view, chunks)
+
+    def __dask_tokenize__(self) -> str:
+        return self._view.token
+
+    def __repr__(self) -> str:
+        return f"<Slab {self.shape} {self.dtype} of {self._view.subject}>"
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f"<tr><th>{label}</th><td>{html.escape(text)}</td></tr>"
+            for label, text in summary(self._view).items()
+        )
+        return f"<table><caption>Slab of {html.escape(self._view.subject)}</caption>{''.join(rows)}</table>"
+
+
+def summary(view: View) -> dict[str, str]:
+    """Return what a user wants to know first, as labelled text."""
+    leaves = view.source.leaves
+    reason = view.reason_for_h5py()
+    return {
+        "shape": str(view.shape),
+        "type": str(view.dtype),
+        "storage chunks": _few(str(leaf.chunks or leaf.layout) for leaf in leaves),
+        "filters": _few(map(_filters, leaves)),
+        "reader": f"h5py: {reason}" if reason else "direct",
+    }
+
+
+def _filters(stored: Stored) -> str:
+    return "+".join(map(filter_name, stored.filters)) or "none"
+
+
+def _few(texts: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(texts)) or ["none"]
+    return " or ".join(distinct[:3] + ["..."] * (len(distinct) > 3))

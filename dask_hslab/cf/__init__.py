@@ -1,0 +1,1 @@
+"""The CF and netCDF conventions: missing values, packing, and the names of dimensions."""

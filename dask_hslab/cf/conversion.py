@@ -1,0 +1,125 @@
+"""Applying rules to blocks."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import RefusedError
+from ..indexing.patterns import Indices, Pattern
+from .encoding import Rule
+
+Mask: TypeAlias = bool | Literal["nan"]
+
+
+class Decoder(ABC):
+    """Turns stored elements, one for one, into those that rules apply to. Its repr goes into dask names."""
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @abstractmethod
+    def __call__(self, stored: NDArray[Any]) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Utf8(Decoder):
+    """Fixed- or variable-length strings as `str`. Invalid UTF-8 is an error."""
+
+    subject: str
+    dtype = np.dtype(object)
+
+    def __call__(self, stored: NDArray[Any]) -> NDArray[Any]:
+        items = stored.ravel().tolist()
+        if stored.dtype.kind == "O":
+            items = [item.encode("utf-8", "surrogateescape") for item in items]
+        return self.decode(items).reshape(stored.shape)
+
+    def decode(self, items: list[bytes]) -> NDArray[Any]:
+        try:
+            return np.array([item.decode() for item in items], object)
+        except UnicodeDecodeError as error:
+            raise RefusedError(
+                f"{self.subject}: the string {error.object[:60]!r} is not valid UTF-8"
+            ) from None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Conversion:
+    """Rule `rules[i]` holds from `borders[i]` to `borders[i + 1]` along the stored `axis`."""
+
+    dtype: np.dtype[Any]
+    mask: Mask
+    rules: tuple[Rule, ...]
+    decoder: Decoder | None = None
+    axis: int = 0
+    borders: Indices | None = None
+    lossless_for: str | None = None  # the dataset to name, if a cast that changes a value is an error
+
+    @property
+    def token(self) -> str:
+        borders = None if self.borders is None else self.borders.tolist()
+        return f"{self.dtype!r}{self.mask}{self.rules}{self.decoder}{self.axis}{borders}{self.lossless_for}"
+
+    def keeps(self, dtype: np.dtype[Any]) -> bool:
+        """Tell whether stored elements of `dtype` are the result as they are."""
+        unpacks = any(rule.factor is not None or rule.offset is not None for rule in self.rules)
+        return self.dtype == dtype and not (self.mask or self.decoder or unpacks)
+
+    def apply(
+        self, stored: NDArray[Any], patterns: Sequence[Pattern]
+    ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        """Convert the elements at `patterns`, which may be overwritten. Also return any mask."""
+        if self.decoder:
+            stored = self.decoder(stored)
+        if len(self.rules) == 1:
+            return self._apply(self.rules[0], stored)
+        values = np.empty(stored.shape, self.dtype)
+        mask = np.zeros(stored.shape, bool) if self.mask is True else None
+        for rule, key in self._stretches(patterns[self.axis]):
+            values[key], missing = self._apply(rule, stored[key])
+            if mask is not None and missing is not None:
+                mask[key] = missing
+        return values, mask
+
+    def _stretches(self, pattern: Pattern) -> Iterator[tuple[Rule, tuple[slice, ...]]]:
+        assert self.borders is not None
+        bounds = pattern.rank(self.borders)
+        for number in np.flatnonzero(np.diff(bounds)):
+            yield self.rules[number], (*[slice(None)] * self.axis, slice(*bounds[number : number + 2]))
+
+    def _apply(self, rule: Rule, stored: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        missing = rule.missing(stored)
+        values = rule.unpack(stored)
+        if values.dtype != self.dtype:
+            if missing is not None:
+                values[missing] = "0" if values.dtype.kind in "OS" else 0  # a placeholder might not cast
+            values = self._cast(values)
+        if self.mask == "nan" and missing is not None:
+            np.putmask(values, missing, np.nan)
+            return values, None
+        return values, missing
+
+    def _cast(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.lossless_for is None or np.can_cast(values.dtype, self.dtype):
+            return values.astype(self.dtype)
+        with np.errstate(invalid="ignore"):
+            cast = values.astype(self.dtype)
+        if (changed := np.asarray(cast != values)).any():
+            raise RefusedError(
+                f"{self.lossless_for}: the value {values[changed][0]} does not fit {self.dtype}"
+            )
+        return cast
+
+    def masked_array(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
+        """Return a masked array whose `filled()` gives the first placeholder, where that is possible."""
+        rule = next((rule for rule in self.rules if rule.placeholders), self.rules[0])
+        as_stored = rule.compared == self.dtype and rule.factor is rule.offset is None
+        fill = rule.placeholders[0] if as_stored and rule.placeholders else None
+        return np.ma.MaskedArray(values, np.ma.nomask if mask is None else mask, fill_value=fill)

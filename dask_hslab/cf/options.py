@@ -1,0 +1,133 @@
+"""From the user's options and each file's attributes to one conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..hdf5.types import is_text, native
+from .conversion import Conversion, Decoder, Mask, Utf8
+from .encoding import BOUNDS, PACKING, PLACEHOLDERS, Rule, RuleMaker, text_of
+
+# No option converts between files that differ in these.
+_MEANING = ("units", "calendar", "class_names")
+ATTRIBUTES = frozenset((*PLACEHOLDERS, *BOUNDS, *PACKING, *_MEANING))
+_DEFAULTS = {"scale_factor": 1, "add_offset": 0}
+_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}  # CF's synonyms
+
+
+class Member(NamedTuple):
+    """One of the datasets that an array joins: `length` of them along the joined axis."""
+
+    subject: str
+    attributes: Mapping[str, Any]
+    fill: NDArray[Any] | None
+    length: int = 1
+
+
+@dataclass(frozen=True)
+class ValueOptions:
+    """The arguments of `open_array` that decide values, and a format's own decoding."""
+
+    mask: Mask = False
+    placeholder: Any = None
+    scale: bool = False
+    dtype: DTypeLike | None = None
+    decoder: Decoder | None = None
+    lossless: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.mask, bool | np.bool) or (isinstance(self.mask, str) and self.mask == "nan")):
+            raise ValueError(
+                f'mask is True, False or "nan", not {self.mask!r}; a value to mask is a placeholder'
+            )
+        if not isinstance(self.scale, bool | np.bool):
+            raise ValueError(f"scale is True or False, not {self.scale!r}")
+
+    def conversion(self, stored: np.dtype[Any], members: Sequence[Member], axis: int = 0) -> Conversion:
+        subject = members[0].subject
+        mask: Mask = "nan" if self.mask == "nan" else bool(self.mask) or self.placeholder is not None
+        wanted = None if self.dtype is None else native(np.dtype(self.dtype))
+        decoder = self.decoder
+        if wanted is not None and wanted.kind in "UT" and not decoder:
+            if stored.kind != "S" and not is_text(stored):
+                raise ValueError(f"{subject}: dtype=str decodes strings, and this dataset holds {stored}")
+            decoder = Utf8(subject)
+        if wanted is not None and wanted.kind == "U" and wanted.itemsize == 0:
+            wanted = None
+        rules, borders = self._rules(decoder.dtype if decoder else stored, members, bool(mask))
+        dtype = _result_dtype(subject, decoder.dtype if decoder else stored, rules, wanted, mask)
+        where_rules_change = np.array(borders) if len(rules) > 1 else None
+        lossless_for = subject if self.lossless else None
+        return Conversion(dtype, mask, tuple(rules), decoder, axis, where_rules_change, lossless_for)
+
+    def _rules(
+        self, dtype: np.dtype[Any], members: Sequence[Member], mask: bool
+    ) -> tuple[list[Rule], list[int]]:
+        known: dict[str, Rule] = {}
+        rules: list[Rule] = []
+        borders = [0]
+        for member in members:
+            said = [
+                (name, _exactly(value)) for name, value in member.attributes.items() if name in ATTRIBUTES
+            ]
+            key = f"{said}{_exactly(member.fill)}"
+            if key not in known:
+                if known:
+                    self._check_agreement(members[0], member, mask)
+                maker = RuleMaker(member.subject, dtype, member.attributes)
+                known[key] = maker.make(mask, self.placeholder, self.scale, member.fill)
+            # Without mask and scale all rules are alike, whatever the attributes.
+            if not rules or (known[key] is not rules[-1] and (mask or self.scale)):
+                rules.append(known[key])
+                borders.append(borders[-1])
+            borders[-1] += member.length
+        return rules, borders
+
+    def _check_agreement(self, first: Member, other: Member, mask: bool) -> None:
+        groups = (
+            (() if self.scale else PACKING, "pass scale=True to unpack each file by its own"),
+            (() if mask else (*PLACEHOLDERS, *BOUNDS), "pass mask=True to mask each file by its own"),
+            (_MEANING, "open the files apart, and convert before joining them"),
+        )
+        for names, advice in groups:
+            for name in names:
+                ours, theirs = (_plainly(m.attributes.get(name, _DEFAULTS.get(name))) for m in (first, other))
+                if ours != theirs:
+                    raise ValueError(
+                        f"{other.subject}: the files differ in {name}: it is {', '.join(theirs)} here, "
+                        f"and {', '.join(ours)} for {first.subject}; {advice}"
+                    )
+
+
+def _exactly(value: Any) -> Any:
+    return (value.dtype.str, value.tolist()) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _plainly(value: Any) -> list[str]:
+    """Return an attribute's items as text that is the same whatever type they were saved with."""
+    items = [text_of(item) for item in np.ravel(value).tolist()]
+    items = [_CALENDARS.get(item, item) if isinstance(item, str) else item for item in items]
+    return [repr(int(item) if isinstance(item, float) and item.is_integer() else item) for item in items]
+
+
+def _result_dtype(
+    subject: str, stored: np.dtype[Any], rules: Sequence[Rule], wanted: np.dtype[Any] | None, mask: Mask
+) -> np.dtype[Any]:
+    changed = {rule.unpacked for rule in rules if rule.unpacked is not None}
+    dtype = stored if changed <= {stored} else np.result_type(*changed)
+    if mask == "nan" and dtype.kind not in "biufc":
+        raise ValueError(
+            f'{subject}: mask="nan" is for numbers, and this dataset holds {dtype}; use mask=True'
+        )
+    if wanted is None:
+        return np.result_type(dtype, np.float32) if mask == "nan" and dtype.kind in "biu" else dtype
+    if mask == "nan" and wanted.kind not in "fc":
+        raise ValueError(f'{subject}: mask="nan" needs a floating dtype, not {wanted}')
+    if wanted.itemsize == 0 or wanted.shape or not np.can_cast(dtype, wanted, "unsafe"):
+        raise ValueError(f"{subject}: {dtype} cannot be cast to dtype={wanted}")
+    return wanted

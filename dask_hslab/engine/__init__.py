@@ -1,0 +1,1 @@
+"""A view and its read, and the dask graphs over it."""

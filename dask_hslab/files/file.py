@@ -1,0 +1,95 @@
+"""What the readers need of a file, wherever it lies."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeAlias
+
+import numpy as np
+from h5py import h5f, h5o
+from numpy.typing import NDArray
+
+from ..errors import FileChangedError, NotHDF5Error, where
+from ..hints import Settings
+from ..indexing.patterns import Indices
+
+# h5py's own lock, which it also takes around a fork. Held from opening a file to closing it, it
+# keeps our handles out of forked children, and out of the way of the user's own h5py calls.
+HDF5_LOCK = h5o.phil
+
+# A chunk table has a row for each chunk, with these columns.
+POSITION, ADDRESS, SIZE, SKIPPED = range(4)
+ABSENT = -1
+
+# Takes rows of a chunk table, and the file descriptor or the bytes that their addresses refer to.
+Consumer: TypeAlias = Callable[[Indices, int | bytes | NDArray[np.uint8]], None]
+
+_OTHER_FORMATS = {
+    b"CDF": 'a netCDF-3 file, not HDF5; open it with xarray\'s engine="netcdf4" or engine="scipy"',
+    b"MATLAB 5": "a MAT file from before version 7.3, not HDF5; use scipy.io.loadmat, or save with -v7.3",
+    b"\x0e\x03\x13\x01": "an HDF4 file, not HDF5; use pyhdf, or convert it with h4toh5",
+    b"GRIB": 'a GRIB file, not HDF5; open it with xarray\'s engine="cfgrib"',
+    b"\x1f\x8b": "a gzip archive, not HDF5; unpack it first",
+    b"version https://git-lfs": "a Git LFS pointer, not HDF5; fetch the file with `git lfs pull`",
+}
+SIGNATURE_LENGTH = max(map(len, _OTHER_FORMATS))
+
+
+class File(ABC):
+    """One version of a file. It holds nothing open; `name` arguments serve only the error messages."""
+
+    __slots__ = ()
+    path: str  # fit to show: it has no credentials
+    token: str  # changes when the file does
+    size: int
+    remote = False
+
+    @property
+    @abstractmethod
+    def obstacle(self) -> str | None:
+        """Why the bytes of the file cannot be read behind HDF5's back, if so."""
+
+    @abstractmethod
+    def current(self, name: str, settings: Settings) -> File:
+        """Return the version to read now, or raise if the file has changed when it must not."""
+
+    @abstractmethod
+    def open(self, name: str, settings: Settings) -> AbstractContextManager[tuple[File, h5f.FileID]]:
+        """Open with HDF5, which may reveal more about the file. On leaving, check that it is unchanged."""
+
+    @abstractmethod
+    def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
+        """Give `consume` the bytes of every row, then check that the file is unchanged."""
+
+    @abstractmethod
+    def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
+        """Return the file that this one refers to by `reference`, searching as HDF5 does."""
+
+    def read_all(self, name: str, settings: Settings) -> bytes:
+        """Return the whole of a small file."""
+        parts = []
+
+        def keep(rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
+            parts.append(os.pread(origin, self.size, 0) if isinstance(origin, int) else bytes(origin))
+
+        self.fetch(np.array([[0, 0, self.size, 0]]), keep, name, settings)
+        return b"".join(parts)
+
+    def confirm(self, name: str, settings: Settings) -> None:
+        """Raise as a read would if the file has changed, without reading it."""
+        self.current(name, settings)
+
+    def changed(self, name: str) -> FileChangedError:
+        return FileChangedError(
+            f"{where(self.path, name)}: the file has changed since the array was made; open it again "
+            "(workers with their own copies of a file need the hint check_unchanged=False)"
+        )
+
+    def not_hdf5(self, name: str, head: bytes) -> NotHDF5Error:
+        """Return the error for a file that starts with `head` and has no HDF5 signature."""
+        kinds = (kind for signature, kind in _OTHER_FORMATS.items() if head.startswith(signature))
+        kind = next(kinds, "not an HDF5 or netCDF-4 file" if head else "an empty file, not HDF5")
+        return NotHDF5Error(f"{where(self.path, name)}: this is {kind}")

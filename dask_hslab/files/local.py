@@ -1,0 +1,185 @@
+"""Files on a mounted file system, and how to tell that one has changed."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import socket
+import stat
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from h5py import h5f
+
+from ..errors import HslabError, where
+from ..hdf5.drivers import close_all, is_writable, open_with_driver
+from ..hints import Settings
+from ..indexing.patterns import Indices
+from .file import HDF5_LOCK, SIGNATURE_LENGTH, Consumer, File
+
+_SECOND = 10**9
+_KERNEL_TICK = _SECOND // 100
+
+
+class Stamp(NamedTuple):
+    """What changes when a file does. Unlike `modified`, `changed` cannot be set back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
+    members = [path]
+    if driver == "split":
+        members = [path + "-m.h5", path + "-r.h5"]
+    elif driver == "family" and "%" in path:
+        members = [path % 0, *itertools.takewhile(os.path.exists, (path % i for i in itertools.count(1)))]
+    try:
+        statuses = [os.stat(member) for member in members]
+    except OSError as error:
+        raise _system_error(error.errno, path, name) from None
+    if not stat.S_ISREG(statuses[0].st_mode):
+        raise _system_error(errno.EISDIR if stat.S_ISDIR(statuses[0].st_mode) else errno.ESPIPE, path, name)
+    return tuple(map(_stamp, statuses))
+
+
+def _system_error(number: int | None, path: str, name: str) -> OSError:
+    cause = os.strerror(number or errno.EIO)
+    return OSError(number, f"{where(path, name)}: {cause} on host {socket.gethostname()}")
+
+
+@dataclass(frozen=True, slots=True)
+class LocalFile(File):
+    """A file by its absolute path.
+
+    A `live` file was being written when it was met, so its stamp proves nothing and its token is unique.
+    """
+
+    path: str
+    driver: str | None
+    stamps: tuple[Stamp, ...]
+    live: str = ""
+
+    @classmethod
+    def at(cls, path: str, name: str, settings: Settings) -> LocalFile:
+        """Return the file that is at `path` now."""
+        driver = None if settings.driver == "sec2" else settings.driver
+        file = cls(path, driver, _stamps(path, driver, name))
+        if settings.swmr:
+            return file.as_live()
+        # Timestamps advance in ticks. Once the tick of the last write is over, another write will show.
+        latest = max(stamp.changed for stamp in file.stamps)
+        tick = _KERNEL_TICK + (0 if latest % _SECOND else _SECOND)
+        if abs(age := time.time_ns() - latest) < tick:
+            time.sleep((tick - age) / _SECOND)
+        return file
+
+    def as_live(self) -> LocalFile:
+        return self if self.live else LocalFile(self.path, self.driver, self.stamps, uuid.uuid4().hex)
+
+    @property
+    def token(self) -> str:  # type: ignore[override]
+        return f"{self.path}{self.driver}{self.live or [*map(tuple, self.stamps)]}"
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self.stamps[0].size
+
+    @property
+    def obstacle(self) -> str | None:
+        if self.live:
+            return "the file is open for writing, here or by a SWMR writer"
+        return f"the file is opened with the {self.driver} driver" if self.driver else None
+
+    def current(self, name: str, settings: Settings) -> File:
+        # Opening a file for writing changes its stamp, so an unchanged file needs no word with HDF5.
+        stamps = _stamps(self.path, self.driver, name)
+        if stamps == self.stamps and not self.live:
+            return self
+        same_inode = stamps[0].inode == self.stamps[0].inode
+        # Mode "w" keeps the inode too, but then the file has shrunk.
+        added_to = self.live or stamps[0].size >= self.size
+        if same_inode and added_to and (settings.swmr or self._written_here(name, settings)):
+            return self.as_live()
+        if settings.check_unchanged and not (same_inode and self.live):
+            raise self.changed(name)
+        return LocalFile.at(self.path, name, settings)
+
+    def _written_here(self, name: str, settings: Settings) -> bool:
+        try:
+            with self.as_live().open(name, settings) as (_, handle):
+                return is_writable(handle)
+        except OSError:
+            return False
+
+    @contextmanager
+    def open(self, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
+        file = self
+        with HDF5_LOCK:
+            try:
+                handle = self._open(name, settings)
+                try:
+                    file = self.as_live() if is_writable(handle) else self
+                    yield file, handle
+                finally:
+                    close_all(handle)
+            finally:
+                if not file.live and _stamps(self.path, self.driver, name) != self.stamps:
+                    raise self.changed(name)
+
+    def _open(self, name: str, settings: Settings) -> h5f.FileID:
+        try:
+            return open_with_driver(self.path, self.driver, settings)
+        except OSError as error:
+            if "signature not found" in str(error) and not self.driver:
+                with open(self.path, "rb") as stream:
+                    raise self.not_hdf5(name, stream.read(SIGNATURE_LENGTH)) from None
+            if error.errno == errno.EAGAIN or "already open for write" in str(error):
+                raise HslabError(
+                    f"{where(self.path, name)}: another process or library has the file open for writing, "
+                    "or ended without closing it; a file under a SWMR writer opens with the hint swmr=True"
+                ) from error
+            if error.errno in (errno.ENOENT, errno.EACCES, errno.EMFILE):
+                raise _system_error(error.errno, self.path, name) from None
+            raise HslabError(f"{where(self.path, name)}: HDF5 cannot open the file: {error}") from error
+
+    def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise _system_error(error.errno, self.path, name) from None
+        try:
+            consume(rows, descriptor)
+        finally:
+            stamp = _stamp(os.fstat(descriptor))
+            os.close(descriptor)
+            if stamp != self.stamps[0]:
+                raise self.changed(name)
+
+    def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
+        places = self._places(reference, os.environ.get(prefix_variable, ""))
+        path = next(filter(os.path.isfile, places), None)
+        return None if path is None else LocalFile.at(os.path.join(os.getcwd(), path), name, settings)
+
+    def _places(self, reference: str, prefixes: str) -> Iterator[str]:
+        """Yield the paths that HDF5 tries for a referenced file, in its order."""
+        if os.path.isabs(reference):
+            yield reference
+            reference = os.path.basename(reference)
+        folder = os.path.dirname(self.path)
+        for prefix in filter(None, prefixes.split(os.pathsep)):
+            yield os.path.join(prefix.replace("${ORIGIN}", folder + os.sep, 1), reference)
+        yield os.path.join(folder, reference)
+        yield reference
+        yield os.path.join(os.path.dirname(os.path.realpath(self.path)), reference)

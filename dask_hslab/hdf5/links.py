@@ -1,0 +1,141 @@
+"""Following a path to its object.
+
+Links are followed here, not by HDF5, so that each object is known by its own file, and because
+HDF5 would look for the target of an external link in a remote file inside that same file.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from h5py import h5, h5d, h5f, h5g, h5l, h5o, h5p
+
+from ..errors import HslabError, near_matches, where
+from ..files.file import File
+from ..hints import Settings
+from .drivers import is_writable
+
+_MOST_LINKS = 16  # HDF5's limit on soft and external links in one path
+_MOST_SUGGESTIONS = 2000
+
+
+class Found(NamedTuple):
+    """An open object. `name` leads to it from the root of `file` by hard links alone."""
+
+    file: File
+    handle: h5f.FileID
+    name: str
+    id: Any
+
+    @property
+    def is_group(self) -> bool:
+        return isinstance(self.id, h5g.GroupID)
+
+    @property
+    def where(self) -> str:
+        return where(self.file.path, self.name)
+
+
+def encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def decode(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
+
+
+@contextmanager
+def open_object(file: File, name: str, settings: Settings) -> Iterator[Found]:
+    """Open the group or dataset at `name`."""
+    with (
+        file.open(name, settings) as (file, handle),
+        follow(Found(file, handle, "/", handle), name, settings) as found,
+    ):
+        yield found
+
+
+@contextmanager
+def open_root(file: File, name: str, settings: Settings) -> Iterator[Found]:
+    """Open the root group, on the way to the object `name`."""
+    with file.open(name, settings) as (file, handle):
+        yield Found(file, handle, "/", h5o.open(handle, b"/"))
+
+
+@contextmanager
+def follow(group: Found, path: str, settings: Settings) -> Iterator[Found]:
+    """Open the object at `path`, which is absolute or relative to `group`."""
+    with ExitStack() as other_files:
+        found = _Walk(where(group.file.path, path), settings, other_files).along(group, path)
+        if isinstance(found.id, h5f.FileID):
+            found = found._replace(id=h5o.open(found.id, b"/"))
+        elif settings.swmr and isinstance(found.id, h5d.DatasetID) and not is_writable(found.handle):
+            found.id.refresh()  # a reader that the user holds shares its older metadata
+        yield found
+
+
+class _Walk:
+    def __init__(self, subject: str, settings: Settings, other_files: ExitStack) -> None:
+        self._subject, self._settings, self._other_files = subject, settings, other_files
+        self._links_left = _MOST_LINKS
+
+    def along(self, here: Found, path: str) -> Found:
+        if path.startswith("/"):
+            here = Found(here.file, here.handle, "/", here.handle)
+        for part in path.split("/"):
+            if part not in ("", "."):
+                here = self._step(here, part)
+        return here
+
+    def _step(self, here: Found, part: str) -> Found:
+        key, name = encode(part), posixpath.join(here.name, part)
+        if not here.is_group:
+            raise KeyError(f"{self._subject}: {here.name!r} is not a group")
+        try:
+            kind = (
+                here.id.links.get_info(key).type if b"\0" not in key and here.id.links.exists(key) else None
+            )
+            if kind == h5l.TYPE_HARD:
+                return Found(here.file, here.handle, name, h5o.open(here.id, key))
+            target = None if kind is None else here.id.links.get_val(key)
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise HslabError(f"{self._subject}: HDF5 cannot open {name!r}: {error}") from error
+        if target is None:
+            raise KeyError(f"{self._subject}: there is no {name!r}{_suggestion(here, part)}")
+
+        self._links_left -= 1
+        if self._links_left < 0:
+            raise KeyError(f"{self._subject}: the links lead in a circle, or over {_MOST_LINKS} deep")
+        if kind == h5l.TYPE_SOFT:
+            return self.along(here, decode(target))
+        reference, path = map(decode, target)
+        file = here.file.find(reference, "HDF5_EXT_PREFIX", path, self._settings)
+        if file is None:
+            raise KeyError(f"{self._subject}: {name!r} links to the file {reference!r}, which is missing")
+        file, handle = self._other_files.enter_context(file.open(path, self._settings))
+        return self.along(Found(file, handle, "/", handle), path)
+
+
+def member_names(group: Found) -> list[str]:
+    """Return the names in a group, in the order of creation where the file keeps that."""
+    names: list[bytes] = []
+    tracked = group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+    group.id.links.iterate(names.append, idx_type=h5.INDEX_CRT_ORDER if tracked else h5.INDEX_NAME)
+    return [decode(name) for name in names]
+
+
+def _suggestion(group: Found, part: str) -> str:
+    names: list[str] = []
+
+    def collect(name: bytes) -> bool | None:
+        names.append(decode(name))
+        return len(names) >= _MOST_SUGGESTIONS or None
+
+    links = group.id.links
+    (links.iterate if group.file.remote else links.visit)(collect)
+    deeper = [name for name in names if posixpath.basename(name) == part]
+    if deeper:
+        return f"; did you mean {posixpath.join(group.name, deeper[0])!r}?"
+    return near_matches(part, [name for name in names if "/" not in name])

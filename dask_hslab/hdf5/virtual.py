@@ -1,0 +1,244 @@
+"""Resolving a virtual dataset into a mosaic of its sources.
+
+HDF5 is never asked to read one, since it gives the fill value for any source that it fails to open,
+even for want of a file descriptor.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from h5py import h5d, h5s
+from numpy.typing import NDArray
+
+from ..errors import RefusedError, warn, where
+from ..hints import Settings
+from ..indexing.patterns import Pattern, Runs, runs
+from ..indexing.regions import Product, Region, from_boxes
+from ..model.dataset import Stored, creation_properties, describe
+from ..model.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
+from .links import Found, decode, follow, open_object
+from .types import is_text
+
+_MOST_NESTED = 16
+_ENDLESS = 2**61  # the length given to an unlimited selection; above that of any axis
+
+
+class _Mapping(NamedTuple):
+    file: str
+    name: str
+    target: Region
+    selection: Region | None  # None for all of the source
+
+
+class Resolver:
+    """Turns open datasets into sources, and remembers the sources of virtual ones."""
+
+    def __init__(self, settings: Settings, missing_sources: str = "raise") -> None:
+        if missing_sources not in ("raise", "fill"):
+            raise ValueError(f'missing_sources is "raise" or "fill", not {missing_sources!r}')
+        self._settings, self._fill_missing = settings, missing_sources == "fill"
+        self._known: dict[tuple[str, str, str], Source | Missing] = {}
+        self._under_way: list[tuple[str, str]] = []
+
+    def resolve(self, found: Found) -> Source:
+        creation = creation_properties(found)
+        if creation.get_layout() != h5d.VIRTUAL:
+            return describe(found, self._settings, creation)
+        if (found.file.path, found.name) in self._under_way or len(self._under_way) == _MOST_NESTED:
+            chain = " -> ".join(where(*link) for link in (*self._under_way, (found.file.path, found.name)))
+            raise RefusedError(f"virtual datasets form a cycle, or nest over {_MOST_NESTED} deep: {chain}")
+        self._under_way.append((found.file.path, found.name))
+        try:
+            return self._mosaic(found, creation)
+        finally:
+            self._under_way.pop()
+
+    def _mosaic(self, found: Found, creation: Any) -> Mosaic:
+        # Asked for the shape, HDF5 would open the sources of unlimited mappings.
+        shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else None
+        virtual = describe(found, self._settings, creation, shape)
+        element = everything(virtual.shape[virtual.rank :])
+        tiles: list[Tile] = []
+        growing: set[int] = set()
+        for mapping in _mappings(creation, element):
+            axis = _endless_axis(mapping.target)
+            if axis is None:
+                source = self._source(found, mapping, 0)
+                tiles += _tiles(source, mapping.target, mapping.selection)
+            else:
+                growing.add(axis)
+                tiles += self._endless_tiles(found, mapping, axis)
+
+        lengths = list(virtual.shape)
+        for axis in growing:
+            ends = (
+                tile.target[axis].last + 1 for tile in tiles if 0 < tile.target[axis].length < _ENDLESS // 2
+            )
+            lengths[axis] = max(ends, default=0)
+        if growing:
+            tiles = [_cut_to(tile, lengths) if isinstance(tile.source, Missing) else tile for tile in tiles]
+        return Mosaic(tuple(lengths), fill_element(found, virtual), tiles, virtual, self._fill_missing)
+
+    def _endless_tiles(self, found: Found, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+        """Yield the tiles of an unlimited mapping, as far as its sources reach."""
+        target, selection = mapping.target, mapping.selection
+        source_axis = None if selection is None else _endless_axis(selection)
+        if selection is not None and source_axis is not None:
+            source = self._source(found, mapping, 0)
+            if not isinstance(source, Missing) and len(source.shape) == len(selection.patterns):
+                length = selection.patterns[source_axis].rank(source.shape[source_axis])
+                yield _in_place(_too_small(source), _window(target, axis, length, _ENDLESS).patterns)
+                target, selection = (
+                    _window(target, axis, 0, length),
+                    _window(selection, source_axis, 0, length),
+                )
+            elif isinstance(source, Missing) and not self._fill_missing:
+                warn(f"{found.where} may be cut short, as a growing source is gone: {source.token}")
+            yield from _tiles(source, target, selection)
+            return
+        # Each block of the target has its own source, with the block's number in its name.
+        block = getattr(target.patterns[axis], "block", 1)
+        for number in itertools.count():
+            source = self._source(found, mapping, number)
+            last = isinstance(source, Missing)
+            stop = _ENDLESS if last else (number + 1) * block
+            yield from _tiles(source, _window(target, axis, number * block, stop), selection)
+            if last or not any("%b" in re.findall("%.", text) for text in (mapping.file, mapping.name)):
+                return
+
+    def _source(self, found: Found, mapping: _Mapping, number: int) -> Source | Missing:
+        reference, name = (
+            re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(number), text)
+            for text in (mapping.file, mapping.name)
+        )
+        key = found.file.token, reference, name
+        if key not in self._known:
+            self._known[key] = self._open_source(found, reference, name)
+        return self._known[key]
+
+    def _open_source(self, found: Found, reference: str, name: str) -> Source | Missing:
+        if reference == ".":
+            opening = follow(found, "/" + name, self._settings)
+        elif file := found.file.find(reference, "HDF5_VDS_PREFIX", name, self._settings):
+            opening = open_object(file, name, self._settings)
+        else:
+            return Missing(f"{where(reference, name)}: the file is missing")
+        try:
+            with opening as source:
+                return self.resolve(source)
+        except KeyError as error:
+            return Missing(error.args[0])
+
+
+def fill_element(found: Found, stored: Stored) -> NDArray[Any]:
+    """Return the dataset's fill value, as an array without axes."""
+    if stored.fill is not None:
+        return np.frombuffer(stored.fill, stored.stored_dtype).astype(stored.dtype).reshape(())
+    element = np.zeros((), stored.dtype)
+    if is_text(stored.dtype):
+        defined = found.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        element[()] = decode(h5py.Dataset(found.id).fillvalue or b"") if defined else ""
+    elif stored.dtype.kind == "O":
+        base = h5py.check_vlen_dtype(stored.dtype)
+        element[()] = None if base is None else np.empty(0, base)
+    elif not stored.dtype.hasobject:
+        element[()] = h5py.Dataset(found.id).fillvalue
+    return element
+
+
+def _mappings(creation: Any, element: tuple[Pattern, ...]) -> Iterator[_Mapping]:
+    for number in range(creation.get_virtual_count()):
+        space = creation.get_virtual_vspace(number)
+        if space.get_select_type() != h5s.SEL_NONE:
+            yield _Mapping(
+                creation.get_virtual_filename(number),
+                creation.get_virtual_dsetname(number),
+                _region(space, element) or Product(everything(space.shape) + element),
+                _region(creation.get_virtual_srcspace(number), element),
+            )
+
+
+def _region(space: h5s.SpaceID, element: tuple[Pattern, ...]) -> Region | None:
+    if space.get_select_type() == h5s.SEL_ALL:
+        return None
+    if space.is_regular_hyperslab():
+        return Product(
+            (*itertools.starmap(_pattern, zip(*space.get_regular_hyperslab(), strict=True)), *element)
+        )
+    corners = space.get_select_hyper_blocklist().astype(np.int64)
+    inner = np.broadcast_to(
+        np.array([pattern.length for pattern in element], np.int64), (len(corners), len(element))
+    )
+    return from_boxes(np.hstack([corners[:, 0], 0 * inner]), np.hstack([corners[:, 1] + 1, inner]))
+
+
+def _pattern(start: int, stride: int, count: int, block: int) -> Pattern:
+    if block == h5s.UNLIMITED:
+        return runs(start, _ENDLESS)
+    if count == h5s.UNLIMITED:
+        # Not simplified, since a block may stand for one source.
+        return Runs(start, _ENDLESS, stride, block)
+    return runs(start, count * block, stride, block)
+
+
+def _endless_axis(region: Region) -> int | None:
+    return next((axis for axis, pattern in enumerate(region.patterns) if pattern.length == _ENDLESS), None)
+
+
+def _window(region: Region, axis: int, start: int, stop: int) -> Product:
+    patterns = list(region.patterns)
+    patterns[axis] = patterns[axis].window(start, stop)
+    return Product(tuple(patterns))
+
+
+def _in_place(source: Missing | Reshaped, target: tuple[Pattern, ...]) -> Tile:
+    return Tile(source, target, target, tuple(range(len(target))))
+
+
+def _cut_to(tile: Tile, shape: list[int]) -> Tile:
+    target = tuple(held.window(0, held.rank(size)) for held, size in zip(tile.target, shape, strict=True))
+    return tile._replace(target=target, selection=target)
+
+
+def _too_small(source: Source) -> Missing:
+    origin = source if isinstance(source, Stored) else source.virtual
+    return Missing(f"{origin and origin.where}: its shape {source.shape} does not hold what is mapped")
+
+
+def _tiles(source: Source | Missing, target: Region, selection: Region | None) -> list[Tile]:
+    """Return the tile of one mapping, and tiles for the parts of it that the source is too small for."""
+    if isinstance(source, Missing):
+        return [_in_place(source, target.patterns)]
+    selection = selection or Product(everything(source.shape))
+    misfit = _too_small(source)
+    if len(selection.patterns) != len(source.shape) or selection.size != target.size:
+        return [_in_place(misfit, target.patterns)]
+    available = [taken.rank(size) for taken, size in zip(selection.patterns, source.shape, strict=True)]
+
+    axes = _pair_axes(target, selection)
+    if axes is None or 0 in available:
+        fits = available == [taken.length for taken in selection.patterns]
+        return [_in_place(Reshaped(source, target, selection) if fits else misfit, target.patterns)]
+    tiles = []
+    for axis, partner in enumerate(axes):
+        if partner is not None and available[partner] < (length := target.patterns[axis].length):
+            tiles.append(_in_place(misfit, _window(target, axis, available[partner], length).patterns))
+            target = _window(target, axis, 0, available[partner])
+            selection = _window(selection, partner, 0, available[partner])
+    return [*tiles, Tile(source, target.patterns, selection.patterns, axes)]
+
+
+def _pair_axes(target: Region, selection: Region) -> tuple[int | None, ...] | None:
+    """Return the source axis for each axis of the target, if they have the same lengths but for ones."""
+    if not (isinstance(target, Product) and isinstance(selection, Product)):
+        return None
+    if [n for n in target.lengths if n != 1] != [n for n in selection.lengths if n != 1]:
+        return None
+    partners = (axis for axis, length in enumerate(selection.lengths) if length != 1)
+    return tuple(None if length == 1 else next(partners) for length in target.lengths)

@@ -1,0 +1,164 @@
+"""Choosing the dask blocks of a selection, so that no storage chunk is decoded twice."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.array.core import normalize_chunks
+from dask.utils import parse_bytes
+
+from .axis import Axis
+from .chunks import touched
+from .patterns import Indices
+from .selection import Selection
+
+Sizes = tuple[int, ...]
+
+# Below this, scheduling a block costs more than sharing its work between cores saves.
+SMALLEST_SHARE = 2 * 2**20
+_BLOCKS_PER_CORE = 4
+# A shuffled list revisits chunks in every block that it is cut into, so its blocks may be larger.
+_SHUFFLED_ALLOWANCE = 4
+MOST_CELLS = 2**20
+
+
+class Grid(NamedTuple):
+    """Where one stored axis may be cut: every `cells` indices, or at those borders. `seams` part files."""
+
+    cells: int | Indices
+    seams: Indices | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """What a block should cost. With `whole_chunks`, touching a chunk costs all of its bytes."""
+
+    block_size: int
+    cores: int
+    itemsize: int
+    whole_chunks: bool
+
+
+class _Cuts(NamedTuple):
+    """The positions at which an axis may be cut, with the cost in elements up to each."""
+
+    positions: Indices
+    costs: Indices
+    seams: Indices | None
+
+
+def _cuts(axis: Axis, grid: Grid, whole_chunks: bool) -> _Cuts:
+    pattern, cells = axis.pattern, grid.cells
+    if isinstance(cells, int):
+        cells *= 1 + min((pattern.last - pattern.first) // cells, pattern.length) // MOST_CELLS
+    numbers, positions = touched(pattern, cells)
+    if not whole_chunks:
+        costs = positions
+    elif isinstance(cells, int):
+        costs = np.arange(len(positions)) * cells
+    else:
+        costs = np.append(0, np.diff(cells)[numbers].cumsum())
+    seams = None if grid.seams is None else np.unique(positions.searchsorted(pattern.rank(grid.seams)))
+    return _Cuts(positions, costs, seams)
+
+
+def _group(cuts: _Cuts, allowance: float) -> tuple[Sizes, float]:
+    """Return block sizes that keep within `allowance` where a cell does, and the cost of the dearest."""
+    positions, costs, seams = cuts
+    cells = len(positions) - 1
+    if seams is None:
+        per_block = max(1, int(allowance * cells / costs[-1]))
+        per_block = math.ceil(cells / math.ceil(cells / per_block))
+        chosen = np.append(np.arange(0, cells, per_block), cells)
+    else:
+        chosen = np.array(_follow_seams(costs, seams, allowance))
+    return tuple(np.diff(positions[chosen]).tolist()), float(np.diff(costs[chosen]).max())
+
+
+def _follow_seams(costs: Indices, seams: Indices, allowance: float) -> list[int]:
+    """Choose cuts so that a block is either a part of one file or several whole files."""
+    chosen = [0]
+    at_seam = True
+    while (start := chosen[-1]) < len(costs) - 1:
+        reach = max(start + 1, int(costs.searchsorted(costs[start] + int(allowance), "right")) - 1)
+        low, high = seams.searchsorted((start, reach), "right")
+        chosen.append(int(seams[high - 1 if at_seam else low]) if low < high else reach)
+        at_seam = low < high
+    return chosen
+
+
+def auto_sizes(
+    axes: Sequence[Axis], grids: Sequence[Grid], budget: Budget, fixed: dict[int, Sizes]
+) -> list[Sizes]:
+    """Return the block sizes along each stored axis, given those that the user `fixed`."""
+    sizes = [fixed.get(stored, (axis.length,)) for stored, axis in enumerate(axes)]
+    if any(axis.length == 0 for axis in axes):
+        return sizes
+    cuts = [_cuts(axis, grid, budget.whole_chunks) for axis, grid in zip(axes, grids, strict=True)]
+    totals = [max(int(cut.costs[-1]), axis.length) for cut, axis in zip(cuts, axes, strict=True)]
+    share = math.prod(totals) * budget.itemsize / (budget.cores * _BLOCKS_PER_CORE)
+    target = min(budget.block_size, max(share, SMALLEST_SHARE)) / budget.itemsize
+
+    # Each axis starts at the least that it can cost, and grows from the last axis to the first.
+    costs = [total / (len(cut.positions) - 1) for total, cut in zip(totals, cuts, strict=True)]
+    shuffled = [stored for stored, axis in enumerate(axes) if axis.order is not None and stored not in fixed]
+    for stored in (*fixed, *shuffled):
+        costs[stored] = max(costs[stored], totals[stored] * max(sizes[stored]) / axes[stored].length)
+    for stored in reversed(range(len(axes))):
+        if stored not in fixed and stored not in shuffled:
+            allowance = min(target * costs[stored] / math.prod(costs), totals[stored])
+            ascending, costs[stored] = _group(cuts[stored], allowance)
+            sizes[stored] = ascending[::-1] if axes[stored].backwards else ascending
+    for stored in shuffled:
+        block_bytes = math.prod(max(along) for along in sizes) * budget.itemsize
+        length = axes[stored].length
+        each = math.ceil(length / math.ceil(block_bytes / (budget.block_size * _SHUFFLED_ALLOWANCE)))
+        sizes[stored] = tuple(min(each, length - start) for start in range(0, length, each))
+    return sizes
+
+
+def read_request(chunks: Any, selection: Selection) -> tuple[dict[int, Sizes], int | None]:
+    """Interpret dask's `chunks`: the sizes it fixes, by stored axis, and the byte limit it gives, if any."""
+    shape = selection.shape
+    try:
+        specs = _per_axis(chunks, len(shape))
+        limits = {parse_bytes(spec) for spec in specs if isinstance(spec, str) and spec != "auto"}
+        if len(limits) > 1 or min(limits, default=1) < 1:
+            raise ValueError("give one positive size in bytes")
+        fixed = {
+            stored: _explicit_sizes(spec, length)
+            for stored, spec, length in zip(selection.shown, specs, shape, strict=True)
+            if not isinstance(spec, str)
+        }
+    except (TypeError, ValueError, ZeroDivisionError, OverflowError) as error:
+        raise ValueError(f"chunks={chunks!r} does not fit the shape {shape}: {error}") from None
+    return fixed, min(limits, default=None)
+
+
+def _per_axis(chunks: Any, ndim: int) -> list[Any]:
+    if isinstance(chunks, dict):
+        if unknown := [number for number in chunks if number not in range(-ndim, ndim)]:
+            raise ValueError(f"there is no axis {unknown[0]!r}")
+        return [chunks.get(number, chunks.get(number - ndim)) for number in range(ndim)]
+    if chunks is None:
+        raise ValueError('use "auto", or -1 for one block')
+    if not isinstance(chunks, tuple | list | np.ndarray):
+        return [chunks] * ndim
+    if ndim == 1 and len(chunks) > 1 and all(np.ndim(size) == 0 for size in chunks):
+        return [tuple(chunks)]
+    if len(chunks) != ndim:
+        raise ValueError(f"it has {len(chunks)} entries for {ndim} axes")
+    return list(chunks)
+
+
+def _explicit_sizes(spec: Any, length: int) -> Sizes:
+    if spec is not None and np.ndim(spec) == 0 and not (spec == -1 or spec > 0 or spec == length):
+        raise ValueError("block sizes are positive, or -1 for a whole axis")
+    (sizes,) = normalize_chunks((spec,), (length,))
+    if sum(sizes) != length or min(sizes) < 0:
+        raise ValueError("block sizes are whole numbers that add up to the length")
+    return tuple(sizes)

@@ -1,0 +1,1 @@
+"""Compiled code that runs without the GIL: the filters, and placing elements."""

@@ -1,0 +1,1 @@
+"""Plain data that pickles: descriptions of datasets, chunk tables, mosaics, and the Tree that gives them."""

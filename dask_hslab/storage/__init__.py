@@ -1,1 +1,0 @@
-"""What is in a file and where: metadata only, as plain data that pickles."""

@@ -1,0 +1,1 @@
+"""The xarray front end. It needs the extra `xarray`."""

@@ -1,0 +1,132 @@
+"""Masking, scaling and casting."""
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dask_hslab as hs
+
+from ..oracle import assert_same
+
+NAN = np.nan
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "attributes", "missing"),
+    [
+        ([0, 1, 2], "i2", {}, []),
+        ([0, 1, 2], "i2", {"_FillValue": 1}, [1]),
+        ([0, 1, 2, 3], "i2", {"_FillValue": 0, "missing_value": [2, 3]}, [0, 2, 3]),
+        ([0, 1, 2], ">i4", {"missing-value-placeholder": 2}, [2]),
+        ([0, 1, 2, 3], "i2", {"valid_range": [1, 2]}, [0, 3]),
+        ([0, 1, 2, 3], "i2", {"valid_min": 0.5}, [0]),
+        ([0, 1, 2, 3], "f4", {"valid_max": 2}, [3]),
+        ([0, 200, 255], "u1", {"valid_range": [-5, 300]}, []),
+        ([0, 200, 255], "u1", {"valid_range": [1, 300]}, [0]),
+        ([1e20, 0.1, 1], "f4", {"missing_value": np.array([1e20, 0.1])}, [0, 1]),
+        ([0.1, 0.2], "f4", {"valid_max": np.float64(0.1)}, [1]),
+        ([np.inf, 1], "f4", {"_FillValue": np.float64(1e300)}, [0]),
+        ([255, 241, 1], "u1", {"_FillValue": np.int16(-1), "missing_value": -9999}, []),
+        ([1, 2], "i2", {"_FillValue": 1.5, "missing_value": NAN}, []),
+        ([-1, 1], "i1", {"_FillValue": np.int16(255), "_Unsigned": "true"}, [0]),
+        ([-1, -56, 1], "i1", {"valid_range": np.array([0, -6], "i1"), "_Unsigned": "true"}, [0]),
+        ([2**63 - 1, 2**63 - 2], "i8", {"_FillValue": np.int64(2**63 - 1)}, [0]),
+        ([NAN, -NAN, 1], "f8", {"_FillValue": NAN}, [0, 1]),
+        ([NAN, -9, 1], "f8", {"_FillValue": -9, "valid_max": 5}, [1]),
+        ([b"NA", b"x"], "S2", {"missing-value-placeholder": "NA"}, [0]),
+        (["NA", "é"], h5py.string_dtype(), {"_FillValue": "é"}, [1]),
+    ],
+)
+def test_what_is_missing(write, values, dtype, attributes, missing):
+    path = write(np.array(values, dtype), attrs=attributes)
+    stored = hs.open_array(path, "x").read()
+    expected = np.ma.array(stored, mask=np.isin(range(len(values)), missing))
+    assert_same(hs.open_array(path, "x", mask=True).read(), expected)
+    assert_same(hs.from_hdf(path, "x", mask=True, chunks=1).compute(), expected)
+
+
+def test_hdf5s_fill_value_is_missing_only_where_it_is_netcdfs_default(write, tmp_path):
+    assert not hs.open_array(write([0, 5], fillvalue=5), "x", mask=True).read().mask.any()
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("t", 2)
+        for dtype in "i1", "i2", "u4", "f4", "f8":
+            file.createVariable(dtype, dtype, "t")[0] = 1
+    for dtype in "i1", "i2", "u4", "f4", "f8":
+        values = hs.open_array(tmp_path / "a.nc", dtype, mask=True).read()
+        assert np.ma.getmaskarray(values).tolist() == [False, dtype != "i1"]
+
+
+def test_a_placeholder_replaces_the_attributes(write):
+    path = write([1, 2, 3, 4], attrs={"_FillValue": 1})
+    assert hs.open_array(path, "x", placeholder=[2, 4]).read().tolist() == [1, None, 3, None]
+    assert hs.open_array(path, "x", placeholder=0).read().tolist() == [1, 2, 3, 4]
+    assert_same(hs.open_array(path, "x", placeholder=2, mask="nan").read(), np.array([1, NAN, 3, 4]))
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"missing_value": "none"}, {"valid_range": [1, 2, 3]}, {"scale_factor": "2"}], ids=str
+)
+def test_an_unusable_attribute_is_ignored_with_a_warning(write, attributes):
+    with pytest.warns(UserWarning, match=f"data.h5.*{next(iter(attributes))}"):
+        slab = hs.open_array(write([0, 1], attrs=attributes), "x", mask=True, scale=True)
+    assert slab.read().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "message", "expected"),
+    [
+        ([-700.0, 35000.0], "unpacked units", [-19000, 5]),
+        ([-0.5, 10.0], "unpacked units", [-19000, 5]),
+        ([0.0, 10.0], "applied to the packed integers", [None, 5]),
+    ],
+)
+def test_a_range_in_floats_on_packed_integers_gets_a_warning(write, bounds, message, expected):
+    path = write(np.array([-19000, 5], "i2"), attrs={"add_offset": 32066.0, "valid_range": bounds})
+    with pytest.warns(UserWarning, match=message):
+        assert hs.open_array(path, "x", mask=True).read().tolist() == expected
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.ma.asarray])
+def test_dropping_a_slabs_mask_gets_a_warning(write, convert):
+    with pytest.warns(UserWarning, match="drops the mask"):
+        assert convert(hs.open_array(write([1, 2]), "x", placeholder=2)).tolist() == [1, 2]
+
+
+def test_a_netcdf_dimension_without_values_gets_a_warning(tmp_path):
+    xr.Dataset({"a": ("y", [1, 2, 3])}).to_netcdf(tmp_path / "a.nc", engine="netcdf4")
+    with pytest.warns(UserWarning, match="dimension without values"):
+        hs.open_array(tmp_path / "a.nc", "y")
+
+
+def test_masking_comes_before_casting(write):
+    path = write([1.25, 1.5, NAN], attrs={"missing_value": [1.5, NAN]})
+    assert_same(
+        hs.open_array(path, "x", mask=True, dtype="i2").read(), np.ma.array([1, 0, 0], "i2", mask=[0, 1, 1])
+    )
+
+
+def test_dtype_str_decodes_fixed_length_strings(write):
+    path = write(np.array(["é".encode(), b"abc", b"\xff"]))
+    assert hs.from_hdf(path, "x", dtype=str, select=slice(2)).compute().tolist() == ["é", "abc"]
+    with pytest.raises(ValueError, match=r"data\.h5.*UTF-8"):
+        hs.open_array(path, "x", dtype=str).read()
+
+
+NUMBERS = st.none() | st.builds(
+    lambda kind, value: kind(value), st.sampled_from([np.float32, np.float64]), st.floats(0.001, 300)
+)
+
+
+@given(st.sampled_from(["i1", "u1", "i2", "u2", "i4", "f4", "f8"]), NUMBERS, NUMBERS, st.booleans())
+def test_unpacking_equals_xarrays_bit_for_bit(write, dtype, factor, offset, unsigned):
+    values = np.random.default_rng(0).integers(-30000, 30000, 500).astype(dtype)
+    attributes = {"_FillValue": values[3], "scale_factor": factor, "add_offset": offset}
+    # Not int32: xarray compares that with the placeholder after rounding it to float32.
+    attributes |= {"_Unsigned": "true"} if unsigned and dtype in ("i1", "i2") else {}
+    attributes = {name: value for name, value in attributes.items() if value is not None}
+    expected = xr.decode_cf(xr.Dataset({"x": ("t", values, attributes)}))["x"].values
+    assert_same(hs.open_array(write(values, attrs=attributes), "x", mask="nan", scale=True).read(), expected)
