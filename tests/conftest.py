@@ -52,9 +52,9 @@ def decoded(monkeypatch):
 
     def record(self, rows, origin):
         for position in rows[rows[:, ADDRESS] != ABSENT, POSITION]:
-            places = np.unravel_index(position, [len(cells) for cells in self.cells])
-            cell = tuple(int(cells[place]) for cells, place in zip(self.cells, places, strict=True))
-            chunks.append((self._stored.file.path, self._stored.name, cell))
+            places = np.unravel_index(position, [len(chunks) for chunks in self.numbers])
+            chunk = tuple(int(chunks[place]) for chunks, place in zip(self.numbers, places, strict=True))
+            chunks.append((self._stored.file.path, self._stored.name, chunk))
         decode(self, rows, origin)
 
     monkeypatch.setattr(direct._Decoder, "decode", record)

@@ -16,18 +16,18 @@ from ..cf.options import ATTRIBUTES, Member, ValueOptions
 from ..engine.sources import check_reader
 from ..engine.view import View
 from ..errors import warn
-from ..files.expanding import Place, locate
+from ..files.expanding import Location, locate
 from ..hdf5.attributes import BARE_DIMENSION, NOT_A_COORDINATE, read_attributes
-from ..hdf5.links import Found, open_object
+from ..hdf5.links import OpenObject, open_object
 from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
 from ..indexing.selection import Selection
-from ..model.dataset import Stored
+from ..model.dataset import StoredDataset
 from ..model.mosaic import Source, joined
 from .slab import Slab
 
 
-class Opened(NamedTuple):
+class DatasetInfo(NamedTuple):
     """A dataset as it was found."""
 
     source: Source
@@ -35,7 +35,7 @@ class Opened(NamedTuple):
     attributes: Mapping[str, Any]
 
     @classmethod
-    def of(cls, found: Found, resolver: Resolver, only: frozenset[str] | None = None) -> Opened:
+    def of(cls, found: OpenObject, resolver: Resolver, only: frozenset[str] | None = None) -> DatasetInfo:
         return cls(resolver.resolve(found), found.where, read_attributes(found.id, only))
 
 
@@ -121,17 +121,21 @@ def from_hdf(
     return slab[select].to_dask(chunks)
 
 
-def open_datasets(places: Sequence[Place], resolver: Resolver, settings: Settings) -> list[Opened]:
+def open_datasets(places: Sequence[Location], resolver: Resolver, settings: Settings) -> list[DatasetInfo]:
     """Open each place in turn. Of all but the first, read only the attributes that decide values."""
-    datasets: list[Opened] = []
+    datasets: list[DatasetInfo] = []
     for file, name in places:
         with open_object(file, name, settings) as found:
-            datasets.append(Opened.of(found, resolver, ATTRIBUTES if datasets else None))
+            datasets.append(DatasetInfo.of(found, resolver, ATTRIBUTES if datasets else None))
     return datasets
 
 
 def make_view(
-    datasets: Sequence[Opened], options: ValueOptions, settings: Settings, axis: int = 0, stack: bool = False
+    datasets: Sequence[DatasetInfo],
+    options: ValueOptions,
+    settings: Settings,
+    axis: int = 0,
+    stack: bool = False,
 ) -> View:
     """Return the view of all of one dataset, or of several joined."""
     first = datasets[0]
@@ -156,12 +160,12 @@ def make_view(
 
 
 def _fill(source: Source) -> Any:
-    if not isinstance(source, Stored):
+    if not isinstance(source, StoredDataset):
         return source.fill
     return None if source.fill is None else np.frombuffer(source.fill, source.stored_dtype)[0]
 
 
-def _joined_axis(first: Opened, axis: int, stack: bool) -> int:
+def _joined_axis(first: DatasetInfo, axis: int, stack: bool) -> int:
     ndim = len(first.source.shape) + bool(stack)
     if not -ndim <= operator.index(axis) < ndim:
         advice = f"valid: 0 to {ndim - 1}" if ndim else "scalars are joined with stack=True"
@@ -169,7 +173,7 @@ def _joined_axis(first: Opened, axis: int, stack: bool) -> int:
     return operator.index(axis) % ndim
 
 
-def _check_joinable(first: Opened, other: Opened, free_axis: int | None) -> None:
+def _check_joinable(first: DatasetInfo, other: DatasetInfo, free_axis: int | None) -> None:
     ours, theirs = first.source, other.source
     lengths = enumerate(zip(ours.shape, theirs.shape, strict=False))
     if len(ours.shape) != len(theirs.shape) or any(a != b and axis != free_axis for axis, (a, b) in lengths):

@@ -58,7 +58,7 @@ class Plan:
         costs = [cost for patterns, cuts in self._reads() for cost in _costs(view.source, patterns, cuts)]
         decodes, size = sum(count for count, _ in costs), sum(size for _, size in costs)
         chunks = sum(count for count, _ in _costs(view.source, view.selection.patterns, None))
-        total = sum(math.prod(leaf.cell_counts) for leaf in view.source.leaves if leaf.chunks)
+        total = sum(math.prod(leaf.chunk_counts) for leaf in view.source.leaves if leaf.chunks)
         wanted = math.prod(view.shape) * view.source.dtype.itemsize
         lines = {
             "result": f"{view.shape} {view.dtype}",
@@ -99,7 +99,7 @@ def _costs(
     if isinstance(source, Reshaped):
         yield from _costs(source.source, source.selection.patterns, None)  # at most
     elif isinstance(source, Mosaic):
-        for tile, positions, selection in source.parts(patterns):
+        for tile, positions, selection in source.tile_reads(patterns):
             inner = [np.zeros(1, np.int64)] * len(selection)
             for axis, partner in enumerate(tile.axes):
                 if cuts and partner is not None:

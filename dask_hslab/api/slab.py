@@ -16,7 +16,7 @@ from ..engine.graph import to_dask
 from ..engine.view import View
 from ..errors import warn
 from ..kernel.filters import filter_name
-from ..model.dataset import Stored
+from ..model.dataset import StoredDataset
 from .plan import Plan
 
 
@@ -112,7 +112,7 @@ def summary(view: View) -> dict[str, str]:
     }
 
 
-def _filters(stored: Stored) -> str:
+def _filters(stored: StoredDataset) -> str:
     return "+".join(map(filter_name, stored.filters)) or "none"
 
 

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 
 from ..hdf5.attributes import attribute_names, holds_references, read_attribute
-from ..hdf5.links import Found, decode
+from ..hdf5.links import OpenObject, decode
 from ..hdf5.types import native
 
 # What netCDF-4 and dimension scales keep for themselves.
@@ -26,7 +26,9 @@ HIDDEN = frozenset(
 _ELEMENTS = ("_FillValue", "missing_value")
 
 
-def visible_attributes(owner: Found, left_out: list[str], names: list[str] | None = None) -> dict[str, Any]:
+def visible_attributes(
+    owner: OpenObject, left_out: list[str], names: list[str] | None = None
+) -> dict[str, Any]:
     """Return an object's attributes, and note in `left_out` those that cannot be read."""
     attributes = {}
     for name in attribute_names(owner.id) if names is None else names:

@@ -1,4 +1,4 @@
-"""Applying rules to blocks."""
+"""Applying encodings to blocks."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from ..errors import RefusedError
 from ..indexing.patterns import Indices, Pattern
-from .encoding import Rule
+from .encoding import Encoding
 
 Mask: TypeAlias = bool | Literal["nan"]
 
 
 class Decoder(ABC):
-    """Turns stored elements, one for one, into those that rules apply to. Its repr goes into dask names."""
+    """Turns stored elements, one for one, into those that are masked. Its repr goes into dask names."""
 
     @property
     @abstractmethod
@@ -52,11 +52,11 @@ class Utf8(Decoder):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Conversion:
-    """Rule `rules[i]` holds from `borders[i]` to `borders[i + 1]` along the stored `axis`."""
+    """Encoding `encodings[i]` holds from `borders[i]` to `borders[i + 1]` along the stored `axis`."""
 
     dtype: np.dtype[Any]
     mask: Mask
-    rules: tuple[Rule, ...]
+    encodings: tuple[Encoding, ...]
     decoder: Decoder | None = None
     axis: int = 0
     borders: Indices | None = None
@@ -65,11 +65,15 @@ class Conversion:
     @property
     def token(self) -> str:
         borders = None if self.borders is None else self.borders.tolist()
-        return f"{self.dtype!r}{self.mask}{self.rules}{self.decoder}{self.axis}{borders}{self.lossless_for}"
+        return (
+            f"{self.dtype!r}{self.mask}{self.encodings}{self.decoder}{self.axis}{borders}{self.lossless_for}"
+        )
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
         """Tell whether stored elements of `dtype` are the result as they are."""
-        unpacks = any(rule.factor is not None or rule.offset is not None for rule in self.rules)
+        unpacks = any(
+            encoding.factor is not None or encoding.offset is not None for encoding in self.encodings
+        )
         return self.dtype == dtype and not (self.mask or self.decoder or unpacks)
 
     def apply(
@@ -78,25 +82,27 @@ class Conversion:
         """Convert the elements at `patterns`, which may be overwritten. Also return any mask."""
         if self.decoder:
             stored = self.decoder(stored)
-        if len(self.rules) == 1:
-            return self._apply(self.rules[0], stored)
+        if len(self.encodings) == 1:
+            return self._apply(self.encodings[0], stored)
         values = np.empty(stored.shape, self.dtype)
         mask = np.zeros(stored.shape, bool) if self.mask is True else None
-        for rule, key in self._stretches(patterns[self.axis]):
-            values[key], missing = self._apply(rule, stored[key])
+        for encoding, key in self._stretches(patterns[self.axis]):
+            values[key], missing = self._apply(encoding, stored[key])
             if mask is not None and missing is not None:
                 mask[key] = missing
         return values, mask
 
-    def _stretches(self, pattern: Pattern) -> Iterator[tuple[Rule, tuple[slice, ...]]]:
+    def _stretches(self, pattern: Pattern) -> Iterator[tuple[Encoding, tuple[slice, ...]]]:
         assert self.borders is not None
         bounds = pattern.rank(self.borders)
         for number in np.flatnonzero(np.diff(bounds)):
-            yield self.rules[number], (*[slice(None)] * self.axis, slice(*bounds[number : number + 2]))
+            yield self.encodings[number], (*[slice(None)] * self.axis, slice(*bounds[number : number + 2]))
 
-    def _apply(self, rule: Rule, stored: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
-        missing = rule.missing(stored)
-        values = rule.unpack(stored)
+    def _apply(
+        self, encoding: Encoding, stored: NDArray[Any]
+    ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        missing = encoding.missing(stored)
+        values = encoding.unpack(stored)
         if values.dtype != self.dtype:
             if missing is not None:
                 values[missing] = "0" if values.dtype.kind in "OS" else 0  # a placeholder might not cast
@@ -119,7 +125,7 @@ class Conversion:
 
     def masked_array(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
         """Return a masked array whose `filled()` gives the first placeholder, where that is possible."""
-        rule = next((rule for rule in self.rules if rule.placeholders), self.rules[0])
-        as_stored = rule.compared == self.dtype and rule.factor is rule.offset is None
-        fill = rule.placeholders[0] if as_stored and rule.placeholders else None
+        encoding = next((encoding for encoding in self.encodings if encoding.placeholders), self.encodings[0])
+        as_stored = encoding.compared == self.dtype and encoding.factor is encoding.offset is None
+        fill = encoding.placeholders[0] if as_stored and encoding.placeholders else None
         return np.ma.MaskedArray(values, np.ma.nomask if mask is None else mask, fill_value=fill)

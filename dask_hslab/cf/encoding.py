@@ -31,7 +31,7 @@ _NETCDF_FILL = {
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class Encoding:
     """Elements are compared as `compared`, which differs from their type only under `_Unsigned`."""
 
     compared: np.dtype[Any]
@@ -78,14 +78,14 @@ class _Unusable(ValueError):
     """A value cannot apply to the dataset's type."""
 
 
-class RuleMaker:
-    """Reads the rule for elements of `dtype` out of `attributes`."""
+class EncodingReader:
+    """Reads the encoding for elements of `dtype` out of `attributes`."""
 
     def __init__(self, subject: str, dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> None:
         self._subject, self._attributes = subject, attributes
         self._dtype = self._compared = dtype
 
-    def make(self, mask: bool, placeholder: Any, scale: bool, fill: NDArray[Any] | None) -> Rule:
+    def make(self, mask: bool, placeholder: Any, scale: bool, fill: NDArray[Any] | None) -> Encoding:
         """`fill` is HDF5's fill value. A `placeholder` replaces all that the attributes mark as missing."""
         if mask or scale:
             self._compared = self._use("_Unsigned", self._signedness) or self._dtype
@@ -97,7 +97,7 @@ class RuleMaker:
                 raise ValueError(f"{self._subject}: placeholder={placeholder!r} {error}") from None
         elif mask:
             fields |= self._missing(fill)
-        return Rule(self._compared, **fields)
+        return Encoding(self._compared, **fields)
 
     def _use(self, name: str, interpret: Any) -> Any:
         if name not in self._attributes:

@@ -13,12 +13,12 @@ from h5py import h5d, h5g, h5r, h5s, h5t
 from numpy.typing import NDArray
 
 from ..errors import FileChangedError, HslabError, RefusedError, message_of, warn
-from ..files.expanding import Place
+from ..files.expanding import Location
 from ..hdf5.attributes import BARE_DIMENSION, NOT_A_COORDINATE, attribute_names, read_attribute
-from ..hdf5.links import Found, decode, follow, member_names, open_root
+from ..hdf5.links import OpenObject, decode, follow, member_names, open_root
 from ..hdf5.virtual import Resolver, fill_element
 from ..hints import Settings
-from ..model.dataset import Stored
+from ..model.dataset import StoredDataset
 from ..model.mosaic import Source, padded
 from .attributes import visible_attributes
 from .dimensions import Address, Axes, Dimension, Numbering, Scope
@@ -79,7 +79,7 @@ class _Node:
 
 
 def read_groups(
-    place: Place,
+    place: Location,
     resolver: Resolver,
     settings: Settings,
     *,
@@ -104,7 +104,7 @@ def read_groups(
     return reader.groups
 
 
-def _address(found: Found) -> Address:
+def _address(found: OpenObject) -> Address:
     # h5o.get_info would walk a dataset's chunk index, to measure it.
     return found.file.path, h5g.get_objinfo(found.id).objno
 
@@ -134,7 +134,7 @@ class _Reader:
     def _wants(self, path: str) -> bool:
         return path == self._path or (self._nested and _within(path, self._path))
 
-    def visit(self, group: Found, node: _Node) -> None:
+    def visit(self, group: OpenObject, node: _Node) -> None:
         self._visits += 1
         self._distinct.add(node.addresses[-1])
         if self._visits - len(self._distinct) > _MOST_REPEATS or len(node.addresses) > _DEEPEST:
@@ -170,7 +170,7 @@ class _Reader:
     def _is_dropped(self, name: str) -> bool:
         return name.removeprefix(NOT_A_COORDINATE) in self._dropped
 
-    def _leave_out(self, group: Found, node: _Node, name: str, error: Exception) -> None:
+    def _leave_out(self, group: OpenObject, node: _Node, name: str, error: Exception) -> None:
         if isinstance(error, FileChangedError):
             raise error
         if self._wants(node.path) and not self._is_dropped(name):
@@ -178,7 +178,7 @@ class _Reader:
             self.left_out.append(f"{posixpath.join(node.path, name)!r} ({cause[2] or cause[0]})")
 
     def _members(
-        self, group: Found, node: _Node, wanted: bool
+        self, group: OpenObject, node: _Node, wanted: bool
     ) -> tuple[list[_Dataset], list[Dimension], list[str]]:
         datasets, scales, children, types = [], list[Dimension](), [], []
         for name in member_names(group):
@@ -200,7 +200,7 @@ class _Reader:
         node.scale_names |= {scale.address: scale.name for scale in scales if scale.address}
         return datasets, scales, children
 
-    def _dataset(self, found: Found, name: str, scales: list[Dimension], wanted: bool) -> _Dataset:
+    def _dataset(self, found: OpenObject, name: str, scales: list[Dimension], wanted: bool) -> _Dataset:
         source = self._resolver.resolve(found)
         names = attribute_names(found.id, ordered=wanted)
 
@@ -227,7 +227,7 @@ class _Reader:
             found.id.get_type().copy() if source.dtype.names or source.dtype.metadata else None,
         )
 
-    def _attached(self, found: Found, references: Any) -> _Attached | None:
+    def _attached(self, found: OpenObject, references: Any) -> _Attached | None:
         try:
             scale = h5r.dereference(references[-1], found.handle)
             address = found.file.path, h5g.get_objinfo(scale).objno
@@ -237,7 +237,7 @@ class _Reader:
         self._open_scales.setdefault(address, scale)
         return _Attached(address, references[-1])
 
-    def _axes(self, group: Found, dataset: _Dataset, node: _Node) -> Axes:
+    def _axes(self, group: OpenObject, dataset: _Dataset, node: _Node) -> Axes:
         for address, reference in filter(None, dataset.attached):
             if address not in node.scale_names:
                 # The scale is in no group above. HDF5 searches the whole file for its name.
@@ -252,7 +252,7 @@ class _Reader:
         return Axes(dataset.name, dataset.source.shape, names, dataset.is_scale, dataset.numbers)
 
     def _variables(
-        self, group: Found, node: _Node, datasets: Iterable[tuple[_Dataset, list[Dimension]]]
+        self, group: OpenObject, node: _Node, datasets: Iterable[tuple[_Dataset, list[Dimension]]]
     ) -> dict[str, Variable]:
         variables = {}
         for dataset, dimensions in datasets:
@@ -275,12 +275,12 @@ class _Reader:
             )
         return variables
 
-    def _padding(self, group: Found, dataset: _Dataset) -> NDArray[Any]:
+    def _padding(self, group: OpenObject, dataset: _Dataset) -> NDArray[Any]:
         source, declared = dataset.source, (dataset.attributes or {}).get("_FillValue")
         # HDF5's own fill value is not set where netCDF's filling is off.
         if isinstance(declared, np.generic) and declared.dtype == source.dtype:
             return np.asarray(declared, source.dtype)
-        if not isinstance(source, Stored):
+        if not isinstance(source, StoredDataset):
             return source.fill
         with follow(group, dataset.name, self._settings) as found:
             return fill_element(found, source)
@@ -290,13 +290,13 @@ def _text(value: Any) -> str:
     return str(text_of(value))
 
 
-def _dimension(found: Found, name: str, source: Source, number: Any) -> Dimension:
-    limits = found.id.get_space().get_simple_extent_dims(True) if isinstance(source, Stored) else ()
+def _dimension(found: OpenObject, name: str, source: Source, number: Any) -> Dimension:
+    limits = found.id.get_space().get_simple_extent_dims(True) if isinstance(source, StoredDataset) else ()
     number = None if number is None else int(np.ravel(number)[0])
     return Dimension(name, source.shape[0], limits[:1] == (h5s.UNLIMITED,), number, _address(found))
 
 
-def _longest_user(scale: Found, siblings: list[_Dataset]) -> int:
+def _longest_user(scale: OpenObject, siblings: list[_Dataset]) -> int:
     """Return the length of the longest axis that a scale is attached to, in whatever group."""
     address = _address(scale)
     known = {

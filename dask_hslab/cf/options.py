@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..hdf5.types import is_text, native
 from .conversion import Conversion, Decoder, Mask, Utf8
-from .encoding import BOUNDS, PACKING, PLACEHOLDERS, Rule, RuleMaker, text_of
+from .encoding import BOUNDS, PACKING, PLACEHOLDERS, Encoding, EncodingReader, text_of
 
 # No option converts between files that differ in these.
 _MEANING = ("units", "calendar", "class_names")
@@ -59,17 +59,17 @@ class ValueOptions:
             decoder = Utf8(subject)
         if wanted is not None and wanted.kind == "U" and wanted.itemsize == 0:
             wanted = None
-        rules, borders = self._rules(decoder.dtype if decoder else stored, members, bool(mask))
-        dtype = _result_dtype(subject, decoder.dtype if decoder else stored, rules, wanted, mask)
-        where_rules_change = np.array(borders) if len(rules) > 1 else None
+        encodings, borders = self._encodings(decoder.dtype if decoder else stored, members, bool(mask))
+        dtype = _result_dtype(subject, decoder.dtype if decoder else stored, encodings, wanted, mask)
+        where_they_change = np.array(borders) if len(encodings) > 1 else None
         lossless_for = subject if self.lossless else None
-        return Conversion(dtype, mask, tuple(rules), decoder, axis, where_rules_change, lossless_for)
+        return Conversion(dtype, mask, tuple(encodings), decoder, axis, where_they_change, lossless_for)
 
-    def _rules(
+    def _encodings(
         self, dtype: np.dtype[Any], members: Sequence[Member], mask: bool
-    ) -> tuple[list[Rule], list[int]]:
-        known: dict[str, Rule] = {}
-        rules: list[Rule] = []
+    ) -> tuple[list[Encoding], list[int]]:
+        known: dict[str, Encoding] = {}
+        encodings: list[Encoding] = []
         borders = [0]
         for member in members:
             said = [
@@ -79,14 +79,14 @@ class ValueOptions:
             if key not in known:
                 if known:
                     self._check_agreement(members[0], member, mask)
-                maker = RuleMaker(member.subject, dtype, member.attributes)
-                known[key] = maker.make(mask, self.placeholder, self.scale, member.fill)
-            # Without mask and scale all rules are alike, whatever the attributes.
-            if not rules or (known[key] is not rules[-1] and (mask or self.scale)):
-                rules.append(known[key])
+                reader = EncodingReader(member.subject, dtype, member.attributes)
+                known[key] = reader.make(mask, self.placeholder, self.scale, member.fill)
+            # Without mask and scale all encodings are alike, whatever the attributes.
+            if not encodings or (known[key] is not encodings[-1] and (mask or self.scale)):
+                encodings.append(known[key])
                 borders.append(borders[-1])
             borders[-1] += member.length
-        return rules, borders
+        return encodings, borders
 
     def _check_agreement(self, first: Member, other: Member, mask: bool) -> None:
         groups = (
@@ -116,9 +116,13 @@ def _plainly(value: Any) -> list[str]:
 
 
 def _result_dtype(
-    subject: str, stored: np.dtype[Any], rules: Sequence[Rule], wanted: np.dtype[Any] | None, mask: Mask
+    subject: str,
+    stored: np.dtype[Any],
+    encodings: Sequence[Encoding],
+    wanted: np.dtype[Any] | None,
+    mask: Mask,
 ) -> np.dtype[Any]:
-    changed = {rule.unpacked for rule in rules if rule.unpacked is not None}
+    changed = {encoding.unpacked for encoding in encodings if encoding.unpacked is not None}
     dtype = stored if changed <= {stored} else np.result_type(*changed)
     if mask == "nan" and dtype.kind not in "biufc":
         raise ValueError(

@@ -6,12 +6,12 @@ from typing import Any
 
 from h5py import h5d
 
-from ..api.opening import Opened, make_view
+from ..api.opening import DatasetInfo, make_view
 from ..api.slab import summary
 from ..cf.options import ValueOptions
 from ..errors import HslabError, message_of
 from ..files.expanding import locate
-from ..hdf5.links import Found, decode, follow, open_object
+from ..hdf5.links import OpenObject, decode, follow, open_object
 from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
 
@@ -35,12 +35,12 @@ def list_datasets(
             yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def _row(found: Found, path: str, settings: Settings) -> tuple[str, ...]:
-    dataset = Opened(Resolver(settings).resolve(found), found.where, {})
+def _row(found: OpenObject, path: str, settings: Settings) -> tuple[str, ...]:
+    dataset = DatasetInfo(Resolver(settings).resolve(found), found.where, {})
     return path, *summary(make_view([dataset], ValueOptions(), settings)).values()
 
 
-def _members(group: Found, prefix: str, settings: Settings) -> Iterator[tuple[str, ...]]:
+def _members(group: OpenObject, prefix: str, settings: Settings) -> Iterator[tuple[str, ...]]:
     names: list[bytes] = []
     group.id.links.visit(names.append)
     for name in map(decode, names):

@@ -22,7 +22,7 @@ from ..kernel._kernel import ChunkFault, read_chunks
 from ..kernel._pipeline import Pipeline
 from ..kernel._placement import Placement
 from ..kernel.filters import filter_obstacle, make_stage
-from ..model.dataset import Stored
+from ..model.dataset import StoredDataset
 
 _LOOKUP_BATCH = 4 * 2**20  # bytes fetched through HDF5 before its lock is released to decode them
 
@@ -32,45 +32,45 @@ def view_key(items: Iterable[int | slice | None]) -> tuple[Any, ...]:
     return *items, ...
 
 
-class Box(NamedTuple):
+class Destination(NamedTuple):
     """The elements at `patterns` go to `out`."""
 
     patterns: Sequence[Pattern]
     out: NDArray[Any]
 
-    def cut(self, spans: Sequence[tuple[int, int]]) -> Box:
+    def cut(self, spans: Sequence[tuple[int, int]]) -> Destination:
         """Return the part between a start and a stop position on each axis."""
         patterns = [pattern.window(*span) for pattern, span in zip(self.patterns, spans, strict=True)]
-        return Box(patterns, self.out[view_key(itertools.starmap(slice, spans))])
+        return Destination(patterns, self.out[view_key(itertools.starmap(slice, spans))])
 
 
-def obstacle(stored: Stored) -> str | None:
+def obstacle(stored: StoredDataset) -> str | None:
     """Return why the kernel cannot be proved to read this dataset as HDF5 does, if so."""
     if stored.layout not in ("chunked", "contiguous"):
         return f"its storage is {stored.layout}"
     return stored.file.obstacle or stored.type_obstacle or filter_obstacle(stored.filters)
 
 
-def read_directly(stored: Stored, box: Box, settings: Settings) -> list[Box]:
-    """Fill a non-empty box. Return the parts of it that only HDF5 can decide."""
+def read_directly(stored: StoredDataset, destination: Destination, settings: Settings) -> list[Destination]:
+    """Fill a non-empty destination. Return the parts of it that only HDF5 can decide."""
     undecided = []
     if stored.chunks:
-        undecided = _read_chunked(stored, stored.chunks, box, settings)
+        undecided = _read_chunked(stored, stored.chunks, destination, settings)
     elif stored.address is None:
         if stored.fill is None:
-            return [box]
-        box.out[...] = np.frombuffer(stored.fill, stored.stored_dtype)[0]
+            return [destination]
+        destination.out[...] = np.frombuffer(stored.fill, stored.stored_dtype)[0]
         return []
     elif stored.file.remote and stored.shape:
-        _read_in_stretches(stored, stored.address, box, settings)
+        _read_in_stretches(stored, stored.address, destination, settings)
     else:
-        decoder = _Decoder(stored, stored.shape, box, settings)
+        decoder = _Decoder(stored, stored.shape, destination, settings)
         decoder.fetch(np.array([[0, stored.address, decoder.chunk_bytes, 0]]))
-    _swap_fields(box.out, stored.stored_dtype)
+    _swap_fields(destination.out, stored.stored_dtype)
     return undecided
 
 
-def check_chunks(stored: Stored, patterns: Sequence[Pattern], settings: Settings) -> None:
+def check_chunks(stored: StoredDataset, patterns: Sequence[Pattern], settings: Settings) -> None:
     """Decode the chunks that HDF5 is about to: from one that decodes short, it returns stray memory."""
     if (
         not stored.chunks
@@ -81,31 +81,42 @@ def check_chunks(stored: Stored, patterns: Sequence[Pattern], settings: Settings
         return
     opaque = np.dtype((np.void, stored.stored_itemsize))
     one_each = [
-        from_sorted(touched(pattern, length).cells * length)
+        from_sorted(touched(pattern, length).numbers * length)
         for pattern, length in zip(patterns, stored.chunks, strict=True)
     ]
     out = np.empty([pattern.length for pattern in one_each], opaque)
     _read_chunked(
-        replace(stored, stored_dtype=opaque, fill=None), stored.chunks, Box(one_each, out), settings
+        replace(stored, stored_dtype=opaque, fill=None), stored.chunks, Destination(one_each, out), settings
     )
 
 
-def corrupt_chunk(stored: Stored, corner: Sequence[int], cause: str) -> CorruptChunkError:
+def corrupt_chunk(stored: StoredDataset, corner: Sequence[int], cause: str) -> CorruptChunkError:
     part = f"the chunk at {tuple(corner[: stored.rank])}" if stored.chunks else "its data"
     return CorruptChunkError(f"{stored.where}: {part} {cause}")
 
 
 class _Decoder:
-    """The kernel, set up for one box of one dataset."""
+    """The kernel, set up for one destination of one dataset."""
 
-    def __init__(self, stored: Stored, chunk_shape: tuple[int, ...], box: Box, settings: Settings) -> None:
-        self._stored, self._chunk_shape, self._box, self._settings = stored, chunk_shape, box, settings
-        self._tables = list(map(axis_table, box.patterns, chunk_shape))
-        self.cells = [table.cells for table in self._tables]
-        self.undecided: list[Box] = []
+    def __init__(
+        self,
+        stored: StoredDataset,
+        chunk_shape: tuple[int, ...],
+        destination: Destination,
+        settings: Settings,
+    ) -> None:
+        self._stored, self._chunk_shape, self._destination, self._settings = (
+            stored,
+            chunk_shape,
+            destination,
+            settings,
+        )
+        self._tables = list(map(axis_table, destination.patterns, chunk_shape))
+        self.numbers = [table.numbers for table in self._tables]
+        self.undecided: list[Destination] = []
         dtype = stored.stored_dtype
         self.chunk_bytes = math.prod(chunk_shape) * dtype.itemsize
-        self._placement = Placement(box.out, chunk_shape, self._tables, _swap_size(dtype))
+        self._placement = Placement(destination.out, chunk_shape, self._tables, _swap_size(dtype))
         self._pipeline = Pipeline(map(make_stage, stored.filters), self.chunk_bytes, dtype.itemsize)
 
     def fetch(self, rows: Indices) -> None:
@@ -130,17 +141,17 @@ class _Decoder:
         if doubtful.any():
             # A dataset may keep its partial edge chunks unfiltered, and then their masks do not say so.
             doubtful &= ~rows[:, SKIPPED] & (2 ** len(stored.filters) - 1) != 0
-            places = np.unravel_index(rows[:, POSITION], [len(cells) for cells in self.cells])
+            places = np.unravel_index(rows[:, POSITION], [len(chunks) for chunks in self.numbers])
             whole = np.floor_divide(stored.shape, self._chunk_shape)
             doubtful &= np.any(
-                [self.cells[axis][at] >= whole[axis] for axis, at in enumerate(places)], axis=0
+                [self.numbers[axis][at] >= whole[axis] for axis, at in enumerate(places)], axis=0
             )
         if stored.fill is None:
             doubtful |= rows[:, ADDRESS] == ABSENT
         return doubtful
 
     def _places(self, position: int) -> tuple[np.intp, ...]:
-        return np.unravel_index(position, [len(cells) for cells in self.cells])
+        return np.unravel_index(position, [len(chunks) for chunks in self.numbers])
 
     def leave_undecided(self, positions: list[int]) -> None:
         for position in positions:
@@ -148,23 +159,27 @@ class _Decoder:
             for (_, bounds, pieces), place in zip(self._tables, self._places(position), strict=True):
                 _, lengths, targets, *_ = pieces[bounds[place] : bounds[place + 1]].T
                 spans.append((int(targets[0]), int(targets[-1] + lengths[-1])))
-            self.undecided.append(self._box.cut(spans))
+            self.undecided.append(self._destination.cut(spans))
 
     def corrupt(self, position: int, cause: str) -> CorruptChunkError:
-        places = zip(self.cells, self._places(position), self._chunk_shape, strict=True)
+        places = zip(self.numbers, self._places(position), self._chunk_shape, strict=True)
         return corrupt_chunk(
-            self._stored, [int(cells[place]) * length for cells, place, length in places], cause
+            self._stored, [int(chunks[place]) * length for chunks, place, length in places], cause
         )
 
 
-def _read_chunked(stored: Stored, chunk_shape: tuple[int, ...], box: Box, settings: Settings) -> list[Box]:
-    decoder = _Decoder(stored, chunk_shape, box, settings)
-    count = math.prod(map(len, decoder.cells))
+def _read_chunked(
+    stored: StoredDataset, chunk_shape: tuple[int, ...], destination: Destination, settings: Settings
+) -> list[Destination]:
+    decoder = _Decoder(stored, chunk_shape, destination, settings)
+    count = math.prod(map(len, decoder.numbers))
     if index := chunk_index(stored, count, settings):
-        decoder.fetch(index.look_up(decoder.cells))
+        decoder.fetch(index.look_up(decoder.numbers))
         return decoder.undecided
 
-    corners = [(cells * length).tolist() for cells, length in zip(decoder.cells, chunk_shape, strict=True)]
+    corners = [
+        (chunks * length).tolist() for chunks, length in zip(decoder.numbers, chunk_shape, strict=True)
+    ]
     pending = enumerate(itertools.product(*corners[: stored.rank]))
     room = min(2 * decoder.chunk_bytes + 2**16, stored.file.size)  # more than any filter makes of a chunk
     buffer = np.empty(room + min(_LOOKUP_BATCH, room * (count - 1)), np.uint8)
@@ -192,23 +207,25 @@ def _read_chunked(stored: Stored, chunk_shape: tuple[int, ...], box: Box, settin
     return decoder.undecided
 
 
-def _read_in_stretches(stored: Stored, address: int, box: Box, settings: Settings) -> None:
+def _read_in_stretches(
+    stored: StoredDataset, address: int, destination: Destination, settings: Settings
+) -> None:
     """Read contiguous data as if it were chunked, so that only stretches with selected elements travel."""
-    cell, shape = stored.cell_shape, stored.shape
+    chunk, shape = stored.effective_chunks, stored.shape
     strides = [math.prod(shape[axis + 1 :]) * stored.stored_itemsize for axis in range(len(shape))]
-    # Cells span the axes behind this one whole. Along it, a shorter cell may be left at the end.
-    axis = max((axis for axis, size in enumerate(shape) if cell[axis] < size), default=0)
-    border = shape[axis] // cell[axis] * cell[axis]
-    for start, stop, length in (0, border, cell[axis]), (border, shape[axis], shape[axis] - border):
-        spans = [(0, pattern.length) for pattern in box.patterns]
-        spans[axis] = box.patterns[axis].rank(start), box.patterns[axis].rank(stop)
-        patterns, out = box.cut(spans)
+    # Cells span the axes behind this one whole. Along it, a shorter chunk may be left at the end.
+    axis = max((axis for axis, size in enumerate(shape) if chunk[axis] < size), default=0)
+    border = shape[axis] // chunk[axis] * chunk[axis]
+    for start, stop, length in (0, border, chunk[axis]), (border, shape[axis], shape[axis] - border):
+        spans = [(0, pattern.length) for pattern in destination.patterns]
+        spans[axis] = destination.patterns[axis].rank(start), destination.patterns[axis].rank(stop)
+        patterns, out = destination.cut(spans)
         if out.size == 0:
             continue
         patterns = [*patterns[:axis], patterns[axis].shifted(-start), *patterns[axis + 1 :]]
-        stretch = (*cell[:axis], length, *cell[axis + 1 :])
-        decoder = _Decoder(stored, stretch, Box(patterns, out), settings)
-        offsets = sum(np.ix_(*(decoder.cells[i] * (stretch[i] * strides[i]) for i in range(len(shape)))))
+        stretch = (*chunk[:axis], length, *chunk[axis + 1 :])
+        decoder = _Decoder(stored, stretch, Destination(patterns, out), settings)
+        offsets = sum(np.ix_(*(decoder.numbers[i] * (stretch[i] * strides[i]) for i in range(len(shape)))))
         rows = np.zeros((np.size(offsets), 4), np.int64)
         rows[:, POSITION], rows[:, SIZE] = np.arange(len(rows)), decoder.chunk_bytes
         rows[:, ADDRESS] = np.ravel(offsets) + address + start * strides[axis]

@@ -13,14 +13,14 @@ from ..errors import MissingSourceError, message_of
 from ..hdf5.fallback import read_through_h5py
 from ..hints import Settings
 from ..indexing.patterns import Pattern, Runs, from_sorted
-from ..model.dataset import Stored
-from ..model.mosaic import Missing, Mosaic, Part, Reshaped, Source
-from .direct import Box, check_chunks, obstacle, read_directly, view_key
+from ..model.dataset import StoredDataset
+from ..model.mosaic import Missing, Mosaic, Reshaped, Source, TileRead
+from .direct import Destination, check_chunks, obstacle, read_directly, view_key
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
 
 
-def reason_for_h5py(stored: Stored, dtype: np.dtype[Any], settings: Settings) -> str | None:
+def reason_for_h5py(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
     """Return why h5py reads this dataset into an array of `dtype`, or None if the kernel does."""
     if settings.reader == "h5py":
         return 'the hint reader="h5py" asks for it'
@@ -29,7 +29,7 @@ def reason_for_h5py(stored: Stored, dtype: np.dtype[Any], settings: Settings) ->
     return obstacle(stored)
 
 
-def check_reader(stored: Stored, dtype: np.dtype[Any], settings: Settings) -> str | None:
+def check_reader(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
     """Like `reason_for_h5py`, but raise if there is a reason and the user allows only the kernel."""
     reason = reason_for_h5py(stored, dtype, settings)
     if reason and settings.reader == "direct":
@@ -40,38 +40,38 @@ def check_reader(stored: Stored, dtype: np.dtype[Any], settings: Settings) -> st
 def read(source: Source, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
     """Return the stored elements at `patterns`."""
     out = np.empty([pattern.length for pattern in patterns], source.dtype)
-    read_into(source, Box(patterns, out), settings)
+    read_into(source, Destination(patterns, out), settings)
     return out
 
 
-def read_into(source: Source, box: Box, settings: Settings) -> None:
-    """Write every element of the box, or raise."""
-    if box.out.size == 0:
+def read_into(source: Source, destination: Destination, settings: Settings) -> None:
+    """Write every element of the destination, or raise."""
+    if destination.out.size == 0:
         return
     if isinstance(source, Mosaic):
-        _read_mosaic(source, box, settings)
+        _read_mosaic(source, destination, settings)
         return
     stored = source.current(settings)
-    if check_reader(stored, box.out.dtype, settings):
-        check_chunks(stored, box.patterns, settings)
-        read_through_h5py(stored, [box], settings)
-    elif undecided := read_directly(stored, box, settings):
+    if check_reader(stored, destination.out.dtype, settings):
+        check_chunks(stored, destination.patterns, settings)
+        read_through_h5py(stored, [destination], settings)
+    elif undecided := read_directly(stored, destination, settings):
         read_through_h5py(stored, undecided, settings)
 
 
-def _read_mosaic(mosaic: Mosaic, box: Box, settings: Settings) -> None:
+def _read_mosaic(mosaic: Mosaic, destination: Destination, settings: Settings) -> None:
     if mosaic.virtual:
         mosaic.virtual.file.confirm(mosaic.virtual.name, settings)
-    parts = list(mosaic.parts(box.patterns))
-    covered = sum(math.prod(along.length for along in part.positions) for part in parts)
-    needs_background = covered < box.out.size or not mosaic.disjoint
+    tile_reads = list(mosaic.tile_reads(destination.patterns))
+    covered = sum(math.prod(along.length for along in tile_read.positions) for tile_read in tile_reads)
+    needs_background = covered < destination.out.size or not mosaic.disjoint
     if needs_background:
-        box.out[...] = mosaic.fill
-    for part in parts:
-        key = _outer_key(part.positions)
-        destination = box.out[key]
+        destination.out[...] = mosaic.fill
+    for tile_read in tile_reads:
+        key = _outer_key(tile_read.positions)
+        target = destination.out[key]
         try:
-            _read_part(part, destination, settings)
+            _read_tile(tile_read, target, settings)
         except (FileNotFoundError, _Gone) as error:
             if not mosaic.virtual:
                 raise
@@ -81,9 +81,9 @@ def _read_mosaic(mosaic: Mosaic, box: Box, settings: Settings) -> None:
                     'missing_sources="fill" reads it as the fill value'
                 ) from None
             if not needs_background:
-                destination[...] = mosaic.fill
+                target[...] = mosaic.fill
         if not isinstance(key[0], slice | type(...)):
-            box.out[key] = destination
+            destination.out[key] = target
 
 
 class _Gone(Exception):
@@ -96,27 +96,29 @@ def _outer_key(positions: Sequence[Pattern]) -> tuple[Any, ...]:
     return (*slices, ...) if len(slices) == len(positions) else np.ix_(*(p.listed() for p in positions))
 
 
-def _read_part(part: Part, out: NDArray[Any], settings: Settings) -> None:
-    source, _, _, axes = part.tile
+def _read_tile(tile_read: TileRead, out: NDArray[Any], settings: Settings) -> None:
+    source, _, _, axes = tile_read.tile
     if isinstance(source, Missing):
         raise _Gone(source.token)
     if isinstance(source, Reshaped):
-        _read_reshaped(source, Box(part.selection, out), settings)
+        _read_reshaped(source, Destination(tile_read.selection, out), settings)
         return
     out = out[view_key(0 if axis is None else slice(None) for axis in axes)]
-    out = out[view_key(slice(None) if axis in axes else None for axis in range(len(part.selection)))]
-    read_into(source, Box(part.selection, out), settings)
+    out = out[view_key(slice(None) if axis in axes else None for axis in range(len(tile_read.selection)))]
+    read_into(source, Destination(tile_read.selection, out), settings)
 
 
-def _read_reshaped(reshaped: Reshaped, box: Box, settings: Settings) -> None:
-    for start in range(0, box.out.size, _RESHAPED_BATCH):
+def _read_reshaped(reshaped: Reshaped, destination: Destination, settings: Settings) -> None:
+    for start in range(0, destination.out.size, _RESHAPED_BATCH):
         positions = np.unravel_index(
-            np.arange(start, min(start + _RESHAPED_BATCH, box.out.size)), box.out.shape
+            np.arange(start, min(start + _RESHAPED_BATCH, destination.out.size)), destination.out.shape
         )
         mapped, numbers = reshaped.target.number(
-            [p.at(at) for p, at in zip(box.patterns, positions, strict=True)]
+            [p.at(at) for p, at in zip(destination.patterns, positions, strict=True)]
         )
         axes = [np.unique(along, return_inverse=True) for along in reshaped.selection.points(numbers)]
-        values = np.empty([len(distinct) for distinct, _ in axes], box.out.dtype)
-        read_into(reshaped.source, Box([from_sorted(distinct) for distinct, _ in axes], values), settings)
-        box.out[tuple(at[mapped] for at in positions)] = values[tuple(places for _, places in axes)]
+        values = np.empty([len(distinct) for distinct, _ in axes], destination.out.dtype)
+        read_into(
+            reshaped.source, Destination([from_sorted(distinct) for distinct, _ in axes], values), settings
+        )
+        destination.out[tuple(at[mapped] for at in positions)] = values[tuple(places for _, places in axes)]

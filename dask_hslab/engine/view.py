@@ -18,7 +18,7 @@ from ..indexing.axis import Axis
 from ..indexing.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request
 from ..indexing.selection import Selection
 from ..model.mosaic import Source
-from .direct import Box, view_key
+from .direct import Destination, view_key
 from .sources import read, read_into, reason_for_h5py
 from .threads import core_count, run_on_all_cores
 
@@ -89,17 +89,17 @@ class View:
     def read(self) -> NDArray[Any]:
         """Read into one array, on all cores."""
         patterns = self.selection.patterns
-        whole = Box(patterns, np.empty([pattern.length for pattern in patterns], self.dtype))
+        whole = Destination(patterns, np.empty([pattern.length for pattern in patterns], self.dtype))
         mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
         in_place = self.conversion.keeps(self.source.dtype)
 
         def fill(spans: tuple[tuple[int, int], ...]) -> None:
-            box = whole.cut(spans)
+            destination = whole.cut(spans)
             if in_place:
-                read_into(self.source, box, self.settings)
+                read_into(self.source, destination, self.settings)
                 return
-            box.out[...], missing = self.conversion.apply(
-                read(self.source, box.patterns, self.settings), box.patterns
+            destination.out[...], missing = self.conversion.apply(
+                read(self.source, destination.patterns, self.settings), destination.patterns
             )
             if mask is not None and missing is not None:
                 mask[view_key(itertools.starmap(slice, spans))] = missing

@@ -36,7 +36,7 @@ _WILDCARD = re.compile(r"[*?[]")
 _S3_CONNECTIONS = 100  # as for HTTP; botocore's own 10 would hold back the hint concurrency
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """An object's path in a file."""
 
     file: File
@@ -49,7 +49,7 @@ def is_url(source: Any) -> bool:
 
 def locate(
     source: Any, name: str | None, settings: Settings, storage_options: Mapping[str, Any] | None
-) -> list[Place]:
+) -> list[Location]:
     """Return the place of `name` in each file that `source` stands for."""
     if name is not None and not isinstance(name, str):
         raise TypeError(f"the name of a dataset is a str, not {type(name).__name__}")
@@ -58,18 +58,18 @@ def locate(
             raise ValueError(f"the list of files for {name!r} is empty")
         if name is not None and all(is_url(item) or hasattr(item, "fs") for item in source):
             find = partial(_files, name=name, settings=settings, storage_options=storage_options or {})
-            return [Place(file, name) for file in _concurrently(find, source, name, settings)]
+            return [Location(file, name) for file in _concurrently(find, source, name, settings)]
         return [place for item in source for place in locate(item, name, settings, storage_options)]
     if isinstance(source, h5py.HLObject):
         return [_place_of_handle(source, name, settings)]
     if name is None:
         raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
-    return [Place(file, name) for file in _files(source, name, settings, storage_options or {})]
+    return [Location(file, name) for file in _files(source, name, settings, storage_options or {})]
 
 
 def locate_one(
     source: Any, name: str | None, settings: Settings, storage_options: Mapping[str, Any] | None
-) -> Place:
+) -> Location:
     """Like `locate`, for a front end that reads one file."""
     place, *others = locate(source, name, settings, storage_options)
     if others:
@@ -228,7 +228,7 @@ def _in_order(matches: list[str], pattern: str, name: str, plain: Callable[[str]
     return sorted(matches, key=natural)
 
 
-def _place_of_handle(handle: h5py.HLObject, name: str | None, settings: Settings) -> Place:
+def _place_of_handle(handle: h5py.HLObject, name: str | None, settings: Settings) -> Location:
     if not handle:
         raise ValueError(f"the h5py object for {name or 'the dataset'!r} is closed")
     file, own_name = handle.file, handle.name
@@ -243,4 +243,4 @@ def _place_of_handle(handle: h5py.HLObject, name: str | None, settings: Settings
     ):
         name = own_name
     name = posixpath.join(own_name, name)
-    return Place(file_of(file, name, settings), name)
+    return Location(file_of(file, name, settings), name)

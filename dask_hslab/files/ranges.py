@@ -19,7 +19,7 @@ _SHORTEST_REQUEST = 2**20
 LONGEST_REQUEST = 4 * 2**20
 
 
-class Group(NamedTuple):
+class MergedRange(NamedTuple):
     """Neighbouring extents, which travel together."""
 
     start: int
@@ -27,18 +27,18 @@ class Group(NamedTuple):
     members: slice
 
 
-def _merge(extents: list[Span], max_gap: int, longest: int) -> Iterator[Group]:
-    """Group pairs of address and size, which are sorted by address."""
+def _merge(extents: list[Span], max_gap: int, longest: int) -> Iterator[MergedRange]:
+    """Merge pairs of address and size, which are sorted by address."""
     first, start, stop = 0, 0, 0
     for number, (address, size) in enumerate(extents):
         if number and (address - stop >= max(max_gap, 1) or address + size - start > longest):
-            yield Group(start, stop, slice(first, number))
+            yield MergedRange(start, stop, slice(first, number))
             first = number
         if first == number:
             start = stop = address
         stop = max(stop, address + size)
     if extents:
-        yield Group(start, stop, slice(first, None))
+        yield MergedRange(start, stop, slice(first, None))
 
 
 class Requests:
@@ -56,15 +56,15 @@ class Requests:
         self.proofs.add(proved)
         return data
 
-    def read_merged(self, extents: list[Span]) -> Iterator[tuple[Group, bytes]]:
+    def read_merged(self, extents: list[Span]) -> Iterator[tuple[MergedRange, bytes]]:
         """Yield groups of sorted pairs of address and size, with their bytes. Few are under way at once."""
         concurrency = self._settings.concurrency
         share = sum(size for _, size in extents) // concurrency
         longest = min(max(share, _SHORTEST_REQUEST), LONGEST_REQUEST)
-        pending: deque[tuple[Future[bytes], Group | None]] = deque()
+        pending: deque[tuple[Future[bytes], MergedRange | None]] = deque()
         pieces: list[bytes] = []
 
-        def collect(leave: int) -> Iterator[tuple[Group, bytes]]:
+        def collect(leave: int) -> Iterator[tuple[MergedRange, bytes]]:
             while len(pending) > leave:
                 future, completed = pending.popleft()
                 pieces.append(future.result())
@@ -74,12 +74,12 @@ class Requests:
 
         pool = ThreadPoolExecutor(concurrency, "hslab-fetch")
         try:
-            for group in _merge(extents, self._settings.max_gap, longest):
-                for start in range(group.start, group.stop, longest):
+            for merged in _merge(extents, self._settings.max_gap, longest):
+                for start in range(merged.start, merged.stop, longest):
                     yield from collect(concurrency - 1)
-                    stop = min(start + longest, group.stop)
+                    stop = min(start + longest, merged.stop)
                     pending.append(
-                        (pool.submit(self.read, start, stop), group if stop == group.stop else None)
+                        (pool.submit(self.read, start, stop), merged if stop == merged.stop else None)
                     )
             yield from collect(0)
         finally:

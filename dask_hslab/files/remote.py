@@ -123,9 +123,9 @@ class RemoteFile(File):
             # The kernel fills the absent chunks, and refuses those that lie outside the bytes it is given.
             consume(rows[~wanted], b"")
             rows = rows[wanted][addresses[wanted].argsort()]
-            for group, data in requests.read_merged(rows[:, [ADDRESS, SIZE]].tolist()):
-                rows[group.members, ADDRESS] -= group.start
-                consume(rows[group.members], data)
+            for merged, data in requests.read_merged(rows[:, [ADDRESS, SIZE]].tolist()):
+                rows[merged.members, ADDRESS] -= merged.start
+                consume(rows[merged.members], data)
 
     def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
         # An absolute path is from the writer's machine; like HDF5, look for its last part beside this file.

@@ -15,7 +15,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from ..api.opening import Opened, make_view
+from ..api.opening import DatasetInfo, make_view
 from ..cf.conversion import Utf8
 from ..cf.encoding import text_of
 from ..cf.options import ValueOptions
@@ -26,12 +26,12 @@ from ..errors import RefusedError
 from ..files.expanding import is_url, locate_one
 from ..files.file import File
 from ..hdf5.attributes import read_attributes
-from ..hdf5.links import Found, follow, member_names, open_object
+from ..hdf5.links import OpenObject, follow, member_names, open_object
 from ..hdf5.types import is_text
 from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
 from ..indexing.patterns import Runs
-from ..model.dataset import Stored
+from ..model.dataset import StoredDataset
 from ..model.mosaic import Source
 
 PLACEHOLDER = "missing-value-placeholder"
@@ -75,9 +75,9 @@ def open_dense_array(
     resolver = Resolver(settings)
     with open_object(file, _GROUP, settings) as group:
 
-        def member(name: str) -> Opened:
+        def member(name: str) -> DatasetInfo:
             with follow(group, name, settings) as found:
-                return Opened.of(found, resolver, frozenset([PLACEHOLDER]))
+                return DatasetInfo.of(found, resolver, frozenset([PLACEHOLDER]))
 
         kind, transposed = _declaration(group)
         data = member("pointers" if kind == "vls" else "data")
@@ -137,7 +137,7 @@ def _check_object(file: File, settings: Settings) -> None:
         )
 
 
-def _declaration(group: Found) -> tuple[str, bool]:
+def _declaration(group: OpenObject) -> tuple[str, bool]:
     attributes = read_attributes(group.id, ("type", "transposed"))
     if "type" not in attributes:
         raise RefusedError(f"{group.where}: the attribute type is missing; from_hdf opens the data as stored")
@@ -150,7 +150,7 @@ def _declaration(group: Found) -> tuple[str, bool]:
     return kinds[0], bool(transposed)
 
 
-def _options(kind: str, data: Opened) -> dict[str, Any]:
+def _options(kind: str, data: DatasetInfo) -> dict[str, Any]:
     stored = data.source.dtype
     if kind == "string":
         return {"decoder": _strings(data)}
@@ -161,24 +161,24 @@ def _options(kind: str, data: Opened) -> dict[str, Any]:
     return {"dtype": bool if kind == "boolean" else stored if stored.kind == "f" else np.float64}
 
 
-def _placeholder(data: Opened) -> Any:
+def _placeholder(data: DatasetInfo) -> Any:
     value = data.attributes.get(PLACEHOLDER)
     return value.partition(b"\0")[0] if isinstance(value, bytes) else value
 
 
-def _labels(name: str, labels: Opened, shape: tuple[int, ...], settings: Settings) -> tuple[int, View]:
+def _labels(name: str, labels: DatasetInfo, shape: tuple[int, ...], settings: Settings) -> tuple[int, View]:
     if name not in map(str, range(len(shape))) or labels.source.shape != (shape[int(name)],):
         raise RefusedError(f"{labels.subject}: these names fit no axis of the stored shape {shape}")
     return int(name), make_view([labels], ValueOptions(decoder=_strings(labels)), settings)
 
 
-def _strings(data: Opened) -> _TerminatedStrings:
+def _strings(data: DatasetInfo) -> _TerminatedStrings:
     if data.source.dtype.kind != "S" and not is_text(data.source.dtype):
         raise RefusedError(f"{data.subject}: it should hold strings, but is stored as {data.source.dtype}")
     return _TerminatedStrings(data.subject)
 
 
-def _heap_strings(pointers: Opened, heap: Opened, settings: Settings) -> _HeapStrings:
+def _heap_strings(pointers: DatasetInfo, heap: DatasetInfo, settings: Settings) -> _HeapStrings:
     fields: Mapping[str, Any] = pointers.source.dtype.fields or {}
     if not all(name in fields and fields[name][0].kind in "iu" for name in ("offset", "length")):
         raise RefusedError(f"{pointers.subject}: pointers need the integer members offset and length")
@@ -234,8 +234,8 @@ class _HeapStrings(Utf8):
         """Return the bounds of groups of sorted ranges that have no untouched chunk between them."""
         if not len(starts):
             return []
-        cell = self.heap.cell_shape[0] if isinstance(self.heap, Stored) else 1
-        reached = (np.maximum.accumulate(stops)[:-1] - 1) // cell
-        window = cell * (1 + _HEAP_WINDOW // cell)
-        apart = (starts[1:] // cell > reached + 1) | (np.diff(starts // window) > 0)
+        chunk = self.heap.effective_chunks[0] if isinstance(self.heap, StoredDataset) else 1
+        reached = (np.maximum.accumulate(stops)[:-1] - 1) // chunk
+        window = chunk * (1 + _HEAP_WINDOW // chunk)
+        apart = (starts[1:] // chunk > reached + 1) | (np.diff(starts // window) > 0)
         return [0, *(np.flatnonzero(apart) + 1).tolist(), len(starts)]

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from ..api.opening import Opened, make_view
+from ..api.opening import DatasetInfo, make_view
 from ..cf.conversion import Decoder
 from ..cf.encoding import text_of
 from ..cf.options import ValueOptions
@@ -20,7 +20,7 @@ from ..engine.view import View
 from ..errors import NotHDF5Error, RefusedError, near_matches
 from ..files.expanding import locate_one
 from ..hdf5.attributes import read_attributes
-from ..hdf5.links import Found, follow, member_names, open_root
+from ..hdf5.links import OpenObject, follow, member_names, open_root
 from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
 from ..model.mosaic import Mosaic, everything
@@ -59,7 +59,7 @@ def from_mat(
     return to_dask(view.transpose().index(select), chunks)
 
 
-def _open_variable(parent: Found, parts: list[str], settings: Settings) -> View:
+def _open_variable(parent: OpenObject, parts: list[str], settings: Settings) -> View:
     # Names such as #refs# are MATLAB's own storage for cells and objects, so they are never suggested.
     names = [name for name in member_names(parent) if not name.startswith("#")]
     whole, member = ("file", "variable") if parent.name == "/" else ("struct", "field")
@@ -78,14 +78,14 @@ def _open_variable(parent: Found, parts: list[str], settings: Settings) -> View:
             raise RefusedError(f"{found.where}: {problem}")
         if parts[1:]:
             raise KeyError(f"{found.where}: this is a {kind} array, so it has no field {parts[1]!r}")
-        data = Opened(Resolver(settings).resolve(found), found.where, {})
+        data = DatasetInfo(Resolver(settings).resolve(found), found.where, {})
     dtype = np.dtype(_DTYPES[kind])
     if attributes.get("MATLAB_empty"):
         return make_view([_empty(data, dtype, settings)], ValueOptions(), settings)
     return make_view([data], _options(data, dtype), settings)
 
 
-def _why_not_dense(found: Found, kind: Any, attributes: Mapping[str, Any]) -> str | None:
+def _why_not_dense(found: OpenObject, kind: Any, attributes: Mapping[str, Any]) -> str | None:
     if "MATLAB_sparse" in attributes:
         return f"this is a MATLAB sparse matrix; {_OTHER_TOOL}, or save full(x)"
     if kind == "cell":
@@ -103,7 +103,7 @@ def _why_not_dense(found: Found, kind: Any, attributes: Mapping[str, Any]) -> st
     return None
 
 
-def _empty(data: Opened, dtype: np.dtype[Any], settings: Settings) -> Opened:
+def _empty(data: DatasetInfo, dtype: np.dtype[Any], settings: Settings) -> DatasetInfo:
     """An empty array stores its shape as its data, and that in MATLAB's order."""
     source = data.source
     sound = source.dtype.kind in "iu" and np.prod(source.shape) <= _MOST_AXES
@@ -113,7 +113,7 @@ def _empty(data: Opened, dtype: np.dtype[Any], settings: Settings) -> Opened:
     return data._replace(source=Mosaic(tuple(shape[::-1]), np.zeros((), dtype), []))
 
 
-def _options(data: Opened, dtype: np.dtype[Any]) -> ValueOptions:
+def _options(data: DatasetInfo, dtype: np.dtype[Any]) -> ValueOptions:
     stored = data.source.dtype
     if set(stored.names or ()) == {"real", "imag"} and dtype.kind in "iuf":
         return ValueOptions(decoder=_Complex(data.subject, np.dtype("c8" if dtype == "f4" else "c16")))

@@ -30,14 +30,14 @@ cdef int visit(
     const uint64_t* corner, unsigned skipped, uint64_t address, uint64_t size, void* context
 ) noexcept nogil:
     cdef Listing* listing = <Listing*>context
-    cdef uint64_t number = 0, cell
+    cdef uint64_t number = 0, chunk
     cdef int64_t* row
     cdef int axis
     for axis in range(listing.rank):
-        cell = corner[axis] // listing.chunk_shape[axis]
-        if cell >= listing.grid[axis]:
+        chunk = corner[axis] // listing.chunk_shape[axis]
+        if chunk >= listing.grid[axis]:
             return 0
-        number = number * listing.grid[axis] + cell
+        number = number * listing.grid[axis] + chunk
     if listing.count == listing.most:
         return -1
     if listing.count == listing.capacity:

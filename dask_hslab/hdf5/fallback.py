@@ -14,15 +14,15 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 from numpy.typing import NDArray
 
-from ..engine.direct import Box, corrupt_chunk, view_key
+from ..engine.direct import Destination, corrupt_chunk, view_key
 from ..errors import HslabError, UnsupportedFilterError
 from ..hints import Settings
 from ..indexing.chunks import touched
 from ..indexing.hyperslabs import Hyperslab, hyperslabs
 from ..indexing.patterns import Indices, Pattern, Runs
 from ..kernel.filters import filter_name
-from ..model.dataset import Stored
-from .links import Found, decode, encode, open_object
+from ..model.dataset import StoredDataset
+from .links import OpenObject, decode, encode, open_object
 from .types import is_text, type_info
 
 # Past this many on one axis, HDF5 is faster reading across the gaps than being called for each.
@@ -37,17 +37,17 @@ class _Request(NamedTuple):
     keep: Indices | None
 
 
-def read_through_h5py(stored: Stored, boxes: Sequence[Box], settings: Settings) -> None:
-    """Fill non-empty boxes. HDF5 converts the elements if the boxes are of another type."""
-    with open_object(stored.file, stored.name, settings) as found:
+def read_through_h5py(stored: StoredDataset, destinations: Sequence[Destination], settings: Settings) -> None:
+    """Fill non-empty destinations. HDF5 converts the elements if the destinations are of another type."""
+    with open_object(stored.file, stored.name, settings) as opened:
         if not all(h5z.filter_avail(used.id) for used in stored.filters):
             _load_plugins()
-        dataset = _same_dataset(found, stored)
-        for box in boxes:
+        dataset = _same_dataset(opened, stored)
+        for destination in destinations:
             try:
-                _read(dataset, stored, box)
+                _read(dataset, stored, destination)
             except (OSError, RuntimeError, TypeError, ValueError) as error:
-                raise _explain(error, dataset, stored, box) from error
+                raise _explain(error, dataset, stored, destination) from error
 
 
 @cache
@@ -56,8 +56,8 @@ def _load_plugins() -> None:
         import hdf5plugin  # noqa: F401  (importing registers its filters)
 
 
-def _same_dataset(found: Found, stored: Stored) -> h5d.DatasetID:
-    dataset = found.id
+def _same_dataset(opened: OpenObject, stored: StoredDataset) -> h5d.DatasetID:
+    dataset = opened.id
     if not isinstance(dataset, h5d.DatasetID) or dataset.get_create_plist().get_layout() == h5d.VIRTUAL:
         raise stored.file.changed(stored.name)
     element = np.empty((), type_info(dataset.get_type()).dtype)
@@ -68,10 +68,10 @@ def _same_dataset(found: Found, stored: Stored) -> h5d.DatasetID:
     dataset.close()
     access = h5p.create(h5p.DATASET_ACCESS)
     access.set_efile_prefix(os.fsencode(stored.raw_folder))
-    return h5d.open(found.handle, encode(found.name), access)
+    return h5d.open(opened.handle, encode(opened.name), access)
 
 
-def _requests(pattern: Pattern, cell_length: int) -> list[_Request]:
+def _requests(pattern: Pattern, chunk_length: int) -> list[_Request]:
     slabs = hyperslabs(pattern) if isinstance(pattern, Runs) or pattern.length <= _MOST_HYPERSLABS else None
     if slabs is not None:
         stops = itertools.accumulate(slab.length for slab in slabs)
@@ -80,21 +80,21 @@ def _requests(pattern: Pattern, cell_length: int) -> list[_Request]:
             for slab, stop in zip(slabs, stops, strict=True)
         ]
     requests = []
-    for start, stop in itertools.pairwise(touched(pattern, cell_length).bounds.tolist()):
+    for start, stop in itertools.pairwise(touched(pattern, chunk_length).bounds.tolist()):
         indices = pattern.window(start, stop).listed()
         first, length = int(indices[0]), int(indices[-1] - indices[0]) + 1
         requests.append(_Request(Hyperslab(first, length, 1, length), slice(start, stop), indices - first))
     return requests
 
 
-def _read(dataset: h5d.DatasetID, stored: Stored, box: Box) -> None:
-    rank, out = stored.rank, box.out
+def _read(dataset: h5d.DatasetID, stored: StoredDataset, destination: Destination) -> None:
+    rank, out = stored.rank, destination.out
     dtype, memory_type, _ = type_info(dataset.get_type())
     if out.dtype != stored.dtype:
         dtype = np.dtype((out.dtype, stored.shape[rank:]))
         memory_type = h5t.py_create(dtype)
     file_space = dataset.get_space()
-    for requests in itertools.product(*map(_requests, box.patterns[:rank], stored.cell_shape)):
+    for requests in itertools.product(*map(_requests, destination.patterns[:rank], stored.effective_chunks)):
         lengths = tuple(request.slab.length for request in requests)
         if rank:
             start, stride, count, block = zip(*(request.slab for request in requests), strict=True)
@@ -102,7 +102,10 @@ def _read(dataset: h5d.DatasetID, stored: Stored, box: Box) -> None:
         # HDF5 leaves the buffer untouched where a dataset has neither data nor a fill value.
         values = np.zeros(lengths, dtype)
         dataset.read(h5s.create_simple(lengths), file_space, values, memory_type)
-        keeps = (*(request.keep for request in requests), *(inner.listed() for inner in box.patterns[rank:]))
+        keeps = (
+            *(request.keep for request in requests),
+            *(inner.listed() for inner in destination.patterns[rank:]),
+        )
         for axis, keep in enumerate(keeps):
             if keep is not None and len(keep) < values.shape[axis]:
                 values = values.take(keep, axis)
@@ -115,7 +118,9 @@ def _as_text(values: NDArray[Any]) -> NDArray[Any]:
     return np.array([decode(item or b"") for item in values.flat], object).reshape(values.shape)
 
 
-def _explain(error: Exception, dataset: h5d.DatasetID, stored: Stored, box: Box) -> HslabError:
+def _explain(
+    error: Exception, dataset: h5d.DatasetID, stored: StoredDataset, destination: Destination
+) -> HslabError:
     for used in stored.filters:
         if not h5z.filter_avail(used.id):
             return UnsupportedFilterError(
@@ -127,10 +132,10 @@ def _explain(error: Exception, dataset: h5d.DatasetID, stored: Stored, box: Box)
         # HDF5 does not say which chunk it failed on.
         bounds = [
             touched(pattern, length).bounds[:-1].tolist()
-            for pattern, length in zip(box.patterns, stored.chunks, strict=True)
+            for pattern, length in zip(destination.patterns, stored.chunks, strict=True)
         ]
         for starts in itertools.product(*bounds):
-            element = box.cut([(start, start + 1) for start in starts])
+            element = destination.cut([(start, start + 1) for start in starts])
             try:
                 _read(dataset, stored, element)
             except OSError:

@@ -16,9 +16,9 @@ from ..files.cache import CACHE
 from ..files.file import ABSENT, ADDRESS, HDF5_LOCK, POSITION
 from ..hints import Settings
 from ..indexing.patterns import Indices
-from ..model.dataset import Stored
+from ..model.dataset import StoredDataset
 from ._listing import list_chunks
-from .links import Found, open_object
+from .links import OpenObject, open_object
 
 _ROW_BYTES = 32
 _EXTENSIBLE_ARRAY = 4  # H5D_CHUNK_IDX_EARRAY
@@ -35,10 +35,10 @@ class ChunkIndex(NamedTuple):
     numbers: Indices
     rows: Indices
 
-    def look_up(self, cells: Sequence[Indices]) -> Indices:
-        """Return the chunk table of every combination of `cells`, numbered in C order."""
+    def look_up(self, chunks: Sequence[Indices]) -> Indices:
+        """Return the chunk table of every combination of `chunks`, numbered in C order."""
         wanted = np.zeros(1, np.int64)
-        for along, size in zip(cells, self.grid, strict=True):
+        for along, size in zip(chunks, self.grid, strict=True):
             wanted = (wanted[:, None] * size + along).ravel()
         if len(self.numbers) == math.prod(self.grid):
             rows = self.rows.take(wanted, axis=0)
@@ -52,7 +52,7 @@ class ChunkIndex(NamedTuple):
         return rows
 
 
-def chunk_index(stored: Stored, wanted: int, settings: Settings) -> ChunkIndex | None:
+def chunk_index(stored: StoredDataset, wanted: int, settings: Settings) -> ChunkIndex | None:
     """Return the index, or None if the `wanted` number of chunks must or had better be looked up singly.
 
     The index is built once single lookups have cost as much as it does. So reading a few chunks of
@@ -62,7 +62,7 @@ def chunk_index(stored: Stored, wanted: int, settings: Settings) -> ChunkIndex |
     known = CACHE.get(key)
     if isinstance(known, ChunkIndex):
         return known
-    grid, limit = stored.cell_counts, settings.index_cache_size
+    grid, limit = stored.chunk_counts, settings.index_cache_size
     with HDF5_LOCK:
         known = CACHE.get(key)
         if isinstance(known, ChunkIndex):
@@ -72,8 +72,8 @@ def chunk_index(stored: Stored, wanted: int, settings: Settings) -> ChunkIndex |
         if not math.prod(grid) <= spent < math.inf:
             CACHE.put(key, spent, 0, limit)
             return None
-        with open_object(stored.file, stored.name, settings) as found:
-            index = _build(found, stored, grid, limit) if _lists_truly(found) else None
+        with open_object(stored.file, stored.name, settings) as opened:
+            index = _build(opened, stored, grid, limit) if _lists_truly(opened) else None
         if index is None:
             CACHE.put(key, math.inf, 0, limit)
         else:
@@ -87,27 +87,27 @@ def _libhdf5() -> ctypes.CDLL:
     return ctypes.CDLL(h5d.__file__)
 
 
-def _lists_truly(found: Found) -> bool:
+def _lists_truly(opened: OpenObject) -> bool:
     """Tell whether this HDF5 lists the right coordinates and addresses for the dataset."""
     version = h5py.version.hdf5_version_tuple
     if version < (1, 14, 0) or not hasattr(_libhdf5(), "H5Dchunk_iter"):
         return False
-    if version < (1, 14, 4) and found.handle.get_create_plist().get_userblock():
+    if version < (1, 14, 4) and opened.handle.get_create_plist().get_userblock():
         return False  # addresses leave out the user block
-    limits = found.id.get_space().get_simple_extent_dims(True)
+    limits = opened.id.get_space().get_simple_extent_dims(True)
     if limits.count(h5s.UNLIMITED) != 1 or limits[0] == h5s.UNLIMITED:
         return True
     # An extensible array that grows along a later axis is listed with wrong coordinates.
     kind = ctypes.c_int(_EXTENSIBLE_ARRAY)
-    _libhdf5().H5Dget_chunk_index_type(ctypes.c_int64(found.id.id), ctypes.byref(kind))
+    _libhdf5().H5Dget_chunk_index_type(ctypes.c_int64(opened.id.id), ctypes.byref(kind))
     return kind.value != _EXTENSIBLE_ARRAY
 
 
-def _build(found: Found, stored: Stored, grid: tuple[int, ...], limit: int) -> ChunkIndex | None:
+def _build(opened: OpenObject, stored: StoredDataset, grid: tuple[int, ...], limit: int) -> ChunkIndex | None:
     chunk_iter = ctypes.cast(_libhdf5().H5Dchunk_iter, ctypes.c_void_p).value or 0
     most = min(limit // (2 * _ROW_BYTES), math.prod(grid))
     listing = list_chunks(
-        chunk_iter, found.id.id, stored.cell_shape[: stored.rank], grid[: stored.rank], most
+        chunk_iter, opened.id.id, stored.effective_chunks[: stored.rank], grid[: stored.rank], most
     )
     if listing is None:
         return None

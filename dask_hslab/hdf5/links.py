@@ -22,7 +22,7 @@ _MOST_LINKS = 16  # HDF5's limit on soft and external links in one path
 _MOST_SUGGESTIONS = 2000
 
 
-class Found(NamedTuple):
+class OpenObject(NamedTuple):
     """An open object. `name` leads to it from the root of `file` by hard links alone."""
 
     file: File
@@ -48,32 +48,32 @@ def decode(name: bytes) -> str:
 
 
 @contextmanager
-def open_object(file: File, name: str, settings: Settings) -> Iterator[Found]:
+def open_object(file: File, name: str, settings: Settings) -> Iterator[OpenObject]:
     """Open the group or dataset at `name`."""
     with (
         file.open(name, settings) as (file, handle),
-        follow(Found(file, handle, "/", handle), name, settings) as found,
+        follow(OpenObject(file, handle, "/", handle), name, settings) as opened,
     ):
-        yield found
+        yield opened
 
 
 @contextmanager
-def open_root(file: File, name: str, settings: Settings) -> Iterator[Found]:
+def open_root(file: File, name: str, settings: Settings) -> Iterator[OpenObject]:
     """Open the root group, on the way to the object `name`."""
     with file.open(name, settings) as (file, handle):
-        yield Found(file, handle, "/", h5o.open(handle, b"/"))
+        yield OpenObject(file, handle, "/", h5o.open(handle, b"/"))
 
 
 @contextmanager
-def follow(group: Found, path: str, settings: Settings) -> Iterator[Found]:
+def follow(group: OpenObject, path: str, settings: Settings) -> Iterator[OpenObject]:
     """Open the object at `path`, which is absolute or relative to `group`."""
     with ExitStack() as other_files:
-        found = _Walk(where(group.file.path, path), settings, other_files).along(group, path)
-        if isinstance(found.id, h5f.FileID):
-            found = found._replace(id=h5o.open(found.id, b"/"))
-        elif settings.swmr and isinstance(found.id, h5d.DatasetID) and not is_writable(found.handle):
-            found.id.refresh()  # a reader that the user holds shares its older metadata
-        yield found
+        opened = _Walk(where(group.file.path, path), settings, other_files).along(group, path)
+        if isinstance(opened.id, h5f.FileID):
+            opened = opened._replace(id=h5o.open(opened.id, b"/"))
+        elif settings.swmr and isinstance(opened.id, h5d.DatasetID) and not is_writable(opened.handle):
+            opened.id.refresh()  # a reader that the user holds shares its older metadata
+        yield opened
 
 
 class _Walk:
@@ -81,15 +81,15 @@ class _Walk:
         self._subject, self._settings, self._other_files = subject, settings, other_files
         self._links_left = _MOST_LINKS
 
-    def along(self, here: Found, path: str) -> Found:
+    def along(self, here: OpenObject, path: str) -> OpenObject:
         if path.startswith("/"):
-            here = Found(here.file, here.handle, "/", here.handle)
+            here = OpenObject(here.file, here.handle, "/", here.handle)
         for part in path.split("/"):
             if part not in ("", "."):
                 here = self._step(here, part)
         return here
 
-    def _step(self, here: Found, part: str) -> Found:
+    def _step(self, here: OpenObject, part: str) -> OpenObject:
         key, name = encode(part), posixpath.join(here.name, part)
         if not here.is_group:
             raise KeyError(f"{self._subject}: {here.name!r} is not a group")
@@ -98,7 +98,7 @@ class _Walk:
                 here.id.links.get_info(key).type if b"\0" not in key and here.id.links.exists(key) else None
             )
             if kind == h5l.TYPE_HARD:
-                return Found(here.file, here.handle, name, h5o.open(here.id, key))
+                return OpenObject(here.file, here.handle, name, h5o.open(here.id, key))
             target = None if kind is None else here.id.links.get_val(key)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise HslabError(f"{self._subject}: HDF5 cannot open {name!r}: {error}") from error
@@ -115,10 +115,10 @@ class _Walk:
         if file is None:
             raise KeyError(f"{self._subject}: {name!r} links to the file {reference!r}, which is missing")
         file, handle = self._other_files.enter_context(file.open(path, self._settings))
-        return self.along(Found(file, handle, "/", handle), path)
+        return self.along(OpenObject(file, handle, "/", handle), path)
 
 
-def member_names(group: Found) -> list[str]:
+def member_names(group: OpenObject) -> list[str]:
     """Return the names in a group, in the order of creation where the file keeps that."""
     names: list[bytes] = []
     tracked = group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
@@ -126,7 +126,7 @@ def member_names(group: Found) -> list[str]:
     return [decode(name) for name in names]
 
 
-def _suggestion(group: Found, part: str) -> str:
+def _suggestion(group: OpenObject, part: str) -> str:
     names: list[str] = []
 
     def collect(name: bytes) -> bool | None:

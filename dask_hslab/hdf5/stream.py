@@ -26,7 +26,7 @@ _CHECKSUM_SIZE = 4
 
 
 @dataclass
-class _Node:
+class _IndexNode:
     """A node of a chunk index, with the bytes to fetch for the child at each address."""
 
     children: dict[int, Span]
@@ -47,7 +47,7 @@ class CachedStream(io.RawIOBase):
         self._fetched_bytes = 0
         self._last_fetch: Span = 0, 0
         self._base_address = 0
-        self._parents: dict[int, _Node] = {}
+        self._parents: dict[int, _IndexNode] = {}
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
@@ -85,7 +85,7 @@ class CachedStream(io.RawIOBase):
             for at in addresses
             if at + len(node) <= self._size
         }
-        self._parents |= dict.fromkeys(children, _Node(children))
+        self._parents |= dict.fromkeys(children, _IndexNode(children))
 
     def _get(self, span: Span) -> bytes | None:
         return self.fetched.get(span) or CACHE.get(("bytes", self._token, span))
@@ -116,9 +116,9 @@ class CachedStream(io.RawIOBase):
         wanted = set(parent.children.values()) if parent.entered else {parent.children[start]}
         parent.entered = True
         extents = [(low, high - low) for low, high in sorted(wanted) if not self._known(low, high)]
-        for group, data in self._requests.read_merged(extents):
-            for address, size in extents[group.members]:
-                self._keep(address, data[address - group.start :][:size])
+        for merged, data in self._requests.read_merged(extents):
+            for address, size in extents[merged.members]:
+                self._keep(address, data[address - merged.start :][:size])
         return self._known(start, stop)
 
     def _read_blocks(self, start: int, stop: int) -> bytes:

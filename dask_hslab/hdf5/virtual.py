@@ -20,9 +20,9 @@ from ..errors import RefusedError, warn, where
 from ..hints import Settings
 from ..indexing.patterns import Pattern, Runs, runs
 from ..indexing.regions import Product, Region, from_boxes
-from ..model.dataset import Stored, creation_properties, describe
+from ..model.dataset import StoredDataset, creation_properties, describe
 from ..model.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
-from .links import Found, decode, follow, open_object
+from .links import OpenObject, decode, follow, open_object
 from .types import is_text
 
 _MOST_NESTED = 16
@@ -46,34 +46,34 @@ class Resolver:
         self._known: dict[tuple[str, str, str], Source | Missing] = {}
         self._under_way: list[tuple[str, str]] = []
 
-    def resolve(self, found: Found) -> Source:
-        creation = creation_properties(found)
+    def resolve(self, opened: OpenObject) -> Source:
+        creation = creation_properties(opened)
         if creation.get_layout() != h5d.VIRTUAL:
-            return describe(found, self._settings, creation)
-        if (found.file.path, found.name) in self._under_way or len(self._under_way) == _MOST_NESTED:
-            chain = " -> ".join(where(*link) for link in (*self._under_way, (found.file.path, found.name)))
+            return describe(opened, self._settings, creation)
+        if (opened.file.path, opened.name) in self._under_way or len(self._under_way) == _MOST_NESTED:
+            chain = " -> ".join(where(*link) for link in (*self._under_way, (opened.file.path, opened.name)))
             raise RefusedError(f"virtual datasets form a cycle, or nest over {_MOST_NESTED} deep: {chain}")
-        self._under_way.append((found.file.path, found.name))
+        self._under_way.append((opened.file.path, opened.name))
         try:
-            return self._mosaic(found, creation)
+            return self._mosaic(opened, creation)
         finally:
             self._under_way.pop()
 
-    def _mosaic(self, found: Found, creation: Any) -> Mosaic:
+    def _mosaic(self, opened: OpenObject, creation: Any) -> Mosaic:
         # Asked for the shape, HDF5 would open the sources of unlimited mappings.
         shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else None
-        virtual = describe(found, self._settings, creation, shape)
+        virtual = describe(opened, self._settings, creation, shape)
         element = everything(virtual.shape[virtual.rank :])
         tiles: list[Tile] = []
         growing: set[int] = set()
         for mapping in _mappings(creation, element):
             axis = _endless_axis(mapping.target)
             if axis is None:
-                source = self._source(found, mapping, 0)
+                source = self._source(opened, mapping, 0)
                 tiles += _tiles(source, mapping.target, mapping.selection)
             else:
                 growing.add(axis)
-                tiles += self._endless_tiles(found, mapping, axis)
+                tiles += self._endless_tiles(opened, mapping, axis)
 
         lengths = list(virtual.shape)
         for axis in growing:
@@ -83,14 +83,14 @@ class Resolver:
             lengths[axis] = max(ends, default=0)
         if growing:
             tiles = [_cut_to(tile, lengths) if isinstance(tile.source, Missing) else tile for tile in tiles]
-        return Mosaic(tuple(lengths), fill_element(found, virtual), tiles, virtual, self._fill_missing)
+        return Mosaic(tuple(lengths), fill_element(opened, virtual), tiles, virtual, self._fill_missing)
 
-    def _endless_tiles(self, found: Found, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+    def _endless_tiles(self, opened: OpenObject, mapping: _Mapping, axis: int) -> Iterator[Tile]:
         """Yield the tiles of an unlimited mapping, as far as its sources reach."""
         target, selection = mapping.target, mapping.selection
         source_axis = None if selection is None else _endless_axis(selection)
         if selection is not None and source_axis is not None:
-            source = self._source(found, mapping, 0)
+            source = self._source(opened, mapping, 0)
             if not isinstance(source, Missing) and len(source.shape) == len(selection.patterns):
                 length = selection.patterns[source_axis].rank(source.shape[source_axis])
                 yield _in_place(_too_small(source), _window(target, axis, length, _ENDLESS).patterns)
@@ -99,33 +99,33 @@ class Resolver:
                     _window(selection, source_axis, 0, length),
                 )
             elif isinstance(source, Missing) and not self._fill_missing:
-                warn(f"{found.where} may be cut short, as a growing source is gone: {source.token}")
+                warn(f"{opened.where} may be cut short, as a growing source is gone: {source.token}")
             yield from _tiles(source, target, selection)
             return
         # Each block of the target has its own source, with the block's number in its name.
         block = getattr(target.patterns[axis], "block", 1)
         for number in itertools.count():
-            source = self._source(found, mapping, number)
+            source = self._source(opened, mapping, number)
             last = isinstance(source, Missing)
             stop = _ENDLESS if last else (number + 1) * block
             yield from _tiles(source, _window(target, axis, number * block, stop), selection)
             if last or not any("%b" in re.findall("%.", text) for text in (mapping.file, mapping.name)):
                 return
 
-    def _source(self, found: Found, mapping: _Mapping, number: int) -> Source | Missing:
+    def _source(self, opened: OpenObject, mapping: _Mapping, number: int) -> Source | Missing:
         reference, name = (
             re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(number), text)
             for text in (mapping.file, mapping.name)
         )
-        key = found.file.token, reference, name
+        key = opened.file.token, reference, name
         if key not in self._known:
-            self._known[key] = self._open_source(found, reference, name)
+            self._known[key] = self._open_source(opened, reference, name)
         return self._known[key]
 
-    def _open_source(self, found: Found, reference: str, name: str) -> Source | Missing:
+    def _open_source(self, opened: OpenObject, reference: str, name: str) -> Source | Missing:
         if reference == ".":
-            opening = follow(found, "/" + name, self._settings)
-        elif file := found.file.find(reference, "HDF5_VDS_PREFIX", name, self._settings):
+            opening = follow(opened, "/" + name, self._settings)
+        elif file := opened.file.find(reference, "HDF5_VDS_PREFIX", name, self._settings):
             opening = open_object(file, name, self._settings)
         else:
             return Missing(f"{where(reference, name)}: the file is missing")
@@ -136,19 +136,19 @@ class Resolver:
             return Missing(error.args[0])
 
 
-def fill_element(found: Found, stored: Stored) -> NDArray[Any]:
+def fill_element(opened: OpenObject, stored: StoredDataset) -> NDArray[Any]:
     """Return the dataset's fill value, as an array without axes."""
     if stored.fill is not None:
         return np.frombuffer(stored.fill, stored.stored_dtype).astype(stored.dtype).reshape(())
     element = np.zeros((), stored.dtype)
     if is_text(stored.dtype):
-        defined = found.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-        element[()] = decode(h5py.Dataset(found.id).fillvalue or b"") if defined else ""
+        defined = opened.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        element[()] = decode(h5py.Dataset(opened.id).fillvalue or b"") if defined else ""
     elif stored.dtype.kind == "O":
         base = h5py.check_vlen_dtype(stored.dtype)
         element[()] = None if base is None else np.empty(0, base)
     elif not stored.dtype.hasobject:
-        element[()] = h5py.Dataset(found.id).fillvalue
+        element[()] = h5py.Dataset(opened.id).fillvalue
     return element
 
 
@@ -207,7 +207,7 @@ def _cut_to(tile: Tile, shape: list[int]) -> Tile:
 
 
 def _too_small(source: Source) -> Missing:
-    origin = source if isinstance(source, Stored) else source.virtual
+    origin = source if isinstance(source, StoredDataset) else source.virtual
     return Missing(f"{origin and origin.where}: its shape {source.shape} does not hold what is mapped")
 
 

@@ -23,13 +23,13 @@ SMALLEST_SHARE = 2 * 2**20
 _BLOCKS_PER_CORE = 4
 # A shuffled list revisits chunks in every block that it is cut into, so its blocks may be larger.
 _SHUFFLED_ALLOWANCE = 4
-MOST_CELLS = 2**20
+MOST_CHUNKS = 2**20
 
 
 class Grid(NamedTuple):
-    """Where one stored axis may be cut: every `cells` indices, or at those borders. `seams` part files."""
+    """Where one stored axis may be cut: every `chunks` indices, or at those borders. `seams` part files."""
 
-    cells: int | Indices
+    chunks: int | Indices
     seams: Indices | None = None
 
 
@@ -52,28 +52,28 @@ class _Cuts(NamedTuple):
 
 
 def _cuts(axis: Axis, grid: Grid, whole_chunks: bool) -> _Cuts:
-    pattern, cells = axis.pattern, grid.cells
-    if isinstance(cells, int):
-        cells *= 1 + min((pattern.last - pattern.first) // cells, pattern.length) // MOST_CELLS
-    numbers, positions = touched(pattern, cells)
+    pattern, chunks = axis.pattern, grid.chunks
+    if isinstance(chunks, int):
+        chunks *= 1 + min((pattern.last - pattern.first) // chunks, pattern.length) // MOST_CHUNKS
+    numbers, positions = touched(pattern, chunks)
     if not whole_chunks:
         costs = positions
-    elif isinstance(cells, int):
-        costs = np.arange(len(positions)) * cells
+    elif isinstance(chunks, int):
+        costs = np.arange(len(positions)) * chunks
     else:
-        costs = np.append(0, np.diff(cells)[numbers].cumsum())
+        costs = np.append(0, np.diff(chunks)[numbers].cumsum())
     seams = None if grid.seams is None else np.unique(positions.searchsorted(pattern.rank(grid.seams)))
     return _Cuts(positions, costs, seams)
 
 
 def _group(cuts: _Cuts, allowance: float) -> tuple[Sizes, float]:
-    """Return block sizes that keep within `allowance` where a cell does, and the cost of the dearest."""
+    """Return block sizes that keep within `allowance` where a chunk does, and the cost of the dearest."""
     positions, costs, seams = cuts
-    cells = len(positions) - 1
+    chunks = len(positions) - 1
     if seams is None:
-        per_block = max(1, int(allowance * cells / costs[-1]))
-        per_block = math.ceil(cells / math.ceil(cells / per_block))
-        chosen = np.append(np.arange(0, cells, per_block), cells)
+        per_block = max(1, int(allowance * chunks / costs[-1]))
+        per_block = math.ceil(chunks / math.ceil(chunks / per_block))
+        chosen = np.append(np.arange(0, chunks, per_block), chunks)
     else:
         chosen = np.array(_follow_seams(costs, seams, allowance))
     return tuple(np.diff(positions[chosen]).tolist()), float(np.diff(costs[chosen]).max())

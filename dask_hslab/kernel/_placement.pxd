@@ -22,7 +22,7 @@ cdef struct Piece:
 cdef struct AxisPlan:
     const Piece* pieces
     const int64_t* bounds
-    int64_t cells
+    int64_t chunks
     int64_t step  # elements between neighbours in a chunk
 
 

@@ -39,10 +39,10 @@ cdef AxisPlan checked(const int64_t[::1] bounds, const int64_t[:, ::1] rows, siz
     cdef int64_t i, covered = 0, chunk_size = size, out_length = length
     if rows.shape[1] != 6 or bounds.shape[0] < 2 or bounds[0] != 0 or bounds[-1] != rows.shape[0]:
         raise ValueError("malformed axis table")
-    axis.pieces, axis.bounds, axis.cells = <const Piece*>&rows[0, 0], &bounds[0], bounds.shape[0] - 1
-    for i in range(axis.cells):
+    axis.pieces, axis.bounds, axis.chunks = <const Piece*>&rows[0, 0], &bounds[0], bounds.shape[0] - 1
+    for i in range(axis.chunks):
         if axis.bounds[i] >= axis.bounds[i + 1]:
-            raise ValueError("a cell of the axis table is empty")
+            raise ValueError("a chunk of the axis table is empty")
     for i in range(rows.shape[0]):
         if not fits(&axis.pieces[i], chunk_size) or axis.pieces[i].target != covered or covered >= out_length:
             raise ValueError("a piece lies outside its chunk or out of turn")
@@ -74,7 +74,7 @@ cdef class Placement:
             self.axes[axis] = checked(self.tables[axis][0], self.tables[axis][1], size, self.out.shape[axis])
             self.axes[axis].step = self.chunk_length
             self.chunk_length *= size
-            self.chunk_count *= self.axes[axis].cells
+            self.chunk_count *= self.axes[axis].chunks
 
     def __dealloc__(self):
         PyBuffer_Release(&self.out)
@@ -82,19 +82,19 @@ cdef class Placement:
 
     cdef void aim(self, int64_t position) noexcept nogil:
         """Turn to the touched chunk number `position`, counted in C order below `chunk_count`."""
-        cdef int64_t[MOST_AXES] cells
+        cdef int64_t[MOST_AXES] chunks
         cdef AxisPlan* axis
         cdef Level* level
         cdef int i
         for i in range(self.out.ndim - 1, -1, -1):
-            cells[i] = position % self.axes[i].cells
-            position //= self.axes[i].cells
+            chunks[i] = position % self.axes[i].chunks
+            position //= self.axes[i].chunks
 
         self.depth, self.start, self.out_start = 0, 0, <uint8_t*>self.out.buf
         for i in range(self.out.ndim):
             axis, level = &self.axes[i], &self.levels[self.depth]
-            level.pieces = axis.pieces + axis.bounds[cells[i]]
-            level.count = axis.bounds[cells[i] + 1] - axis.bounds[cells[i]]
+            level.pieces = axis.pieces + axis.bounds[chunks[i]]
+            level.count = axis.bounds[chunks[i] + 1] - axis.bounds[chunks[i]]
             level.step, level.out_step = axis.step, self.out.strides[i]
             if level.count == 1 and level.pieces.length == 1:
                 self.start += level.pieces.first * level.step

@@ -14,7 +14,7 @@ from ..errors import CorruptChunkError, RefusedError, near_matches, where
 from ..files.cache import CACHE
 from ..files.file import File
 from ..files.local import LocalFile
-from ..hdf5.links import Found, decode, open_object
+from ..hdf5.links import OpenObject, decode, open_object
 from ..hdf5.types import native, type_info
 from ..hints import Settings
 from ..indexing.blocks import Grid
@@ -26,7 +26,7 @@ _LAYOUTS = {
     h5d.VIRTUAL: "virtual",
 }
 # Contiguous data can be cut anywhere; this is only the finest cut worth planning.
-_CONTIGUOUS_CELL = 64 * 2**10
+_CONTIGUOUS_CHUNK = 64 * 2**10
 
 
 class Filter(NamedTuple):
@@ -36,7 +36,7 @@ class Filter(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredDataset:
     """A dataset. Where its elements are arrays, their axes follow its own `rank` axes in every shape."""
 
     file: File
@@ -67,28 +67,30 @@ class Stored:
         return f"{self.file.token}{self.name}{self.shape}{[file.token for file in self.raw_files]}"
 
     @property
-    def cell_shape(self) -> tuple[int, ...]:
+    def effective_chunks(self) -> tuple[int, ...]:
         """The chunk shape, or for other layouts a small box that is one stretch of the file."""
         if self.chunks:
             return self.chunks
-        room, lengths = _CONTIGUOUS_CELL // max(self.stored_dtype.itemsize, 1), []
+        room, lengths = _CONTIGUOUS_CHUNK // max(self.stored_dtype.itemsize, 1), []
         for size in reversed(self.shape):
             lengths.append(max(1, min(size, room)))
             room //= max(size, 1)
         return tuple(reversed(lengths))
 
     @property
-    def cell_counts(self) -> tuple[int, ...]:
-        return tuple(-(-size // length) for size, length in zip(self.shape, self.cell_shape, strict=True))
+    def chunk_counts(self) -> tuple[int, ...]:
+        return tuple(
+            -(-size // length) for size, length in zip(self.shape, self.effective_chunks, strict=True)
+        )
 
     def grid(self, axis: int) -> Grid:
-        return Grid(self.cell_shape[axis])
+        return Grid(self.effective_chunks[axis])
 
     @property
-    def leaves(self) -> tuple[Stored, ...]:
+    def leaves(self) -> tuple[StoredDataset, ...]:
         return (self,)
 
-    def current(self, settings: Settings) -> Stored:
+    def current(self, settings: Settings) -> StoredDataset:
         """Return the description that holds for the file as it is now, or raise if it must not change."""
         for raw_file in self.raw_files:
             raw_file.current(self.name, settings)
@@ -100,10 +102,10 @@ class Stored:
                 raise file.changed(self.name)
             return replace(self, file=file)
         key = "description", file.token, self.name
-        fresh: Stored | None = CACHE.get(key)
+        fresh: StoredDataset | None = CACHE.get(key)
         if fresh is None:
-            with open_object(file, self.name, settings) as found:
-                fresh = describe(found, settings, creation_properties(found))
+            with open_object(file, self.name, settings) as opened:
+                fresh = describe(opened, settings, creation_properties(opened))
             CACHE.put(key, fresh, 0, settings.index_cache_size)
         if not self.fits(fresh.shape, fresh.dtype):
             raise file.changed(self.name)
@@ -112,9 +114,9 @@ class Stored:
     def _survives_in(self, file: File, settings: Settings) -> bool:
         """Tell a file that this process has opened to add to from one that it is writing anew."""
         try:
-            with open_object(file, self.name, settings) as found:
-                now = describe(found, settings, creation_properties(found))
-                emptied = self.chunks and 0 not in self.shape and not found.id.chunk_iter(lambda _: True)
+            with open_object(file, self.name, settings) as opened:
+                now = describe(opened, settings, creation_properties(opened))
+                emptied = self.chunks and 0 not in self.shape and not opened.id.chunk_iter(lambda _: True)
         except (KeyError, ValueError):
             return False
         return (
@@ -128,47 +130,47 @@ class Stored:
 
 
 def describe(
-    found: Found, settings: Settings, creation: h5p.PropDCID, shape: tuple[int, ...] | None = None
-) -> Stored:
+    opened: OpenObject, settings: Settings, creation: h5p.PropDCID, shape: tuple[int, ...] | None = None
+) -> StoredDataset:
     """Describe a dataset from its header. `shape` stands in where asking HDF5 would open other files."""
-    stored_type = found.id.get_type()
+    stored_type = opened.id.get_type()
     try:
         dtype, _, type_obstacle = type_info(stored_type)
     except (TypeError, ValueError) as error:
-        raise RefusedError(f"{found.where}: its type cannot be read: {error}") from error
-    shape = found.id.shape if shape is None else shape
+        raise RefusedError(f"{opened.where}: its type cannot be read: {error}") from error
+    shape = opened.id.shape if shape is None else shape
     if shape is None:
-        raise ValueError(f"{found.where}: the dataset has a null dataspace, so neither shape nor data")
+        raise ValueError(f"{opened.where}: the dataset has a null dataspace, so neither shape nor data")
     rank, element_shape = len(shape), dtype.shape
     while dtype.base.shape:
         dtype = dtype.base
         element_shape += dtype.shape
     if max(shape, default=0) >= 2**60:
-        raise RefusedError(f"{found.where}: the shape {shape} is too large to index")
+        raise RefusedError(f"{opened.where}: the shape {shape} is too large to index")
 
     layout, chunks, address, filters = _LAYOUTS[creation.get_layout()], None, None, []
     raw_files: tuple[File, ...] = ()
     if layout == "chunked":
         chunks = creation.get_chunk()
-        _check_chunk_size(found, chunks, stored_type.get_size(), rank, settings)
+        _check_chunk_size(opened, chunks, stored_type.get_size(), rank, settings)
         chunks += element_shape
         for number in range(creation.get_nfilters()):
             code, _, parameters, name = creation.get_filter(number)
             filters.append(Filter(code, parameters, decode(name)))
     elif layout == "contiguous" and creation.get_external_count():
-        layout, raw_files = "external", _raw_files(found, creation, settings)
-    elif layout == "contiguous" and (size := found.id.get_storage_size()):
+        layout, raw_files = "external", _raw_files(opened, creation, settings)
+    elif layout == "contiguous" and (size := opened.id.get_storage_size()):
         # Only the size shows whether there is data: behind a user block, no data has an address too.
-        address = found.id.get_offset()
+        address = opened.id.get_offset()
         if not dtype.hasobject and size < math.prod(shape) * stored_type.get_size():
             raise CorruptChunkError(
-                f"{found.where}: the shape {shape} needs more than its {size} stored bytes"
+                f"{opened.where}: the shape {shape} needs more than its {size} stored bytes"
             )
-        if not found.file.obstacle and address + size > found.file.size:
-            raise CorruptChunkError(f"{found.where}: its data lies past the end of the file")
-    return Stored(
-        file=found.file,
-        name=found.name,
+        if not opened.file.obstacle and address + size > opened.file.size:
+            raise CorruptChunkError(f"{opened.where}: its data lies past the end of the file")
+    return StoredDataset(
+        file=opened.file,
+        name=opened.name,
         shape=shape + element_shape,
         rank=rank,
         stored_dtype=dtype.base,
@@ -184,26 +186,26 @@ def describe(
     )
 
 
-def creation_properties(found: Found) -> h5p.PropDCID:
+def creation_properties(opened: OpenObject) -> h5p.PropDCID:
     """Return a dataset's creation properties; refuse any other object."""
-    if isinstance(found.id, h5d.DatasetID):
-        return found.id.get_create_plist()
-    if found.is_group:
+    if isinstance(opened.id, h5d.DatasetID):
+        return opened.id.get_create_plist()
+    if opened.is_group:
         raise ValueError(
-            f"{found.where}: this is a group, not a dataset{near_matches('', map(decode, found.id))}"
+            f"{opened.where}: this is a group, not a dataset{near_matches('', map(decode, opened.id))}"
         )
-    raise ValueError(f"{found.where}: this is a named type, not a dataset")
+    raise ValueError(f"{opened.where}: this is a named type, not a dataset")
 
 
 def _check_chunk_size(
-    found: Found, chunks: tuple[int, ...], itemsize: int, rank: int, settings: Settings
+    opened: OpenObject, chunks: tuple[int, ...], itemsize: int, rank: int, settings: Settings
 ) -> None:
     size = math.prod(chunks) * itemsize
     if size == 0 or len(chunks) != rank:
-        raise RefusedError(f"{found.where}: the chunk shape {chunks} is impossible")
+        raise RefusedError(f"{opened.where}: the chunk shape {chunks} is impossible")
     if size > settings.max_chunk_size:
         raise RefusedError(
-            f"{found.where}: a chunk of shape {chunks} takes {size} bytes, "
+            f"{opened.where}: a chunk of shape {chunks} takes {size} bytes, "
             f"over the hint max_chunk_size={settings.max_chunk_size}"
         )
 
@@ -219,15 +221,15 @@ def _fill(creation: h5p.PropDCID, dtype: np.dtype[Any], layout: str) -> bytes | 
     return value.tobytes()
 
 
-def _raw_files(found: Found, creation: h5p.PropDCID, settings: Settings) -> tuple[File, ...]:
-    if found.file.remote:
-        raise RefusedError(f"{found.where}: its data is in external raw files, which are read only locally")
-    folder = os.path.join(os.getcwd(), os.fsdecode(found.id.get_access_plist().get_efile_prefix()))
+def _raw_files(opened: OpenObject, creation: h5p.PropDCID, settings: Settings) -> tuple[File, ...]:
+    if opened.file.remote:
+        raise RefusedError(f"{opened.where}: its data is in external raw files, which are read only locally")
+    folder = os.path.join(os.getcwd(), os.fsdecode(opened.id.get_access_plist().get_efile_prefix()))
     files: list[File] = []
     for number in range(creation.get_external_count()):
         path = os.path.join(folder, os.fsdecode(creation.get_external(number)[0]))
         # The last files need not exist before data is written to them; HDF5 reports one that is needed.
         if os.path.exists(path):
-            file = LocalFile.at(path, found.name, settings)
-            files.append(file.as_live() if found.file.obstacle else file)
+            file = LocalFile.at(path, opened.name, settings)
+            files.append(file.as_live() if opened.file.obstacle else file)
     return tuple(files)

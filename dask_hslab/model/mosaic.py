@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..indexing.blocks import MOST_CELLS, Grid
+from ..indexing.blocks import MOST_CHUNKS, Grid
 from ..indexing.chunks import touched
 from ..indexing.patterns import Indices, Pattern, Runs, overlap
 from ..indexing.regions import Region
-from .dataset import Stored
+from .dataset import StoredDataset
 
 # A run of staggered chunks this many times as long as one is cut, though that decodes some twice.
 _LONGEST_STAGGER = 8
@@ -42,7 +42,7 @@ class Reshaped:
         return f"{self.source.token}{self.target}{self.selection}"
 
     @property
-    def leaves(self) -> tuple[Stored, ...]:
+    def leaves(self) -> tuple[StoredDataset, ...]:
         return self.source.leaves
 
 
@@ -58,7 +58,7 @@ class Tile(NamedTuple):
     axes: tuple[int | None, ...]
 
 
-class Part(NamedTuple):
+class TileRead(NamedTuple):
     """The share of a tile in a read: `selection` of its source goes to `positions` of the output."""
 
     tile: Tile
@@ -77,7 +77,7 @@ class Mosaic:
         shape: tuple[int, ...],
         fill: NDArray[Any],
         tiles: Sequence[Tile],
-        virtual: Stored | None = None,
+        virtual: StoredDataset | None = None,
         fill_missing: bool = False,
     ) -> None:
         self.shape, self.dtype, self.fill = shape, fill.dtype, fill
@@ -97,7 +97,7 @@ class Mosaic:
         return digest.hexdigest() + (self.virtual.token if self.virtual else "")
 
     @cached_property
-    def leaves(self) -> tuple[Stored, ...]:
+    def leaves(self) -> tuple[StoredDataset, ...]:
         return tuple({id(leaf): leaf for tile in self.tiles for leaf in tile.source.leaves}.values())
 
     @cached_property
@@ -109,7 +109,7 @@ class Mosaic:
         """Whether it is proved that tiles do not overlap, and that each writes all of its target."""
         return self._finder.disjoint
 
-    def parts(self, patterns: Sequence[Pattern]) -> Iterator[Part]:
+    def tile_reads(self, patterns: Sequence[Pattern]) -> Iterator[TileRead]:
         """Yield the share of each tile that holds any of the elements at `patterns`."""
         for number in self._finder.near(patterns):
             tile = self.tiles[number]
@@ -122,27 +122,27 @@ class Mosaic:
                 if axis is not None:
                     selection[axis] = selection[axis].take(among_held)
             else:
-                yield Part(tile, tuple(positions), tuple(selection))
+                yield TileRead(tile, tuple(positions), tuple(selection))
 
     def grid(self, axis: int) -> Grid:
         """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""
         seams = {0, self.shape[axis]}
         # Tiles that are cut alike, with the patterns that they fill.
         alike: dict[Any, tuple[Pattern, int | Indices, set[Pattern]]] = {}
-        cells: int | Indices
+        chunks: int | Indices
         for source, target, selection, axes in self.tiles:
             held, partner = target[axis], axes[axis]
             if partner is None or isinstance(source, Missing | Reshaped):
-                taken, cells = held, max(1, held.length // 16) if partner is not None else 1
+                taken, chunks = held, max(1, held.length // 16) if partner is not None else 1
             else:
-                taken, cells = selection[partner], source.grid(partner).cells
-            key = taken, cells if isinstance(cells, int) else (id(source), partner)
-            alike.setdefault(key, (taken, cells, set()))[2].add(held)
+                taken, chunks = selection[partner], source.grid(partner).chunks
+            key = taken, chunks if isinstance(chunks, int) else (id(source), partner)
+            alike.setdefault(key, (taken, chunks, set()))[2].add(held)
         if not alike:
             return Grid(1)
         ends = []
-        for taken, cells, filled in alike.values():
-            bounds = touched(taken, cells).bounds
+        for taken, chunks, filled in alike.values():
+            bounds = touched(taken, chunks).bounds
             positions = np.array([bounds[:-1], bounds[1:] - 1])
             for held in filled:
                 ends.append(held.at(positions))
@@ -162,7 +162,7 @@ def _free_borders(starts: Indices, stops: Indices, size: int) -> Indices:
     merged = np.column_stack([starts[opens], reach[np.append(opens[1:], True)]])
     borders = np.union1d([0, size], np.minimum(merged, size))
     wide = np.flatnonzero(np.diff(borders) > _LONGEST_STAGGER * longest)
-    step = max(longest, size // MOST_CELLS)
+    step = max(longest, size // MOST_CHUNKS)
     return np.unique(np.concatenate([borders, *(np.arange(borders[i], borders[i + 1], step) for i in wide)]))
 
 
@@ -190,7 +190,7 @@ class _Finder:
         return sorted(self._order[span][meets].tolist())
 
 
-Source: TypeAlias = Stored | Mosaic
+Source: TypeAlias = StoredDataset | Mosaic
 
 
 def everything(shape: Sequence[int]) -> tuple[Pattern, ...]:

@@ -13,13 +13,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ..api.opening import Opened, make_view, open_datasets
+from ..api.opening import DatasetInfo, make_view, open_datasets
 from ..cf.conversion import Conversion
 from ..cf.encoding import text_of
 from ..cf.options import Member, ValueOptions
 from ..engine.view import View
 from ..errors import near_matches, where
-from ..files.expanding import Place, locate
+from ..files.expanding import Location, locate
 from ..hdf5.links import open_object
 from ..hdf5.types import is_text, native
 from ..hdf5.virtual import Resolver
@@ -66,9 +66,9 @@ class Column(Node):
             cost = _STRING_COST if is_text(source.dtype) else _SEQUENCE_COST
         for axis, pattern in enumerate(self.view.selection.patterns[1:], 1):
             if filtered and pattern.length:
-                grid = source.grid(axis).cells
-                cells = touched(pattern, grid).cells
-                cost *= len(cells) * grid if isinstance(grid, int) else int(np.diff(grid)[cells].sum())
+                grid = source.grid(axis).chunks
+                chunks = touched(pattern, grid).numbers
+                cost *= len(chunks) * grid if isinstance(grid, int) else int(np.diff(grid)[chunks].sum())
             else:
                 cost *= pattern.length
         return cost
@@ -139,11 +139,11 @@ class Catalog:
         self._groups = self._locate(source, group, options.get("storage_options"))
         others = len(self._groups) - 1
         self.subject = repr(self._groups[0].file.path) + f" and {others} more" * bool(others)
-        self._opened: dict[str, list[Opened] | None] = {}
+        self._opened: dict[str, list[DatasetInfo] | None] = {}
         self._lengths: tuple[str, list[int]] | None = None
         self.columns: dict[tuple[str, ...], Column] = {}
 
-    def _locate(self, source: Any, group: str, storage_options: Any) -> list[Place]:
+    def _locate(self, source: Any, group: str, storage_options: Any) -> list[Location]:
         if isinstance(source, list | tuple) and source:
             return [place for item in source for place in self._locate(item, group, storage_options)]
         if isinstance(source, h5py.Dataset) and source:
@@ -183,17 +183,17 @@ class Catalog:
             self.columns[path, *fields] = self._column(start, path, datasets, fields, dtype)
         return replace(self.columns[path, *fields], at=start), used
 
-    def _open(self, path: str) -> list[Opened] | None:
+    def _open(self, path: str) -> list[DatasetInfo] | None:
         """Return the dataset at `path` in each file, or None for a group."""
         if path not in self._opened:
-            places = [Place(file, posixpath.join(group, path)) for file, group in self._groups]
+            places = [Location(file, posixpath.join(group, path)) for file, group in self._groups]
             with open_object(*places[0], self.settings) as found:
                 is_group = found.is_group
             self._opened[path] = None if is_group else open_datasets(places, self._resolver, self.settings)
         return self._opened[path]
 
     def _column(
-        self, at: int, path: str, datasets: list[Opened], fields: tuple[str, ...], dtype: np.dtype[Any]
+        self, at: int, path: str, datasets: list[DatasetInfo], fields: tuple[str, ...], dtype: np.dtype[Any]
     ) -> Column:
         if not (datasets[0].source.shape or self._stack):
             raise Mistake(at, f"{path!r} is a scalar, so it has no axis of samples")

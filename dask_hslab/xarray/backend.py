@@ -17,19 +17,19 @@ from numpy.typing import NDArray
 from xarray.backends import AbstractDataStore, BackendArray, BackendEntrypoint, StoreBackendEntrypoint
 from xarray.core import indexing
 
-from ..api.opening import Opened, make_view
+from ..api.opening import DatasetInfo, make_view
+from ..cf import netcdf
 from ..cf.options import ValueOptions
 from ..engine.view import View
 from ..errors import FileChangedError
 from ..files.expanding import is_url, locate_one
 from ..files.transport import without_secrets
-from ..formats import netcdf
 from ..formats.dense_array import DenseArray, object_file, open_dense_array
 from ..hdf5.types import is_text
 from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
 from ..kernel.filters import filter_name
-from ..model.dataset import Filter, Stored
+from ..model.dataset import Filter, StoredDataset
 
 _DECODING = (
     "mask_and_scale",
@@ -86,7 +86,7 @@ class _Store(AbstractDataStore):
         return {"unlimited_dims": self._group.unlimited, "source": self._path}
 
     def _variable(self, variable: netcdf.Variable) -> xr.Variable:
-        view = make_view([Opened(variable.source, variable.subject, {})], _AS_STORED, self._settings)
+        view = make_view([DatasetInfo(variable.source, variable.subject, {})], _AS_STORED, self._settings)
         dtype = _with_strings(view.dtype) if variable.type_name and view.dtype.names else view.dtype
         encoding = _layout_encoding(variable, view) | {
             "dtype": _encoded_dtype(dtype, variable.type_name),
@@ -126,9 +126,9 @@ def _encoded_dtype(dtype: np.dtype[Any], type_name: str | None) -> Any:
 
 def _layout_encoding(variable: netcdf.Variable, view: View) -> dict[str, Any]:
     source = variable.unpadded
-    chunks, filters = (source.chunks, source.filters) if isinstance(source, Stored) else (None, ())
+    chunks, filters = (source.chunks, source.filters) if isinstance(source, StoredDataset) else (None, ())
     encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)
-    if preferred := chunks if isinstance(source, Stored) else view.blocks("auto"):
+    if preferred := chunks if isinstance(source, StoredDataset) else view.blocks("auto"):
         encoding["preferred_chunks"] = dict(zip(variable.dimensions, preferred, strict=True))
     return encoding
 

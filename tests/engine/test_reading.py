@@ -200,7 +200,7 @@ def test_a_slice_of_a_masked_transposed_array_decodes_only_its_chunks(frames, de
     path, values = frames
     array = hs.from_hdf(path, "x", mask=True, transpose=True)
     assert_same(array[:, 5, 7].compute(), np.ma.masked_equal(values, 3).T[:, 5, 7])
-    assert sorted(cell for *_, cell in decoded) == [(3, 1, column) for column in range(4)]
+    assert sorted(chunk for *_, chunk in decoded) == [(3, 1, column) for column in range(4)]
 
 
 @pytest.mark.parametrize("chunks", ["auto", "1kB"])
@@ -209,7 +209,7 @@ def test_four_frames_of_every_ten_decode_only_their_chunks(frames, decoded, only
     select = hs.MultiBlockSlice(stride=10, block=4)
     assert_same(hs.from_hdf(path, "x", select=select, chunks=chunks).compute(), outer(values, (select,)))
     expected = itertools.product([0, 1, 5, 6, 10, 11, 15, 16], range(3), range(4))
-    assert sorted(cell for *_, cell in decoded) == list(expected)
+    assert sorted(chunk for *_, chunk in decoded) == list(expected)
     assert "96 of 240 touched, in 96 decodes" in str(hs.open_array(path, "x")[select].plan(chunks))
 
 

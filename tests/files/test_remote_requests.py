@@ -169,7 +169,7 @@ def test_many_files_are_opened_together(server, write, source):
 
 def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
     for constant, size in {
-        "dataset._CONTIGUOUS_CELL": 200,
+        "model.dataset._CONTIGUOUS_CHUNK": 200,
         "files.ranges._SHORTEST_REQUEST": 1500,
         "hdf5.stream._LONGEST_METADATA": 4000,
         "hdf5.stream._METADATA_BLOCK": 512,

@@ -58,16 +58,18 @@ def test_hyperslabs_list_the_pattern_and_are_valid_for_h5py(data):
 @given(st.data(), st.integers(1, 25))
 def test_an_axis_table_holds_each_index_in_its_own_cell(data, length):
     pattern = draw_pattern(data)
-    cells, bounds, pieces = axis_table(pattern, length)
+    chunks, bounds, pieces = axis_table(pattern, length)
     assert (
-        cells.tolist() == sorted(set(pattern.listed() // length)) == touched(pattern, length).cells.tolist()
+        chunks.tolist()
+        == sorted(set(pattern.listed() // length))
+        == touched(pattern, length).numbers.tolist()
     )
     indices = []
-    for cell, low, high in zip(cells, bounds, bounds[1:], strict=False):
+    for chunk, low, high in zip(chunks, bounds, bounds[1:], strict=False):
         for first, count, target, stride, block, phase in pieces[low:high].tolist():
             within = Runs(first, count, stride, block, phase).listed()
             assert target == len(indices) and within.min() >= 0 and within.max() < length
-            indices += (within + cell * length).tolist()
+            indices += (within + chunk * length).tolist()
     assert indices == pattern.listed().tolist()
 
 
@@ -82,12 +84,12 @@ def test_overlap_is_the_intersection(data):
 def test_automatic_blocks_never_cut_a_storage_chunk(data, shape, block_size, filtered):
     selection, _ = chain(data, Selection.everything(shape), np.empty(shape), longest=1)
     assume(all(axis.length for axis in selection.axes))
-    cells = data.draw(chunk_shapes(shape))
-    sizes = auto_sizes(selection.axes, list(map(Grid, cells)), Budget(block_size, 2, 4, filtered), {})
-    for axis, along, cell in zip(selection.axes, sizes, cells, strict=True):
+    chunks = data.draw(chunk_shapes(shape))
+    sizes = auto_sizes(selection.axes, list(map(Grid, chunks)), Budget(block_size, 2, 4, filtered), {})
+    for axis, along, chunk in zip(selection.axes, sizes, chunks, strict=True):
         assert sum(along) == axis.length and min(along) > 0
         if axis.order is None:
-            met = [set(block // cell) for block in np.split(axis.listed(), np.cumsum(along)[:-1])]
+            met = [set(block // chunk) for block in np.split(axis.listed(), np.cumsum(along)[:-1])]
             assert sum(map(len, met)) == len(set().union(*met))
 
 

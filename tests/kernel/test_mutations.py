@@ -86,9 +86,9 @@ def read_mutated(stored, chunks, what, chance, scratch):
     elif what == "shape":
         shape = mutate_table(shape, chance)
     elif what == "plan":
-        cells, bounds, pieces = tables[axis := chance.randrange(2)]
+        chunks, bounds, pieces = tables[axis := chance.randrange(2)]
         changed = (mutate_table(bounds, chance), pieces), (bounds, mutate_table(pieces, chance))
-        tables[axis] = AxisTable(cells, *chance.choices(changed, [1, 5])[0])
+        tables[axis] = AxisTable(chunks, *chance.choices(changed, [1, 5])[0])
     elif what == "filters" and filters:
         used = filters.pop(chance.randrange(len(filters)))
         parameters = mutate_table(np.array(used.parameters or [0]), chance) % 2**32

@@ -27,8 +27,8 @@ def path(tmp_path):
     return tmp_path / "train.h5"
 
 
-def cells(decoded, name):
-    return sorted(cell for _, dataset, cell in decoded if dataset == name)
+def chunks_of(decoded, name):
+    return sorted(chunk for _, dataset, chunk in decoded if dataset == name)
 
 
 @pytest.mark.parametrize(
@@ -42,19 +42,19 @@ def cells(decoded, name):
 )
 def test_decodes_only_the_chunks_of_undecided_samples_and_each_once(path, decoded, only_direct, expression):
     query(path, expression, chunks=100)
-    assert cells(decoded, "/images") == [(row, half, 0) for row in (0, 15, 19) for half in (0, 1)]
+    assert chunks_of(decoded, "/images") == [(row, half, 0) for row in (0, 15, 19) for half in (0, 1)]
     assert {dataset for _, dataset, _ in decoded} == {"/images", "/labels"}
 
 
 def test_an_unknown_term_settles_a_sample(path, decoded):
     assert query(path, "labels == 'dog' and images.max > 0", placeholder=0).tolist() == []
-    assert cells(decoded, "/images") == []
+    assert chunks_of(decoded, "/images") == []
 
 
 @pytest.mark.parametrize("expression", ["images[5:].mean > 0", "images[7, 2] > 0", "(images + 1)[4].max > 0"])
 def test_an_index_goes_into_the_hyperslab(path, decoded, expression):
     query(path, expression)
-    assert cells(decoded, "/images") == [(row, 1, 0) for row in range(20)]
+    assert chunks_of(decoded, "/images") == [(row, 1, 0) for row in range(20)]
 
 
 def test_sizes_and_lazy_queries_read_nothing(path, decoded):

@@ -85,7 +85,7 @@ def test_only_the_chunks_of_an_outer_index_are_decoded(cube, decoded, only_direc
     array = xr.open_dataset(cube, engine="hslab")["chunked"].isel(t=[6, 0, 6], y=[5, 0], x=4)
     assert decoded == []
     assert_same(array.values, outer(CUBE, ([6, 0, 6], [5, 0], 4)))
-    assert sorted(cell for _, _, cell in decoded) == [(0, 0, 1), (0, 2, 1), (2, 0, 1), (2, 2, 1)]
+    assert sorted(chunk for _, _, chunk in decoded) == [(0, 0, 1), (0, 2, 1), (2, 0, 1), (2, 2, 1)]
 
 
 def test_pointwise_indexing(cube, only_direct):
