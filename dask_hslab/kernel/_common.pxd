@@ -12,6 +12,7 @@ cdef extern from "bytewise.h" nogil:
     void hs_copy(uint8_t* out, int64_t out_step, const uint8_t* data, int64_t step, int64_t n, int64_t size)
     void hs_swap(uint8_t* data, int64_t count, int64_t size)
     uint32_t hs_fletcher32(const uint8_t* data, int64_t size)
+    void hs_bitshuffle(uint8_t* out, const uint8_t* data, uint8_t* scratch, int64_t count, int64_t size)
     void hs_bitunshuffle(uint8_t* out, const uint8_t* data, uint8_t* scratch, int64_t count, int64_t size)
 
 
@@ -25,6 +26,7 @@ cdef enum Fault:
     WRONG_SIZE = -5
     NO_MEMORY = -6
     READ_FAILED = -7
+    DECLINED = -8  # by a codec that cannot compress this chunk
 
 
 cdef struct Scratch:

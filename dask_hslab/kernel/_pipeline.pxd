@@ -29,3 +29,5 @@ cdef class Pipeline:
 
     cdef bint is_raw(self, uint32_t skipped) noexcept nogil
     cdef Fault undo(self, Chunk* chunk, uint32_t skipped, uint8_t* destination) noexcept nogil
+    cdef int64_t largest_encoded(self) noexcept nogil
+    cdef int64_t apply(self, const uint8_t* data, uint8_t* destination, uint32_t* skipped) noexcept nogil

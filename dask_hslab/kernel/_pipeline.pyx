@@ -1,14 +1,15 @@
 # cython: cdivision=True
 # (cdivision: element sizes are checked to be positive, and no length is negative.)
-"""Undoing a dataset's filters on one chunk, in the order in which the file lists them."""
+"""Applying and undoing a dataset's filters on one chunk, in the order in which the file lists them."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from ._codecs cimport Codec
+from ._codecs cimport Codec, little_endian, put_little_endian
 from ._common cimport (
-    BAD_CHECKSUM, NO_MEMORY, OK, WRONG_SIZE, Fault, hs_fletcher32, hs_shuffle, hs_unshuffle, reserve
+    BAD_CHECKSUM, BAD_STREAM, DECLINED, NO_MEMORY, OK, WRONG_SIZE,
+    Fault, hs_fletcher32, hs_shuffle, hs_unshuffle, reserve,
 )
 
 
@@ -28,8 +29,7 @@ cdef class Shuffled:
 
 
 cdef bint checksum_holds(const uint8_t* data, int64_t size) noexcept nogil:
-    cdef const uint8_t* tail = data + size
-    cdef uint32_t stored = tail[0] | tail[1] << 8 | tail[2] << 16 | <uint32_t>tail[3] << 24
+    cdef uint32_t stored = little_endian(data + size, 4)
     cdef uint32_t actual = hs_fletcher32(data, size)
     # HDF5 before 1.6.3 swapped the bytes of each half.
     return stored == actual or stored == ((actual & 0x00ff00ffU) << 8 | (actual >> 8) & 0x00ff00ffU)
@@ -132,3 +132,49 @@ cdef class Pipeline:
                     return <Fault>chunk.size
             chunk.data = out
         return OK if chunk.size == self.chunk_bytes else WRONG_SIZE
+
+    cdef int64_t largest_encoded(self) noexcept nogil:
+        """Return the room that `apply` needs. A codec that would need more declines the chunk."""
+        if self.count == 0:
+            return self.chunk_bytes
+        return self.chunk_bytes + self.chunk_bytes // 16 + 1024 + 4 * MOST_FILTERS
+
+    cdef int64_t apply(self, const uint8_t* data, uint8_t* destination, uint32_t* skipped) noexcept nogil:
+        """Encode a chunk into `destination`, and set its filter mask. Return its size or a Fault."""
+        cdef int64_t size = self.chunk_bytes, room = self.largest_encoded(), written
+        cdef int last_rewrite = -1, turn = 0, i
+        cdef Stage* stage
+        cdef uint8_t* out = NULL
+        for i in range(self.count):
+            if self.stages[i].codec != NULL or self.stages[i].shuffle_size > 1:
+                last_rewrite = i
+
+        skipped[0] = 0
+        for i in range(self.count):
+            stage = &self.stages[i]
+            if stage.shuffle_size == 1:
+                continue
+            out = destination if i >= last_rewrite else reserve(&self.scratch[turn], room)
+            if out == NULL:
+                return NO_MEMORY
+            if stage.checksum:
+                if out != data:
+                    memcpy(out, data, size)
+                put_little_endian(out + size, 4, hs_fletcher32(out, size))
+                size += 4
+            elif stage.codec == NULL:
+                reorder(out, data, size, stage.shuffle_size, False)
+            else:
+                # Leave room for any checksums that follow.
+                written = (<Codec>stage.codec).encode(data, size, out, room - 4 * MOST_FILTERS)
+                if written == DECLINED:
+                    skipped[0] |= 1U << i
+                    continue
+                if written <= 0:
+                    return written or BAD_STREAM
+                size = written
+            data = out
+            turn ^= 1
+        if data != destination:
+            memcpy(destination, data, size)
+        return size

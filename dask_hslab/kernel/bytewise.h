@@ -12,6 +12,13 @@
 #define HS_VECTORISED static __attribute__((unused))
 #endif
 
+/* Before a loop that writes several rows of one array: the compiler cannot see that they are apart. */
+#ifdef __clang__
+#define HS_NO_OVERLAP _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define HS_NO_OVERLAP _Pragma("GCC ivdep")
+#endif
+
 /* Inlined with a constant `size`, a loop over the bytes of an element unrolls. */
 #define HS_INLINE static inline __attribute__((always_inline))
 #define HS_BY_SIZE(size, loop, ...)          \
@@ -39,8 +46,9 @@ HS_VECTORISED void hs_unshuffle(uint8_t *restrict out, const uint8_t *restrict p
 
 HS_INLINE void shuffle_loop(uint8_t *restrict planes, const uint8_t *restrict in, int64_t count,
                             int64_t size) {
-    for (int64_t byte = 0; byte < size; byte++)
-        for (int64_t i = 0; i < count; i++)
+    HS_NO_OVERLAP
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t byte = 0; byte < size; byte++)
             planes[byte * count + i] = in[i * size + byte];
 }
 
@@ -108,16 +116,40 @@ HS_VECTORISED uint32_t hs_fletcher32(const uint8_t *data, int64_t size) {
         low ^= (uint8_t)(differ << shift);                     \
     }
 
+/* Transpose a square of 8 by 8 bits. */
+HS_INLINE void transpose_bits(uint8_t r[8]) {
+    for (int k = 0; k < 4; k++) HS_TRADE_BITS(r[k], r[k + 4], 4, 0x0f)
+    for (int k = 0; k < 4; k++) HS_TRADE_BITS(r[k + (k & 2)], r[k + (k & 2) + 2], 2, 0x33)
+    for (int k = 0; k < 4; k++) HS_TRADE_BITS(r[2 * k], r[2 * k + 1], 1, 0x55)
+}
+
 /* Row k holds bit k of 8 * `length` bytes, eight to a byte. Put the bytes together again. */
 HS_INLINE void gather_bits(uint8_t *restrict out, const uint8_t *restrict rows, int64_t length) {
     for (int64_t i = 0; i < length; i++) {
         uint8_t r[8];
         for (int k = 0; k < 8; k++) r[k] = rows[k * length + i];
-        for (int k = 0; k < 4; k++) HS_TRADE_BITS(r[k], r[k + 4], 4, 0x0f)
-        for (int k = 0; k < 4; k++) HS_TRADE_BITS(r[k + (k & 2)], r[k + (k & 2) + 2], 2, 0x33)
-        for (int k = 0; k < 4; k++) HS_TRADE_BITS(r[2 * k], r[2 * k + 1], 1, 0x55)
+        transpose_bits(r);
         for (int k = 0; k < 8; k++) out[8 * i + k] = r[k];
     }
+}
+
+/* The reverse of gather_bits. */
+HS_INLINE void scatter_bits(uint8_t *restrict rows, const uint8_t *restrict in, int64_t length) {
+    HS_NO_OVERLAP
+    for (int64_t i = 0; i < length; i++) {
+        uint8_t r[8];
+        for (int k = 0; k < 8; k++) r[k] = in[8 * i + k];
+        transpose_bits(r);
+        for (int k = 0; k < 8; k++) rows[k * length + i] = r[k];
+    }
+}
+
+/* Bitshuffle one block of `count` elements, a multiple of 8. `planes` is scratch of its size. */
+HS_VECTORISED void hs_bitshuffle(uint8_t *restrict out, const uint8_t *restrict in, uint8_t *restrict planes,
+                                 int64_t count, int64_t size) {
+    HS_BY_SIZE(size, shuffle_loop, planes, in, count)
+    for (int64_t byte = 0; byte < size; byte++)
+        scatter_bits(out + byte * count, planes + byte * count, count / 8);
 }
 
 /* Undo bitshuffle on one block of `count` elements, a multiple of 8. `planes` is scratch of its size. */

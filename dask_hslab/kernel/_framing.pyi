@@ -1,0 +1,7 @@
+from ._codecs import Codec
+
+class Lz4Blocks(Codec):
+    def __init__(self, inner: Codec, block_size: int) -> None: ...
+
+class Bitshuffle(Codec):
+    def __init__(self, inner: Codec | None, element_size: int, block_length: int) -> None: ...
