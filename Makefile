@@ -17,6 +17,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 bench: $(VENV)/has-test $(VENV)/has-bench

@@ -1,10 +1,8 @@
-"""HDF5 and netCDF-4 data as lazy dask arrays and xarray datasets, decoded on every core."""
+"""HDF5 and netCDF data as lazy dask arrays and xarray datasets, read and written on every core."""
 
-from h5py import MultiBlockSlice
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from .api.opening import from_hdf, open_array
-from .api.plan import Plan
-from .api.slab import Slab
 from .errors import (
     CorruptChunkError,
     FileChangedError,
@@ -12,12 +10,37 @@ from .errors import (
     MissingSourceError,
     UnsupportedFilterError,
 )
-from .formats.dense_array import from_dense_array
-from .formats.matlab import from_mat
-from .hints import Hints
-from .querying import query
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from h5py import MultiBlockSlice
+
+    from .api.opening import from_hdf, open_array
+    from .api.plan import Plan
+    from .api.slab import Slab
+    from .formats.dense_array import from_dense_array
+    from .formats.matlab import from_mat
+    from .hints import Hints
+    from .querying import query
+
+__version__ = "0.2.0"
+
+# Imported on first use: dask takes a second to import, and xarray and SciPy are extras.
+_MODULES = {
+    "Hints": ".hints",
+    "MultiBlockSlice": "h5py",
+    "Plan": ".api.plan",
+    "Slab": ".api.slab",
+    "from_dense_array": ".formats.dense_array",
+    "from_hdf": ".api.opening",
+    "from_mat": ".formats.matlab",
+    "from_sparse": ".formats.sparse",
+    "open_array": ".api.opening",
+    "open_mfdataset": ".xarray.archives",
+    "query": ".querying",
+    "save_index": ".api.indexing",
+    "to_hdf": ".api.writing",
+    "to_netcdf": ".xarray.writing",
+}
 
 __all__ = [
     "CorruptChunkError",
@@ -35,3 +58,14 @@ __all__ = [
     "open_array",
     "query",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_MODULES[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -11,7 +11,8 @@ from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 from dask_hslab.engine import direct, sources
-from dask_hslab.files.file import ABSENT, ADDRESS, POSITION
+from dask_hslab.files.file import ADDRESS
+from dask_hslab.model.chunks import ABSENT, POSITION
 
 # Seeded and quick. HYPOTHESIS_EXAMPLES=5000 searches longer, and from a new seed.
 settings.register_profile(

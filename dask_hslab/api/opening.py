@@ -2,41 +2,21 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import dask.array as da
-import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..cf.conversion import Mask
-from ..cf.options import ATTRIBUTES, Member, ValueOptions
-from ..engine.sources import check_reader
-from ..engine.view import View
+from ..cf.options import ValueOptions
+from ..engine.joining import describe_all, make_view
 from ..errors import warn
-from ..files.expanding import Location, locate
-from ..hdf5.attributes import BARE_DIMENSION, NOT_A_COORDINATE, read_attributes
-from ..hdf5.links import OpenObject, open_object
-from ..hdf5.virtual import Resolver
-from ..hints import Settings, settle
-from ..indexing.selection import Selection
-from ..model.dataset import StoredDataset
-from ..model.mosaic import Source, joined
+from ..formats.trees import locate
+from ..hints import settle
+from ..model.tree import BARE_DIMENSION, NOT_A_COORDINATE
 from .slab import Slab
-
-
-class DatasetInfo(NamedTuple):
-    """A dataset as it was found."""
-
-    source: Source
-    subject: str
-    attributes: Mapping[str, Any]
-
-    @classmethod
-    def of(cls, found: OpenObject, resolver: Resolver, only: frozenset[str] | None = None) -> DatasetInfo:
-        return cls(resolver.resolve(found), found.where, read_attributes(found.id, only))
 
 
 def open_array(
@@ -80,8 +60,7 @@ def open_array(
     """
     settings = settle(hints)
     options = ValueOptions(mask, placeholder, scale, dtype)
-    places = locate(source, name, settings, storage_options)
-    datasets = open_datasets(places, Resolver(settings, missing_sources), settings)
+    datasets = describe_all(locate(source, name, settings, storage_options, missing_sources))
     if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):
         warn(
             f"{datasets[0].subject}: this is a netCDF dimension without values, so it reads as zeros; "
@@ -119,77 +98,3 @@ def from_hdf(
     else:
         raise ValueError(f"{slab}: transpose is True, False or a tuple of axes, not {transpose!r}")
     return slab[select].to_dask(chunks)
-
-
-def open_datasets(places: Sequence[Location], resolver: Resolver, settings: Settings) -> list[DatasetInfo]:
-    """Open each place in turn. Of all but the first, read only the attributes that decide values."""
-    datasets: list[DatasetInfo] = []
-    for file, name in places:
-        with open_object(file, name, settings) as found:
-            datasets.append(DatasetInfo.of(found, resolver, ATTRIBUTES if datasets else None))
-    return datasets
-
-
-def make_view(
-    datasets: Sequence[DatasetInfo],
-    options: ValueOptions,
-    settings: Settings,
-    axis: int = 0,
-    stack: bool = False,
-) -> View:
-    """Return the view of all of one dataset, or of several joined."""
-    first = datasets[0]
-    source, subject = first.source, first.subject
-    if several := len(datasets) > 1 or stack:
-        axis = _joined_axis(first, axis, stack)
-        for other in datasets[1:]:
-            _check_joinable(first, other, None if stack else axis)
-        source = joined([dataset.source for dataset in datasets], axis, stack)
-        subject += f" and {len(datasets) - 1} more" * (len(datasets) > 1)
-    elif axis != 0:
-        _joined_axis(first, axis, stack)
-    members = [
-        Member(where, attributes, _fill(part), part.shape[axis] if several and not stack else 1)
-        for part, where, attributes in datasets
-    ]
-    if settings.reader == "direct":
-        for leaf in source.leaves:
-            check_reader(leaf, source.dtype, settings)
-    conversion = options.conversion(source.dtype, members, axis)
-    return View(source, Selection.everything(source.shape), conversion, settings, subject)
-
-
-def _fill(source: Source) -> Any:
-    if not isinstance(source, StoredDataset):
-        return source.fill
-    return None if source.fill is None else np.frombuffer(source.fill, source.stored_dtype)[0]
-
-
-def _joined_axis(first: DatasetInfo, axis: int, stack: bool) -> int:
-    ndim = len(first.source.shape) + bool(stack)
-    if not -ndim <= operator.index(axis) < ndim:
-        advice = f"valid: 0 to {ndim - 1}" if ndim else "scalars are joined with stack=True"
-        raise ValueError(f"{first.subject}: there is no axis {axis} to join along ({advice})")
-    return operator.index(axis) % ndim
-
-
-def _check_joinable(first: DatasetInfo, other: DatasetInfo, free_axis: int | None) -> None:
-    ours, theirs = first.source, other.source
-    lengths = enumerate(zip(ours.shape, theirs.shape, strict=False))
-    if len(ours.shape) != len(theirs.shape) or any(a != b and axis != free_axis for axis, (a, b) in lengths):
-        raise ValueError(
-            f"{other.subject}: its shape {theirs.shape} does not fit {ours.shape} of {first.subject}"
-        )
-    if ours.dtype != theirs.dtype or _kind(ours.dtype) != _kind(theirs.dtype):
-        raise ValueError(
-            f"{other.subject}: its type {theirs.dtype}{_kind(theirs.dtype)} differs from "
-            f"{ours.dtype}{_kind(ours.dtype)} of {first.subject}"
-        )
-
-
-def _kind(dtype: np.dtype[Any]) -> str:
-    """Return what h5py knows of a type beyond NumPy: the members of an enum, or what an object is."""
-    if not dtype.metadata or h5py.check_string_dtype(dtype):
-        return ""
-    members = h5py.check_enum_dtype(dtype)
-    return f" {dict(sorted(members.items())) if members else dict(dtype.metadata)}"

@@ -4,30 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator
 
-Address: TypeAlias = tuple[str, tuple[int, int]]  # of an object: its file, and its number in there
-
-
-@dataclass
-class Dimension:
-    name: str
-    size: int
-    unlimited: bool = False
-    number: int | None = None  # netCDF's id
-    address: Address | None = None  # of its scale; a phony dimension has none
-
-
-class Axes(NamedTuple):
-    """What a dataset says about its own axes."""
-
-    name: str
-    shape: tuple[int, ...]
-    attached: Sequence[str | None]  # the name of the scale on each axis
-    is_scale: bool
-    numbers: Sequence[int] | None  # ids of dimensions; a scale can have no scales attached
+from ..model.tree import Axes, Dimension
 
 
 class Numbering:
@@ -85,7 +64,7 @@ class Scope:
         return [dimension for dimension in chosen if dimension]
 
     def _of_size(self, size: int, real_too: bool) -> Iterator[Dimension]:
-        return (each for each in self.own.values() if each.size == size and (real_too or not each.address))
+        return (each for each in self.own.values() if each.size == size and (real_too or not each.identity))
 
     def _claimed(self, axes: Axes) -> list[str | None]:
         claimed = list(axes.attached)
@@ -103,7 +82,7 @@ class Scope:
             return None
         if name not in self._visible:
             # The scale is in a group that is no ancestor.
-            self.own[name] = Dimension(name, size, address=("", (0, 0)))
+            self.own[name] = Dimension(name, size, identity=name)
         dimension = self._visible[name]
         return (
             dimension if size == dimension.size or (dimension.unlimited and size < dimension.size) else None

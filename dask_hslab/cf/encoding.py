@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import warn
+from ..model.types import is_null, text_of, variable_item
 
 PLACEHOLDERS = ("_FillValue", "missing_value", "missing-value-placeholder")
 BOUNDS = ("valid_range", "valid_min", "valid_max")
@@ -181,7 +181,7 @@ class EncodingReader:
         """Return the element that equals `item`, or None if the type has none."""
         dtype, kind = self._compared, self._compared.kind
         if kind in "SUO":
-            if not isinstance(item, str | bytes) or h5py.check_vlen_dtype(dtype) not in (None, str, bytes):
+            if not isinstance(item, str | bytes) or variable_item(dtype) not in (None, str, bytes):
                 raise _Unusable(f"cannot be compared with {'text' if kind != 'O' else 'these elements'}")
             return str(text_of(item)).encode("utf-8", "surrogateescape") if kind == "S" else text_of(item)
         if kind in "VMm":
@@ -204,7 +204,7 @@ class EncodingReader:
 
 
 def _items(value: Any) -> list[Any]:
-    if isinstance(value, h5py.Empty):
+    if is_null(value):
         return [b""] if value.dtype.kind == "S" else []
     if isinstance(value, np.ndarray):
         return list(value.flat)
@@ -214,8 +214,3 @@ def _items(value: Any) -> list[Any]:
 
 def _is_real(item: Any) -> bool:
     return isinstance(item, int | float | np.integer | np.floating | np.bool)
-
-
-def text_of(item: Any) -> Any:
-    """Return bytes as `str`, and anything else as it is."""
-    return item.decode("utf-8", "surrogateescape") if isinstance(item, bytes) else item

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..hdf5.types import is_text, native
+from ..model.types import is_text, native, text_of
 from .conversion import Conversion, Decoder, Mask, Utf8
-from .encoding import BOUNDS, PACKING, PLACEHOLDERS, Encoding, EncodingReader, text_of
+from .encoding import BOUNDS, PACKING, PLACEHOLDERS, Encoding, EncodingReader
 
 # No option converts between files that differ in these.
 _MEANING = ("units", "calendar", "class_names")

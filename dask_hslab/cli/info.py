@@ -4,16 +4,13 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from h5py import h5d
-
-from ..api.opening import DatasetInfo, make_view
 from ..api.slab import summary
 from ..cf.options import ValueOptions
-from ..errors import HslabError, message_of
-from ..files.expanding import locate
-from ..hdf5.links import OpenObject, decode, follow, open_object
-from ..hdf5.virtual import Resolver
+from ..engine.joining import make_view
+from ..errors import message_of
+from ..formats.trees import locate
 from ..hints import Settings, settle
+from ..model.tree import DatasetInfo, Tree, walk
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")
 
@@ -23,31 +20,35 @@ def list_datasets(
 ) -> Iterator[str]:
     """Yield a table of the dataset `name`, or of all in the group `name`, for each file."""
     settings = settle(hints)
-    places = locate(source, name, settings, storage_options)
-    for file, _ in places:
-        if len(places) > 1:
-            yield f"{file.path}:"
-        with open_object(file, name, settings) as found:
-            path = posixpath.join("/", name)
-            rows = list(_members(found, path, settings)) if found.is_group else [_row(found, path, settings)]
+    locations = locate(source, name, settings, storage_options)
+    for tree, _ in locations:
+        if len(locations) > 1:
+            yield f"{tree.file.path}:"
+        path = posixpath.join("/", name)
+        (info,) = tree.describe([name], ())
+        if isinstance(info, DatasetInfo):
+            rows = [_row(info, path, settings)]
+        else:
+            rows = sorted(_members(tree, path, settings), key=lambda row: row[0].split("/"))
         widths = [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
         for row in (_HEADER, *rows):
             yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def _row(found: OpenObject, path: str, settings: Settings) -> tuple[str, ...]:
-    dataset = DatasetInfo(Resolver(settings).resolve(found), found.where, {})
+def _row(dataset: DatasetInfo, path: str, settings: Settings) -> tuple[str, ...]:
     return path, *summary(make_view([dataset], ValueOptions(), settings)).values()
 
 
-def _members(group: OpenObject, prefix: str, settings: Settings) -> Iterator[tuple[str, ...]]:
-    names: list[bytes] = []
-    group.id.links.visit(names.append)
-    for name in map(decode, names):
-        path = posixpath.join(prefix, name)
-        try:
-            with follow(group, name, settings) as found:
-                if isinstance(found.id, h5d.DatasetID):
-                    yield _row(found, path, settings)
-        except (HslabError, KeyError, ValueError) as error:
-            yield path, "-", "-", "-", "-", f"none: {message_of(error).partition(': ')[2]}"
+def _unreadable_row(path: str, cause: str) -> tuple[str, ...]:
+    return path, "-", "-", "-", "-", f"none: {cause}"
+
+
+def _members(tree: Tree, group: str, settings: Settings) -> Iterator[tuple[str, ...]]:
+    for path, contents in walk(tree, group):
+        for name, member in contents.datasets.items():
+            try:
+                yield _row(member.info, posixpath.join(path, name), settings)
+            except ValueError as error:
+                yield _unreadable_row(posixpath.join(path, name), message_of(error).partition(": ")[2])
+        for name, _, cause in contents.unreadable:
+            yield _unreadable_row(posixpath.join(path, name), cause)

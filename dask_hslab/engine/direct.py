@@ -2,46 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import CorruptChunkError
-from ..files.file import ABSENT, ADDRESS, POSITION, SIZE, SKIPPED
-from ..hdf5.index import chunk_index
-from ..hdf5.links import open_object
+from ..files.file import ADDRESS, SIZE
+from ..hdf5.chunks import fetch_singly
 from ..hints import Settings
 from ..indexing.chunks import axis_table, touched
+from ..indexing.destination import Destination
 from ..indexing.patterns import Indices, Pattern, from_sorted
 from ..kernel._kernel import ChunkFault, read_chunks
 from ..kernel._pipeline import Pipeline
 from ..kernel._placement import Placement
 from ..kernel.filters import filter_obstacle, make_stage
+from ..model.chunks import ABSENT, POSITION, SKIPPED, UNDECIDED
 from ..model.dataset import StoredDataset
-
-_LOOKUP_BATCH = 4 * 2**20  # bytes fetched through HDF5 before its lock is released to decode them
-
-
-def view_key(items: Iterable[int | slice | None]) -> tuple[Any, ...]:
-    """Return an index that gives a view, even where no axis is left."""
-    return *items, ...
-
-
-class Destination(NamedTuple):
-    """The elements at `patterns` go to `out`."""
-
-    patterns: Sequence[Pattern]
-    out: NDArray[Any]
-
-    def cut(self, spans: Sequence[tuple[int, int]]) -> Destination:
-        """Return the part between a start and a stop position on each axis."""
-        patterns = [pattern.window(*span) for pattern, span in zip(self.patterns, spans, strict=True)]
-        return Destination(patterns, self.out[view_key(itertools.starmap(slice, spans))])
 
 
 def obstacle(stored: StoredDataset) -> str | None:
@@ -88,11 +69,6 @@ def check_chunks(stored: StoredDataset, patterns: Sequence[Pattern], settings: S
     _read_chunked(
         replace(stored, stored_dtype=opaque, fill=None), stored.chunks, Destination(one_each, out), settings
     )
-
-
-def corrupt_chunk(stored: StoredDataset, corner: Sequence[int], cause: str) -> CorruptChunkError:
-    part = f"the chunk at {tuple(corner[: stored.rank])}" if stored.chunks else "its data"
-    return CorruptChunkError(f"{stored.where}: {part} {cause}")
 
 
 class _Decoder:
@@ -148,6 +124,7 @@ class _Decoder:
             )
         if stored.fill is None:
             doubtful |= rows[:, ADDRESS] == ABSENT
+        doubtful |= rows[:, ADDRESS] == UNDECIDED
         return doubtful
 
     def _places(self, position: int) -> tuple[np.intp, ...]:
@@ -163,8 +140,8 @@ class _Decoder:
 
     def corrupt(self, position: int, cause: str) -> CorruptChunkError:
         places = zip(self.numbers, self._places(position), self._chunk_shape, strict=True)
-        return corrupt_chunk(
-            self._stored, [int(chunks[place]) * length for chunks, place, length in places], cause
+        return self._stored.corrupt_chunk(
+            [int(chunks[place]) * length for chunks, place, length in places], cause
         )
 
 
@@ -173,37 +150,11 @@ def _read_chunked(
 ) -> list[Destination]:
     decoder = _Decoder(stored, chunk_shape, destination, settings)
     count = math.prod(map(len, decoder.numbers))
-    if index := chunk_index(stored, count, settings):
+    if index := stored.tree.chunk_index(stored, count):
         decoder.fetch(index.look_up(decoder.numbers))
-        return decoder.undecided
-
-    corners = [
-        (chunks * length).tolist() for chunks, length in zip(decoder.numbers, chunk_shape, strict=True)
-    ]
-    pending = enumerate(itertools.product(*corners[: stored.rank]))
-    room = min(2 * decoder.chunk_bytes + 2**16, stored.file.size)  # more than any filter makes of a chunk
-    buffer = np.empty(room + min(_LOOKUP_BATCH, room * (count - 1)), np.uint8)
-    position = -1
-    while position < count - 1:
-        rows, used = [], 0
-        with open_object(stored.file, stored.name, settings) as found:
-            for position, corner in pending:
-                try:
-                    skipped, data = found.id.read_direct_chunk(corner, out=buffer[used : used + room])
-                except (OSError, RuntimeError, ValueError) as error:
-                    # Before any chunk is written, HDF5 leaves the size that it reports unset.
-                    if "not allocated" in str(error) or found.id.get_num_chunks() == 0:
-                        rows.append((position, ABSENT, 0, 0))
-                    elif "out buffer" in str(error):
-                        raise decoder.corrupt(position, "declares an impossible stored size") from None
-                    else:
-                        decoder.leave_undecided([position])
-                    continue
-                rows.append((position, used, len(data), skipped))
-                used += len(data)
-                if used + room > len(buffer):
-                    break
-        decoder.decode(np.array(rows, np.int64).reshape(-1, 4), buffer)
+    else:
+        for rows, data in fetch_singly(stored, decoder.numbers, settings):
+            decoder.decode(rows, data)
     return decoder.undecided
 
 
@@ -213,7 +164,7 @@ def _read_in_stretches(
     """Read contiguous data as if it were chunked, so that only stretches with selected elements travel."""
     chunk, shape = stored.effective_chunks, stored.shape
     strides = [math.prod(shape[axis + 1 :]) * stored.stored_itemsize for axis in range(len(shape))]
-    # Cells span the axes behind this one whole. Along it, a shorter chunk may be left at the end.
+    # Stretches span the axes behind this one whole. Along it, a shorter chunk may be left at the end.
     axis = max((axis for axis, size in enumerate(shape) if chunk[axis] < size), default=0)
     border = shape[axis] // chunk[axis] * chunk[axis]
     for start, stop, length in (0, border, chunk[axis]), (border, shape[axis], shape[axis] - border):

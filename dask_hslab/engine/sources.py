@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from ..errors import MissingSourceError, message_of
 from ..hdf5.fallback import read_through_h5py
 from ..hints import Settings
+from ..indexing.destination import Destination, view_key
 from ..indexing.patterns import Pattern, Runs, from_sorted
 from ..model.dataset import StoredDataset
 from ..model.mosaic import Missing, Mosaic, Reshaped, Source, TileRead
-from .direct import Destination, check_chunks, obstacle, read_directly, view_key
+from .direct import check_chunks, obstacle, read_directly
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
 
@@ -51,7 +52,7 @@ def read_into(source: Source, destination: Destination, settings: Settings) -> N
     if isinstance(source, Mosaic):
         _read_mosaic(source, destination, settings)
         return
-    stored = source.current(settings)
+    stored = source.tree.current(source)
     if check_reader(stored, destination.out.dtype, settings):
         check_chunks(stored, destination.patterns, settings)
         read_through_h5py(stored, [destination], settings)
@@ -61,7 +62,7 @@ def read_into(source: Source, destination: Destination, settings: Settings) -> N
 
 def _read_mosaic(mosaic: Mosaic, destination: Destination, settings: Settings) -> None:
     if mosaic.virtual:
-        mosaic.virtual.file.confirm(mosaic.virtual.name, settings)
+        mosaic.virtual.tree.current(mosaic.virtual)
     tile_reads = list(mosaic.tile_reads(destination.patterns))
     covered = sum(math.prod(along.length for along in tile_read.positions) for tile_read in tile_reads)
     needs_background = covered < destination.out.size or not mosaic.disjoint

@@ -16,11 +16,11 @@ from ..cf.conversion import Conversion
 from ..hints import Settings
 from ..indexing.axis import Axis
 from ..indexing.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request
+from ..indexing.destination import Destination, view_key
 from ..indexing.selection import Selection
 from ..model.mosaic import Source
-from .direct import Destination, view_key
 from .sources import read, read_into, reason_for_h5py
-from .threads import core_count, run_on_all_cores
+from .threads import POOL, core_count
 
 _OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
 
@@ -104,7 +104,8 @@ class View:
             if mask is not None and missing is not None:
                 mask[view_key(itertools.starmap(slice, spans))] = missing
 
-        run_on_all_cores(fill, list(self._shares()))
+        with POOL.reserve() as helpers:
+            POOL.run(fill, list(self._shares()), helpers)
         return self._present(whole.out, mask)
 
     def _shares(self) -> Iterator[tuple[tuple[int, int], ...]]:

@@ -1,11 +1,11 @@
-"""The one cache of a process: chunk indexes, descriptions and remote metadata, bounded in bytes.
+"""What a process keeps between reads: chunk indexes, descriptions and remote metadata, bounded in bytes.
 
 Every key holds the token of a file's version, so an entry never outlives its truth.
 """
 
 import os
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable
 from typing import Any
 
@@ -14,28 +14,42 @@ _OVERHEAD = 1024
 
 
 class _Cache:
+    """Entries that were put with the same limit share it. So a low limit drops no other array's entries."""
+
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self.size = 0
+        self._entries: dict[Hashable, tuple[Any, int, int]] = {}  # value, size and limit
+        self._by_age: defaultdict[int, OrderedDict[Hashable, None]] = defaultdict(OrderedDict)
+        self.sizes: Counter[int] = Counter()  # by limit
 
     def get(self, key: Hashable) -> Any:
         with self._lock:
             if key not in self._entries:
                 return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+            value, _, limit = self._entries[key]
+            self._by_age[limit].move_to_end(key)
+            return value
 
     def put(self, key: Hashable, value: Any, size: int, limit: int) -> None:
-        """Keep `value`, and drop the least recently used entries until all fit in `limit`."""
+        """Keep `value` if it fits in `limit`, and drop the least recently used entries to make room."""
+        size += _OVERHEAD
+        if size > limit:
+            return
         with self._lock:
-            self.size += size + _OVERHEAD - self._entries.pop(key, (None, 0))[1]
-            self._entries[key] = value, size + _OVERHEAD
-            while self.size > limit:
-                self.size -= self._entries.popitem(last=False)[1][1]
+            if key in self._entries:
+                self._drop(key)
+            self._entries[key], self._by_age[limit][key] = (value, size, limit), None
+            self.sizes[limit] += size
+            while self.sizes[limit] > limit:
+                self._drop(next(iter(self._by_age[limit])))
+
+    def _drop(self, key: Hashable) -> None:
+        _, size, limit = self._entries.pop(key)
+        del self._by_age[limit][key]
+        self.sizes[limit] -= size
 
 
 CACHE = _Cache()

@@ -5,23 +5,16 @@ from __future__ import annotations
 import errno
 import fnmatch
 import glob
-import io
 import os
-import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
-import h5py
-from h5py import h5r
-
-from ..errors import HslabError, where
-from ..hdf5.held import HeldFile, file_of
-from ..hdf5.links import decode
+from ..errors import where
 from ..hints import Settings
 from .file import File
 from .local import LocalFile
@@ -36,75 +29,36 @@ _WILDCARD = re.compile(r"[*?[]")
 _S3_CONNECTIONS = 100  # as for HTTP; botocore's own 10 would hold back the hint concurrency
 
 
-class Location(NamedTuple):
-    """An object's path in a file."""
-
-    file: File
-    name: str
-
-
 def is_url(source: Any) -> bool:
     return isinstance(source, str) and _URL.match(source) is not None and not os.path.exists(source)
 
 
-def locate(
-    source: Any, name: str | None, settings: Settings, storage_options: Mapping[str, Any] | None
-) -> list[Location]:
-    """Return the place of `name` in each file that `source` stands for."""
-    if name is not None and not isinstance(name, str):
-        raise TypeError(f"the name of a dataset is a str, not {type(name).__name__}")
-    if isinstance(source, list | tuple):
-        if not source:
-            raise ValueError(f"the list of files for {name!r} is empty")
-        if name is not None and all(is_url(item) or hasattr(item, "fs") for item in source):
-            find = partial(_files, name=name, settings=settings, storage_options=storage_options or {})
-            return [Location(file, name) for file in _concurrently(find, source, name, settings)]
-        return [place for item in source for place in locate(item, name, settings, storage_options)]
-    if isinstance(source, h5py.HLObject):
-        return [_place_of_handle(source, name, settings)]
-    if name is None:
-        raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
-    return [Location(file, name) for file in _files(source, name, settings, storage_options or {})]
+def expand(
+    sources: Sequence[Any], name: str, settings: Settings, storage_options: Mapping[str, Any]
+) -> list[File]:
+    """Return the files that paths, globs, URLs and open fsspec files stand for. `name` is for messages."""
+    find = partial(_files, name=name, settings=settings, storage_options=storage_options)
+    if len(sources) > 1 and all(is_url(source) or hasattr(source, "fs") for source in sources):
+        return _concurrently(find, sources, name, settings)
+    return [file for source in sources for file in find(source)]
 
 
-def locate_one(
-    source: Any, name: str | None, settings: Settings, storage_options: Mapping[str, Any] | None
-) -> Location:
-    """Like `locate`, for a front end that reads one file."""
-    place, *others = locate(source, name, settings, storage_options)
-    if others:
-        raise ValueError(
-            f"{where(place.file.path, place.name)}: {len(others) + 1} files were given, and one is needed"
-        )
-    return place
+def is_fsspec_file(source: Any) -> bool:
+    """Tell whether an open file can be reached again, by its file system and its path."""
+    return hasattr(source, "fs") and hasattr(source, "path") and not getattr(source, "compression", None)
 
 
 def _files(source: Any, name: str, settings: Settings, storage_options: Mapping[str, Any]) -> list[File]:
-    if hasattr(source, "fs") and hasattr(source, "path") and not getattr(source, "compression", None):
+    if is_fsspec_file(source):
         return [_in_filesystem(_transport_of_open_file(source), name, settings)]
     if is_url(source):
         return _remote_files(_transport_of_url(source, name, settings, storage_options), name, settings)
     if isinstance(source, str | bytes | os.PathLike):
         return _local_files(os.fsdecode(source), name, settings)
-    if hasattr(source, "read") and hasattr(source, "seek"):
-        return [_in_stream(source, name)]
     raise TypeError(
         f"cannot read from {type(source).__name__}; give a path, a glob, a URL, a list of them, "
         "an open h5py object or an open file"
     )
-
-
-def _in_stream(stream: Any, name: str) -> File:
-    label = getattr(stream, "name", None)
-    if not isinstance(label, str):
-        label = f"<{type(stream).__name__}>"
-    subject = where(without_secrets(label) if is_url(label) else label, name)
-    if isinstance(stream, io.TextIOBase):
-        raise TypeError(f"{subject}: the file is open as text; open it with 'rb'")
-    try:
-        return HeldFile(h5py.File(stream, "r"), None)
-    except (OSError, ValueError) as error:
-        raise HslabError(f"{subject}: HDF5 cannot open the file: {error}") from None
 
 
 def _with_options(filesystem: Any, **options: Any) -> Any:
@@ -226,21 +180,3 @@ def _in_order(matches: list[str], pattern: str, name: str, plain: Callable[[str]
         return [int(part) if place % 2 else part for place, part in enumerate(parts)], path
 
     return sorted(matches, key=natural)
-
-
-def _place_of_handle(handle: h5py.HLObject, name: str | None, settings: Settings) -> Location:
-    if not handle:
-        raise ValueError(f"the h5py object for {name or 'the dataset'!r} is closed")
-    file, own_name = handle.file, handle.name
-    if own_name is None or file.get(own_name) != handle:
-        # HDF5 remembers the path by which an object was reached, which may have led through other files.
-        own_name = h5r.get_name(handle.ref, file.id)
-    if not own_name:
-        raise ValueError(f"the object in {file.filename!r} has no name; link it into a group first")
-    own_name = decode(own_name) if isinstance(own_name, bytes) else own_name
-    if name is None or (
-        isinstance(handle, h5py.Dataset) and name in (own_name[1:], posixpath.basename(own_name))
-    ):
-        name = own_name
-    name = posixpath.join(own_name, name)
-    return Location(file_of(file, name, settings), name)

@@ -5,27 +5,22 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 import numpy as np
-from h5py import h5f, h5o
 from numpy.typing import NDArray
 
 from ..errors import FileChangedError, NotHDF5Error, where
 from ..hints import Settings
 from ..indexing.patterns import Indices
 
-# h5py's own lock, which it also takes around a fork. Held from opening a file to closing it, it
-# keeps our handles out of forked children, and out of the way of the user's own h5py calls.
-HDF5_LOCK = h5o.phil
+# Byte ranges are asked for in a table of four columns. These two are the range; the others are the caller's.
+ADDRESS, SIZE = 1, 2
 
-# A chunk table has a row for each chunk, with these columns.
-POSITION, ADDRESS, SIZE, SKIPPED = range(4)
-ABSENT = -1
-
-# Takes rows of a chunk table, and the file descriptor or the bytes that their addresses refer to.
+# Takes rows of such a table, and the file descriptor or the bytes that their addresses refer to.
 Consumer: TypeAlias = Callable[[Indices, int | bytes | NDArray[np.uint8]], None]
+# Tells whether a change to a file comes from a writer in this process. Only a format's library knows.
+WriterProbe: TypeAlias = Callable[["File", str, Settings], bool]
 
 _OTHER_FORMATS = {
     b"CDF": 'a netCDF-3 file, not HDF5; open it with xarray\'s engine="netcdf4" or engine="scipy"',
@@ -35,7 +30,7 @@ _OTHER_FORMATS = {
     b"\x1f\x8b": "a gzip archive, not HDF5; unpack it first",
     b"version https://git-lfs": "a Git LFS pointer, not HDF5; fetch the file with `git lfs pull`",
 }
-SIGNATURE_LENGTH = max(map(len, _OTHER_FORMATS))
+_SIGNATURE_LENGTH = max(map(len, _OTHER_FORMATS))
 
 
 class File(ABC):
@@ -50,15 +45,11 @@ class File(ABC):
     @property
     @abstractmethod
     def obstacle(self) -> str | None:
-        """Why the bytes of the file cannot be read behind HDF5's back, if so."""
+        """Why the bytes of the file cannot be read directly, if so."""
 
     @abstractmethod
-    def current(self, name: str, settings: Settings) -> File:
+    def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         """Return the version to read now, or raise if the file has changed when it must not."""
-
-    @abstractmethod
-    def open(self, name: str, settings: Settings) -> AbstractContextManager[tuple[File, h5f.FileID]]:
-        """Open with HDF5, which may reveal more about the file. On leaving, check that it is unchanged."""
 
     @abstractmethod
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
@@ -68,19 +59,19 @@ class File(ABC):
     def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
         """Return the file that this one refers to by `reference`, searching as HDF5 does."""
 
-    def read_all(self, name: str, settings: Settings) -> bytes:
-        """Return the whole of a small file."""
-        parts = []
+    def head(self, length: int, name: str, settings: Settings) -> bytes:
+        """Return the first bytes, or all that there are."""
+        parts, length = [], min(length, self.size)
 
         def keep(rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
-            parts.append(os.pread(origin, self.size, 0) if isinstance(origin, int) else bytes(origin))
+            parts.append(os.pread(origin, length, 0) if isinstance(origin, int) else bytes(origin))
 
-        self.fetch(np.array([[0, 0, self.size, 0]]), keep, name, settings)
+        self.fetch(np.array([[0, 0, length, 0]]), keep, name, settings)
         return b"".join(parts)
 
-    def confirm(self, name: str, settings: Settings) -> None:
+    def confirm(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> None:
         """Raise as a read would if the file has changed, without reading it."""
-        self.current(name, settings)
+        self.current(name, settings, written_here)
 
     def changed(self, name: str) -> FileChangedError:
         return FileChangedError(
@@ -88,8 +79,9 @@ class File(ABC):
             "(workers with their own copies of a file need the hint check_unchanged=False)"
         )
 
-    def not_hdf5(self, name: str, head: bytes) -> NotHDF5Error:
-        """Return the error for a file that starts with `head` and has no HDF5 signature."""
+    def not_hdf5(self, name: str, settings: Settings) -> NotHDF5Error:
+        """Return the error for a file in no format that is read here. It names the format if it can."""
+        head = self.head(_SIGNATURE_LENGTH, name, settings)
         kinds = (kind for signature, kind in _OTHER_FORMATS.items() if head.startswith(signature))
         kind = next(kinds, "not an HDF5 or netCDF-4 file" if head else "an empty file, not HDF5")
         return NotHDF5Error(f"{where(self.path, name)}: this is {kind}")

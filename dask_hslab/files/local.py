@@ -10,17 +10,13 @@ import stat
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from h5py import h5f
-
-from ..errors import HslabError, where
-from ..hdf5.drivers import close_all, is_writable, open_with_driver
+from ..errors import where
 from ..hints import Settings
 from ..indexing.patterns import Indices
-from .file import HDF5_LOCK, SIGNATURE_LENGTH, Consumer, File
+from .file import Consumer, File, WriterProbe
 
 _SECOND = 10**9
 _KERNEL_TICK = _SECOND // 100
@@ -48,13 +44,13 @@ def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
     try:
         statuses = [os.stat(member) for member in members]
     except OSError as error:
-        raise _system_error(error.errno, path, name) from None
+        raise system_error(error.errno, path, name) from None
     if not stat.S_ISREG(statuses[0].st_mode):
-        raise _system_error(errno.EISDIR if stat.S_ISDIR(statuses[0].st_mode) else errno.ESPIPE, path, name)
+        raise system_error(errno.EISDIR if stat.S_ISDIR(statuses[0].st_mode) else errno.ESPIPE, path, name)
     return tuple(map(_stamp, statuses))
 
 
-def _system_error(number: int | None, path: str, name: str) -> OSError:
+def system_error(number: int | None, path: str, name: str) -> OSError:
     cause = os.strerror(number or errno.EIO)
     return OSError(number, f"{where(path, name)}: {cause} on host {socket.gethostname()}")
 
@@ -102,7 +98,7 @@ class LocalFile(File):
             return "the file is open for writing, here or by a SWMR writer"
         return f"the file is opened with the {self.driver} driver" if self.driver else None
 
-    def current(self, name: str, settings: Settings) -> File:
+    def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         # Opening a file for writing changes its stamp, so an unchanged file needs no word with HDF5.
         stamps = _stamps(self.path, self.driver, name)
         if stamps == self.stamps and not self.live:
@@ -110,55 +106,24 @@ class LocalFile(File):
         same_inode = stamps[0].inode == self.stamps[0].inode
         # Mode "w" keeps the inode too, but then the file has shrunk.
         added_to = self.live or stamps[0].size >= self.size
-        if same_inode and added_to and (settings.swmr or self._written_here(name, settings)):
-            return self.as_live()
+        if same_inode and added_to:
+            live = self.as_live()
+            if settings.swmr or (written_here and written_here(live, name, settings)):
+                return live
         if settings.check_unchanged and not (same_inode and self.live):
             raise self.changed(name)
         return LocalFile.at(self.path, name, settings)
 
-    def _written_here(self, name: str, settings: Settings) -> bool:
-        try:
-            with self.as_live().open(name, settings) as (_, handle):
-                return is_writable(handle)
-        except OSError:
-            return False
-
-    @contextmanager
-    def open(self, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
-        file = self
-        with HDF5_LOCK:
-            try:
-                handle = self._open(name, settings)
-                try:
-                    file = self.as_live() if is_writable(handle) else self
-                    yield file, handle
-                finally:
-                    close_all(handle)
-            finally:
-                if not file.live and _stamps(self.path, self.driver, name) != self.stamps:
-                    raise self.changed(name)
-
-    def _open(self, name: str, settings: Settings) -> h5f.FileID:
-        try:
-            return open_with_driver(self.path, self.driver, settings)
-        except OSError as error:
-            if "signature not found" in str(error) and not self.driver:
-                with open(self.path, "rb") as stream:
-                    raise self.not_hdf5(name, stream.read(SIGNATURE_LENGTH)) from None
-            if error.errno == errno.EAGAIN or "already open for write" in str(error):
-                raise HslabError(
-                    f"{where(self.path, name)}: another process or library has the file open for writing, "
-                    "or ended without closing it; a file under a SWMR writer opens with the hint swmr=True"
-                ) from error
-            if error.errno in (errno.ENOENT, errno.EACCES, errno.EMFILE):
-                raise _system_error(error.errno, self.path, name) from None
-            raise HslabError(f"{where(self.path, name)}: HDF5 cannot open the file: {error}") from error
+    def check_stamps(self, name: str) -> None:
+        """After another library has read from the file, raise if it was not this version."""
+        if not self.live and _stamps(self.path, self.driver, name) != self.stamps:
+            raise self.changed(name)
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
         try:
             descriptor = os.open(self.path, os.O_RDONLY)
         except OSError as error:
-            raise _system_error(error.errno, self.path, name) from None
+            raise system_error(error.errno, self.path, name) from None
         try:
             consume(rows, descriptor)
         finally:

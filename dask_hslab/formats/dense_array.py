@@ -15,24 +15,22 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from ..api.opening import DatasetInfo, make_view
 from ..cf.conversion import Utf8
-from ..cf.encoding import text_of
 from ..cf.options import ValueOptions
 from ..engine.graph import to_dask
+from ..engine.joining import make_view
 from ..engine.sources import read
 from ..engine.view import View
-from ..errors import RefusedError
-from ..files.expanding import is_url, locate_one
+from ..errors import RefusedError, where
+from ..files.expanding import expand, is_url
 from ..files.file import File
-from ..hdf5.attributes import read_attributes
-from ..hdf5.links import OpenObject, follow, member_names, open_object
-from ..hdf5.types import is_text
-from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
 from ..indexing.patterns import Runs
 from ..model.dataset import StoredDataset
 from ..model.mosaic import Source
+from ..model.tree import DatasetInfo, GroupInfo, Location
+from ..model.types import is_text, text_of
+from .trees import open_tree
 
 PLACEHOLDER = "missing-value-placeholder"
 _GROUP = "dense_array"
@@ -71,29 +69,27 @@ def open_dense_array(
     directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None, labelled: bool = False
 ) -> DenseArray:
     _check_object(object_file(directory, settings, storage_options), settings)
-    file = _inside(directory, "array.h5", settings, storage_options)
-    resolver = Resolver(settings)
-    with open_object(file, _GROUP, settings) as group:
+    tree = open_tree(_inside(directory, "array.h5", settings, storage_options), _GROUP, settings)
 
-        def member(name: str) -> DatasetInfo:
-            with follow(group, name, settings) as found:
-                return DatasetInfo.of(found, resolver, frozenset([PLACEHOLDER]))
+    def member(name: str) -> DatasetInfo:
+        return Location(tree, f"{_GROUP}/{name}").dataset([PLACEHOLDER])
 
-        kind, transposed = _declaration(group)
-        data = member("pointers" if kind == "vls" else "data")
-        if kind == "vls":
-            options: dict[str, Any] = {"decoder": _heap_strings(data, member("heap"), settings)}
-        else:
-            options = _options(kind, data)
-        view = make_view([data], ValueOptions(placeholder=_placeholder(data), **options), settings)
-        labels = {}
-        if labelled and "names" in member_names(group):
-            with follow(group, "names", settings) as names:
-                if not names.is_group:
-                    raise RefusedError(f"{names.where}: this should be a group, with a dataset for each axis")
-                for name in member_names(names):
-                    axis, labels_view = _labels(name, member(f"names/{name}"), view.shape, settings)
-                    labels[len(view.shape) - 1 - axis if transposed else axis] = labels_view
+    (group,) = tree.describe([_GROUP], ("type", "transposed"))
+    kind, transposed = _declaration(group)
+    data = member("pointers" if kind == "vls" else "data")
+    if kind == "vls":
+        options: dict[str, Any] = {"decoder": _heap_strings(data, member("heap"), settings)}
+    else:
+        options = _options(kind, data)
+    view = make_view([data], ValueOptions(placeholder=_placeholder(data), **options), settings)
+    labels = {}
+    if labelled and isinstance(group, GroupInfo) and "names" in group.members:
+        (names,) = tree.describe([f"{_GROUP}/names"], ())
+        if not isinstance(names, GroupInfo):
+            raise RefusedError(f"{names.subject}: this should be a group, with a dataset for each axis")
+        for name in names.members:
+            axis, labels_view = _labels(name, member(f"names/{name}"), view.shape, settings)
+            labels[len(view.shape) - 1 - axis if transposed else axis] = labels_view
     return DenseArray(view.transpose() if transposed else view, labels)
 
 
@@ -102,7 +98,10 @@ def _inside(directory: Any, name: str, settings: Settings, storage_options: Mapp
     # A query, or the rest of a chain of URLs, stays at the end.
     rest = _URL_TAIL.search(path, path.find("://")) if is_url(path) else None
     head, tail = (path[: rest.start()], path[rest.start() :]) if rest else (path, "")
-    return locate_one(os.path.join(head, name) + tail, _GROUP, settings, storage_options).file
+    file, *others = expand([os.path.join(head, name) + tail], _GROUP, settings, storage_options or {})
+    if others:
+        raise ValueError(f"{where(file.path, _GROUP)}: {len(others) + 1} files were given, and one is needed")
+    return file
 
 
 def object_file(directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
@@ -121,7 +120,7 @@ def _check_object(file: File, settings: Settings) -> None:
     if file.size > _LONGEST_OBJECT:
         raise RefusedError(f"{file.path!r} is over {_LONGEST_OBJECT} bytes long, which no OBJECT file is")
     try:
-        metadata = json.loads(file.read_all(_GROUP, settings))
+        metadata = json.loads(file.head(file.size, _GROUP, settings))
     except (RecursionError, ValueError) as error:
         raise RefusedError(f"{file.path!r} is not valid JSON: {error}") from None
     kind = metadata.get("type") if isinstance(metadata, dict) else None
@@ -137,16 +136,18 @@ def _check_object(file: File, settings: Settings) -> None:
         )
 
 
-def _declaration(group: OpenObject) -> tuple[str, bool]:
-    attributes = read_attributes(group.id, ("type", "transposed"))
+def _declaration(group: DatasetInfo | GroupInfo) -> tuple[str, bool]:
+    attributes = group.attributes
     if "type" not in attributes:
-        raise RefusedError(f"{group.where}: the attribute type is missing; from_hdf opens the data as stored")
+        raise RefusedError(
+            f"{group.subject}: the attribute type is missing; from_hdf opens the data as stored"
+        )
     kinds = [text_of(item) for item in np.ravel(attributes["type"]).tolist()]
     if len(kinds) != 1 or kinds[0] not in (*_TYPES, "float"):
-        raise RefusedError(f"{group.where}: the type {', '.join(map(repr, kinds))} is not one of {_TYPES}")
+        raise RefusedError(f"{group.subject}: the type {', '.join(map(repr, kinds))} is not one of {_TYPES}")
     transposed = np.asarray(attributes.get("transposed", 0))
     if transposed.size != 1 or transposed.dtype.kind not in "biuf":
-        raise RefusedError(f"{group.where}: the attribute transposed is {transposed!r}, not an integer")
+        raise RefusedError(f"{group.subject}: the attribute transposed is {transposed!r}, not an integer")
     return kinds[0], bool(transposed)
 
 

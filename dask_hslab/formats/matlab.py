@@ -10,20 +10,18 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from ..api.opening import DatasetInfo, make_view
 from ..cf.conversion import Decoder
-from ..cf.encoding import text_of
 from ..cf.options import ValueOptions
 from ..engine.graph import to_dask
+from ..engine.joining import make_view
 from ..engine.sources import read
 from ..engine.view import View
 from ..errors import NotHDF5Error, RefusedError, near_matches
-from ..files.expanding import locate_one
-from ..hdf5.attributes import read_attributes
-from ..hdf5.links import OpenObject, follow, member_names, open_root
-from ..hdf5.virtual import Resolver
 from ..hints import Settings, settle
 from ..model.mosaic import Mosaic, everything
+from ..model.tree import DatasetInfo, GroupInfo, Tree, as_dataset
+from ..model.types import text_of
+from .trees import locate_one
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "char": "U1", **{name: name for name in _INTEGERS}}
@@ -47,56 +45,64 @@ def from_mat(
     The other arguments are those of `from_hdf`.
     """
     settings = settle(hints)
-    file, name = locate_one(path, name, settings, storage_options)
     try:
-        with open_root(file, name, settings) as root:
-            view = _open_variable(
-                root, [part for part in name.replace(".", "/").split("/") if part], settings
-            )
+        tree, name = locate_one(path, name, settings, storage_options)
+        view = _open_variable(tree, [part for part in name.replace(".", "/").split("/") if part], settings)
     except NotHDF5Error as error:
         advice = "" if "loadmat" in str(error) else "; for MAT files before version 7.3, use scipy.io.loadmat"
         raise NotHDF5Error(f"{error}{advice}") from None
     return to_dask(view.transpose().index(select), chunks)
 
 
-def _open_variable(parent: OpenObject, parts: list[str], settings: Settings) -> View:
-    # Names such as #refs# are MATLAB's own storage for cells and objects, so they are never suggested.
-    names = [name for name in member_names(parent) if not name.startswith("#")]
-    whole, member = ("file", "variable") if parent.name == "/" else ("struct", "field")
-    if not parts:
-        raise RefusedError(f"{parent.where}: name a {member} of this {whole}{near_matches('', names)}")
-    if parts[0] not in names:
-        raise KeyError(
-            f"{parent.where}: this {whole} has no {member} {parts[0]!r}{near_matches(parts[0], names)}"
-        )
-    with follow(parent, parts[0], settings) as found:
-        attributes = read_attributes(found.id, _ATTRIBUTES)
-        kind = text_of(attributes.get("MATLAB_class"))
-        if kind == "struct" and found.is_group:
-            return _open_variable(found, parts[1:], settings)
-        if problem := _why_not_dense(found, kind, attributes):
-            raise RefusedError(f"{found.where}: {problem}")
-        if parts[1:]:
-            raise KeyError(f"{found.where}: this is a {kind} array, so it has no field {parts[1]!r}")
-        data = DatasetInfo(Resolver(settings).resolve(found), found.where, {})
+def _find_variable(tree: Tree, parts: list[str]) -> DatasetInfo | GroupInfo:
+    """Follow the fields of structs down to something that is no struct."""
+    (info,) = tree.describe(["/"], ())
+    path, whole, member = "", "file", "variable"
+    while isinstance(info, GroupInfo) and (not path or _class_of(info) == "struct"):
+        # Names such as #refs# are MATLAB's own storage for cells and objects, so they are never suggested.
+        names = [name for name in info.members if not name.startswith("#")]
+        if not parts:
+            raise RefusedError(f"{info.subject}: name a {member} of this {whole}{near_matches('', names)}")
+        name, *parts = parts
+        if name not in names:
+            raise KeyError(
+                f"{info.subject}: this {whole} has no {member} {name!r}{near_matches(name, names)}"
+            )
+        path, whole, member = f"{path}/{name}", "struct", "field"
+        (info,) = tree.describe([path], _ATTRIBUTES)
+    if problem := _why_not_dense(info):
+        raise RefusedError(f"{info.subject}: {problem}")
+    if parts:
+        raise KeyError(f"{info.subject}: this is a {_class_of(info)} array, so it has no field {parts[0]!r}")
+    return info
+
+
+def _class_of(info: DatasetInfo | GroupInfo) -> Any:
+    return text_of(info.attributes.get("MATLAB_class"))
+
+
+def _open_variable(tree: Tree, parts: list[str], settings: Settings) -> View:
+    variable = as_dataset(_find_variable(tree, parts))
+    kind, attributes, data = _class_of(variable), variable.attributes, variable._replace(attributes={})
     dtype = np.dtype(_DTYPES[kind])
     if attributes.get("MATLAB_empty"):
         return make_view([_empty(data, dtype, settings)], ValueOptions(), settings)
     return make_view([data], _options(data, dtype), settings)
 
 
-def _why_not_dense(found: OpenObject, kind: Any, attributes: Mapping[str, Any]) -> str | None:
+def _why_not_dense(info: DatasetInfo | GroupInfo) -> str | None:
+    kind, attributes = _class_of(info), info.attributes
     if "MATLAB_sparse" in attributes:
         return f"this is a MATLAB sparse matrix; {_OTHER_TOOL}, or save full(x)"
     if kind == "cell":
         return f"this is a MATLAB cell array; {_OTHER_TOOL}"
     if kind == "struct":
         return f"this is an empty MATLAB struct; {_OTHER_TOOL}"
-    if kind is None and not found.is_group and found.id.dtype.hasobject:
+    if kind is None and isinstance(info, DatasetInfo) and info.source.dtype.hasobject:
         return f"this is a field of a MATLAB struct array, which is stored as a cell is; {_OTHER_TOOL}"
     if kind is None:
         return "this has no MATLAB_class, so MATLAB did not write it; open it with from_hdf"
-    if found.is_group or "MATLAB_object_decode" in attributes or str(kind) not in _DTYPES:
+    if isinstance(info, GroupInfo) or "MATLAB_object_decode" in attributes or str(kind) not in _DTYPES:
         return (
             f"this is a MATLAB object of class {kind!r}; convert it to a plain array in MATLAB, or try mat-io"
         )

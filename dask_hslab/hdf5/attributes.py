@@ -7,13 +7,8 @@ import h5py
 import numpy as np
 from h5py import h5, h5a, h5p
 
-from .links import decode, encode
-from .types import is_text, type_info
-
-# In the attribute NAME, of the dataset that stands for a netCDF dimension.
-BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
-# netCDF puts this before the name of a variable that shares it with a dimension that it does not define.
-NOT_A_COORDINATE = "_nc4_non_coord_"
+from ..model.types import decode, encode, is_text
+from .types import type_info
 
 
 def attribute_names(owner: Any, ordered: bool = True) -> list[str]:
@@ -25,18 +20,18 @@ def attribute_names(owner: Any, ordered: bool = True) -> list[str]:
     return [decode(name) for name in names]
 
 
-def read_attribute(owner: Any, name: str) -> tuple[Any, np.dtype[Any]]:
-    """Return an attribute's value, and its dtype, which a scalar value does not tell in full."""
+def read_attribute(owner: Any, name: str) -> Any:
+    """Return an attribute as an array, even a scalar one, or as h5py's `Empty`."""
     attribute = h5a.open(owner, encode(name))
     dtype, memory, _ = type_info(attribute.get_type())
     shape = attribute.shape
     if shape is None:
-        return h5py.Empty(dtype), dtype
+        return h5py.Empty(dtype)
     value = np.zeros(shape, dtype)
     attribute.read(value, mtype=memory)
     if is_text(value.dtype):
         value.flat[:] = [decode(item) for item in value.flat]
-    return value[()], dtype
+    return value
 
 
 def read_attributes(owner: Any, only: Container[str] | None = None) -> dict[str, Any]:
@@ -48,13 +43,13 @@ def read_attributes(owner: Any, only: Container[str] | None = None) -> dict[str,
     for name in attribute_names(owner, ordered=only is None):
         if only is None or name in only:
             try:
-                value, dtype = read_attribute(owner, name)
+                value = read_attribute(owner, name)
             except (OSError, TypeError, ValueError):
                 if only is not None:
                     raise
                 continue
-            if not holds_references(dtype):
-                attributes[name] = value
+            if not holds_references(value.dtype):
+                attributes[name] = value[()] if isinstance(value, np.ndarray) else value
     return attributes
 
 

@@ -14,16 +14,18 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 from numpy.typing import NDArray
 
-from ..engine.direct import Destination, corrupt_chunk, view_key
 from ..errors import HslabError, UnsupportedFilterError
 from ..hints import Settings
 from ..indexing.chunks import touched
+from ..indexing.destination import Destination, view_key
 from ..indexing.hyperslabs import Hyperslab, hyperslabs
 from ..indexing.patterns import Indices, Pattern, Runs
 from ..kernel.filters import filter_name
 from ..model.dataset import StoredDataset
-from .links import OpenObject, decode, encode, open_object
-from .types import is_text, type_info
+from ..model.types import decode, encode, is_text
+from .links import OpenObject, open_object
+from .lock import ask
+from .types import type_info
 
 # Past this many on one axis, HDF5 is faster reading across the gaps than being called for each.
 _MOST_HYPERSLABS = 8
@@ -39,6 +41,10 @@ class _Request(NamedTuple):
 
 def read_through_h5py(stored: StoredDataset, destinations: Sequence[Destination], settings: Settings) -> None:
     """Fill non-empty destinations. HDF5 converts the elements if the destinations are of another type."""
+    ask(lambda: _read_all(stored, destinations, settings))
+
+
+def _read_all(stored: StoredDataset, destinations: Sequence[Destination], settings: Settings) -> None:
     with open_object(stored.file, stored.name, settings) as opened:
         if not all(h5z.filter_avail(used.id) for used in stored.filters):
             _load_plugins()
@@ -143,5 +149,5 @@ def _explain(
                     p.first // length * length
                     for p, length in zip(element.patterns, stored.chunks, strict=True)
                 ]
-                return corrupt_chunk(stored, corner, f"cannot be read by HDF5: {error}")
+                return stored.corrupt_chunk(corner, f"cannot be read by HDF5: {error}")
     return HslabError(f"{stored.where}: HDF5 cannot read it: {error}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import posixpath
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,17 +12,62 @@ from dataclasses import replace
 from typing import Any
 
 import h5py
-from h5py import h5f
+from h5py import h5f, h5r
 
 from ..errors import HslabError, where
-from ..files.file import HDF5_LOCK, Consumer, File
+from ..files.expanding import is_fsspec_file, is_url
+from ..files.file import Consumer, File, WriterProbe
 from ..files.local import LocalFile
+from ..files.transport import without_secrets
 from ..hints import Settings
 from ..indexing.patterns import Indices
+from ..model.types import decode
 from .drivers import descriptor_of, is_writable
+from .lock import HDF5_LOCK
 
 
-def file_of(handle: h5py.File, name: str, settings: Settings) -> File:
+def is_handle(source: Any) -> bool:
+    is_stream = hasattr(source, "read") and hasattr(source, "seek") and not is_fsspec_file(source)
+    return is_stream or isinstance(source, h5py.HLObject)
+
+
+def locate_handle(handle: Any, name: str | None, settings: Settings) -> tuple[File, str]:
+    """Return the file behind an open object, and the path of `name` in it."""
+    if not isinstance(handle, h5py.HLObject):
+        if name is None:
+            raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
+        return _in_stream(handle, name), name
+    if not handle:
+        raise ValueError(f"the h5py object for {name or 'the dataset'!r} is closed")
+    file, own_name = handle.file, handle.name
+    if own_name is None or file.get(own_name) != handle:
+        # HDF5 remembers the path by which an object was reached, which may have led through other files.
+        own_name = h5r.get_name(handle.ref, file.id)
+    if not own_name:
+        raise ValueError(f"the object in {file.filename!r} has no name; link it into a group first")
+    own_name = decode(own_name) if isinstance(own_name, bytes) else own_name
+    if name is None or (
+        isinstance(handle, h5py.Dataset) and name in (own_name[1:], posixpath.basename(own_name))
+    ):
+        name = own_name
+    name = posixpath.join(own_name, name)
+    return _file_of(file, name, settings), name
+
+
+def _in_stream(stream: Any, name: str) -> File:
+    label = getattr(stream, "name", None)
+    if not isinstance(label, str):
+        label = f"<{type(stream).__name__}>"
+    subject = where(without_secrets(label) if is_url(label) else label, name)
+    if isinstance(stream, io.TextIOBase):
+        raise TypeError(f"{subject}: the file is open as text; open it with 'rb'")
+    try:
+        return HeldFile(h5py.File(stream, "r"), None)
+    except (OSError, ValueError) as error:
+        raise HslabError(f"{subject}: HDF5 cannot open the file: {error}") from None
+
+
+def _file_of(handle: h5py.File, name: str, settings: Settings) -> File:
     """Return the file behind a handle: by its path where that leads to the same bytes."""
     descriptor = descriptor_of(handle.id)
     if descriptor is not None:
@@ -64,15 +111,15 @@ class HeldFile(File):
     def obstacle(self) -> str:
         return f"the file is reached through a handle with the {self._driver} driver"
 
-    def current(self, name: str, settings: Settings) -> File:
+    def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         if self._handle:
             return self
         if self._on_disk is None:
             raise HslabError(f"{where(self.path, name)}: the handle is closed, and no path leads to the file")
-        return self._on_disk.current(name, replace(settings, driver=self._on_disk.driver))
+        return self._on_disk.current(name, replace(settings, driver=self._on_disk.driver), written_here)
 
     @contextmanager
-    def open(self, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
+    def open(self) -> Iterator[tuple[File, h5f.FileID]]:
         with HDF5_LOCK:
             yield self, self._handle.id
 

@@ -16,7 +16,9 @@ from h5py import h5, h5d, h5f, h5g, h5l, h5o, h5p
 from ..errors import HslabError, near_matches, where
 from ..files.file import File
 from ..hints import Settings
+from ..model.types import decode, encode
 from .drivers import is_writable
+from .opening import open_file
 
 _MOST_LINKS = 16  # HDF5's limit on soft and external links in one path
 _MOST_SUGGESTIONS = 2000
@@ -39,19 +41,11 @@ class OpenObject(NamedTuple):
         return where(self.file.path, self.name)
 
 
-def encode(name: str) -> bytes:
-    return name.encode("utf-8", "surrogateescape")
-
-
-def decode(name: bytes) -> str:
-    return name.decode("utf-8", "surrogateescape")
-
-
 @contextmanager
 def open_object(file: File, name: str, settings: Settings) -> Iterator[OpenObject]:
     """Open the group or dataset at `name`."""
     with (
-        file.open(name, settings) as (file, handle),
+        open_file(file, name, settings) as (file, handle),
         follow(OpenObject(file, handle, "/", handle), name, settings) as opened,
     ):
         yield opened
@@ -59,9 +53,9 @@ def open_object(file: File, name: str, settings: Settings) -> Iterator[OpenObjec
 
 @contextmanager
 def open_root(file: File, name: str, settings: Settings) -> Iterator[OpenObject]:
-    """Open the root group, on the way to the object `name`."""
-    with file.open(name, settings) as (file, handle):
-        yield OpenObject(file, handle, "/", h5o.open(handle, b"/"))
+    """Open the file, to follow links from its root to the object `name`."""
+    with open_file(file, name, settings) as (file, handle):
+        yield OpenObject(file, handle, "/", handle)
 
 
 @contextmanager
@@ -114,7 +108,7 @@ class _Walk:
         file = here.file.find(reference, "HDF5_EXT_PREFIX", path, self._settings)
         if file is None:
             raise KeyError(f"{self._subject}: {name!r} links to the file {reference!r}, which is missing")
-        file, handle = self._other_files.enter_context(file.open(path, self._settings))
+        file, handle = self._other_files.enter_context(open_file(file, path, self._settings))
         return self.along(OpenObject(file, handle, "/", handle), path)
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import io
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ..files.cache import CACHE
 from ..files.ranges import LONGEST_REQUEST, Requests, Span
+from ..files.remote import METADATA_BLOCK, RemoteFile
+from ..hints import Settings
 
-_METADATA_BLOCK = 64 * 2**10
 # A longer read by HDF5 is data for the h5py reader, which would only push metadata out of the cache.
 _LONGEST_METADATA = 2**20
 _MOST_NEW_BYTES = 32 * 2**20
@@ -31,6 +34,21 @@ class _IndexNode:
 
     children: dict[int, Span]
     entered: bool = False
+
+
+@contextmanager
+def cached_stream(file: RemoteFile, name: str, settings: Settings) -> Iterator[CachedStream]:
+    with file.requests(name, settings, file.is_new()) as requests:
+        stream = CachedStream(requests, file.token, file.size)
+        try:
+            yield stream
+        finally:
+            # HDF5 may report a failed read as something else, or pass over it.
+            if stream.failure is not None:
+                raise stream.failure from None
+    # Only now is it known that the bytes are of the version that they are filed under.
+    for span, data in stream.fetched.items():
+        CACHE.put(("bytes", file.token, span), data, len(data), settings.index_cache_size)
 
 
 class CachedStream(io.RawIOBase):
@@ -98,14 +116,14 @@ class CachedStream(io.RawIOBase):
             self._fetched_bytes -= len(self.fetched.pop(next(iter(self.fetched))))
 
     def _blocks(self, start: int, stop: int) -> list[Span]:
-        starts = range(start - start % _METADATA_BLOCK, stop, _METADATA_BLOCK)
-        return [(at, min(at + _METADATA_BLOCK, self._size)) for at in starts]
+        starts = range(start - start % METADATA_BLOCK, stop, METADATA_BLOCK)
+        return [(at, min(at + METADATA_BLOCK, self._size)) for at in starts]
 
     def _known(self, start: int, stop: int) -> bytes | None:
         blocks = [self._get(span) or b"" for span in self._blocks(start, stop)]
         if not all(blocks):
             return self._get((start, stop))
-        offset = start % _METADATA_BLOCK
+        offset = start % METADATA_BLOCK
         return b"".join(blocks)[offset : offset + stop - start]
 
     def _read_child(self, start: int, stop: int) -> bytes | None:
@@ -132,7 +150,7 @@ class CachedStream(io.RawIOBase):
         data = self._requests.read(low, high)
         for at, end in self._blocks(low, high):
             self._keep(at, data[at - low : end - low])
-        offset = start % _METADATA_BLOCK
+        offset = start % METADATA_BLOCK
         return (head + data)[offset : offset + stop - start]
 
 

@@ -58,13 +58,3 @@ def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:
         # netCDF's char type. In longer strings HDF5 clears what follows the terminator.
         return dtype.itemsize == 1 and bool(stored.get_strpad() == h5t.STR_NULLTERM)
     return any(stored.equal(getattr(h5t, name)) for name in _SAME_BYTES if hasattr(h5t, name))
-
-
-def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the dtype in this machine's byte order, in every field."""
-    return dtype if dtype.isnative and dtype.names is None else dtype.newbyteorder("=")
-
-
-def is_text(dtype: np.dtype[Any]) -> bool:
-    """Tell whether elements are variable-length strings, which are read as `str`."""
-    return dtype.kind == "O" and h5py.check_string_dtype(dtype) is not None

@@ -8,22 +8,22 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 from h5py import h5d, h5s
-from numpy.typing import NDArray
 
 from ..errors import RefusedError, warn, where
+from ..files.file import File
 from ..hints import Settings
 from ..indexing.patterns import Pattern, Runs, runs
 from ..indexing.regions import Product, Region, from_boxes
-from ..model.dataset import StoredDataset, creation_properties, describe
+from ..model.dataset import StoredDataset
 from ..model.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
-from .links import OpenObject, decode, follow, open_object
-from .types import is_text
+from ..model.tree import Tree
+from .describing import creation_properties, describe, fill_element
+from .links import OpenObject, follow, open_object
 
 _MOST_NESTED = 16
 _ENDLESS = 2**61  # the length given to an unlimited selection; above that of any axis
@@ -39,17 +39,15 @@ class _Mapping(NamedTuple):
 class Resolver:
     """Turns open datasets into sources, and remembers the sources of virtual ones."""
 
-    def __init__(self, settings: Settings, missing_sources: str = "raise") -> None:
-        if missing_sources not in ("raise", "fill"):
-            raise ValueError(f'missing_sources is "raise" or "fill", not {missing_sources!r}')
-        self._settings, self._fill_missing = settings, missing_sources == "fill"
+    def __init__(self, tree_of: Callable[[File], Tree], settings: Settings, fill_missing: bool) -> None:
+        self._tree_of, self._settings, self._fill_missing = tree_of, settings, fill_missing
         self._known: dict[tuple[str, str, str], Source | Missing] = {}
         self._under_way: list[tuple[str, str]] = []
 
     def resolve(self, opened: OpenObject) -> Source:
         creation = creation_properties(opened)
         if creation.get_layout() != h5d.VIRTUAL:
-            return describe(opened, self._settings, creation)
+            return describe(opened, self._tree_of(opened.file), self._settings, creation)
         if (opened.file.path, opened.name) in self._under_way or len(self._under_way) == _MOST_NESTED:
             chain = " -> ".join(where(*link) for link in (*self._under_way, (opened.file.path, opened.name)))
             raise RefusedError(f"virtual datasets form a cycle, or nest over {_MOST_NESTED} deep: {chain}")
@@ -62,7 +60,7 @@ class Resolver:
     def _mosaic(self, opened: OpenObject, creation: Any) -> Mosaic:
         # Asked for the shape, HDF5 would open the sources of unlimited mappings.
         shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else None
-        virtual = describe(opened, self._settings, creation, shape)
+        virtual = describe(opened, self._tree_of(opened.file), self._settings, creation, shape)
         element = everything(virtual.shape[virtual.rank :])
         tiles: list[Tile] = []
         growing: set[int] = set()
@@ -134,22 +132,6 @@ class Resolver:
                 return self.resolve(source)
         except KeyError as error:
             return Missing(error.args[0])
-
-
-def fill_element(opened: OpenObject, stored: StoredDataset) -> NDArray[Any]:
-    """Return the dataset's fill value, as an array without axes."""
-    if stored.fill is not None:
-        return np.frombuffer(stored.fill, stored.stored_dtype).astype(stored.dtype).reshape(())
-    element = np.zeros((), stored.dtype)
-    if is_text(stored.dtype):
-        defined = opened.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-        element[()] = decode(h5py.Dataset(opened.id).fillvalue or b"") if defined else ""
-    elif stored.dtype.kind == "O":
-        base = h5py.check_vlen_dtype(stored.dtype)
-        element[()] = None if base is None else np.empty(0, base)
-    elif not stored.dtype.hasobject:
-        element[()] = h5py.Dataset(opened.id).fillvalue
-    return element
 
 
 def _mappings(creation: Any, element: tuple[Pattern, ...]) -> Iterator[_Mapping]:

@@ -13,20 +13,18 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ..api.opening import DatasetInfo, make_view, open_datasets
 from ..cf.conversion import Conversion
-from ..cf.encoding import text_of
 from ..cf.options import Member, ValueOptions
+from ..engine.joining import describe_all, make_view
 from ..engine.view import View
 from ..errors import near_matches, where
-from ..files.expanding import Location, locate
-from ..hdf5.links import open_object
-from ..hdf5.types import is_text, native
-from ..hdf5.virtual import Resolver
+from ..formats.trees import locate
 from ..hints import settle
 from ..indexing.chunks import touched
 from ..indexing.patterns import Indices, Runs
 from ..indexing.selection import Selection
+from ..model.tree import DatasetInfo, GroupInfo, Location
+from ..model.types import enum_members, is_text, native, text_of, variable_item
 from .nodes import RAGGED, Kind, Node
 from .parsing import Mistake, UnknownNameError
 from .vectors import Values, bounds_of
@@ -135,10 +133,10 @@ class Catalog:
         self.settings = settle(options.get("hints"))
         self._options = ValueOptions(**{name: options[name] for name in _VALUE_OPTIONS if name in options})
         self._axis, self._stack = options.get("axis", 0), options.get("stack", False)
-        self._resolver = Resolver(self.settings, options.get("missing_sources", "raise"))
+        self._missing_sources = options.get("missing_sources", "raise")
         self._groups = self._locate(source, group, options.get("storage_options"))
         others = len(self._groups) - 1
-        self.subject = repr(self._groups[0].file.path) + f" and {others} more" * bool(others)
+        self.subject = repr(self._groups[0].tree.file.path) + f" and {others} more" * bool(others)
         self._opened: dict[str, list[DatasetInfo] | None] = {}
         self._lengths: tuple[str, list[int]] | None = None
         self.columns: dict[tuple[str, ...], Column] = {}
@@ -150,7 +148,7 @@ class Catalog:
             source = source.parent
         # The default must not lead from an open group back to the root.
         own = isinstance(source, h5py.Group) and group == "/"
-        return locate(source, "" if own else group, self.settings, storage_options)
+        return locate(source, "" if own else group, self.settings, storage_options, self._missing_sources)
 
     def find(self, names: Sequence[tuple[str, int]]) -> tuple[Column, int]:
         """Follow dotted names, each with its position, to a column. Also return how many that took."""
@@ -163,8 +161,10 @@ class Catalog:
             try:
                 datasets = self._open(path)
             except KeyError as error:
-                file, group = self._groups[0]
-                problem = error.args[0].removeprefix(f"{where(file.path, posixpath.join(group, path))}: ")
+                tree, group = self._groups[0]
+                problem = error.args[0].removeprefix(
+                    f"{where(tree.file.path, posixpath.join(group, path))}: "
+                )
                 raise Mistake(at, problem, UnknownNameError) from None
         dtype, start = datasets[0].source.dtype, names[0][1]
         fields: tuple[str, ...] = ()
@@ -186,10 +186,9 @@ class Catalog:
     def _open(self, path: str) -> list[DatasetInfo] | None:
         """Return the dataset at `path` in each file, or None for a group."""
         if path not in self._opened:
-            places = [Location(file, posixpath.join(group, path)) for file, group in self._groups]
-            with open_object(*places[0], self.settings) as found:
-                is_group = found.is_group
-            self._opened[path] = None if is_group else open_datasets(places, self._resolver, self.settings)
+            locations = [Location(tree, posixpath.join(group, path)) for tree, group in self._groups]
+            (first,) = locations[0].tree.describe([locations[0].name], ())
+            self._opened[path] = None if isinstance(first, GroupInfo) else describe_all(locations)
         return self._opened[path]
 
     def _column(
@@ -197,7 +196,7 @@ class Catalog:
     ) -> Column:
         if not (datasets[0].source.shape or self._stack):
             raise Mistake(at, f"{path!r} is a scalar, so it has no axis of samples")
-        item = None if is_text(dtype.base) else h5py.check_vlen_dtype(dtype.base)
+        item = None if is_text(dtype.base) else variable_item(dtype.base)
         element = dtype.base if item is None else native(np.dtype(item))
         text = item is None and (element.kind == "S" or is_text(element))
         if not (text or element.kind in "biuf") or (item is not None and dtype.shape):
@@ -259,7 +258,7 @@ class Catalog:
         first, expected = self._lengths = self._lengths or (path, lengths)
         for place, ours, theirs in zip(self._groups, lengths, expected, strict=False):
             if ours != theirs:
-                within = f" in {place.file.path!r}" * (len(lengths) > 1)
+                within = f" in {place.tree.file.path!r}" * (len(lengths) > 1)
                 counts = f"{path!r} has {ours} samples, and {first!r} has {theirs}"
                 raise Mistake(at, f"the first axes differ in length{within}: {counts}")
 
@@ -267,7 +266,7 @@ class Catalog:
 def _classes(
     element: np.dtype[Any], shape: tuple[int, ...], attributes: Mapping[str, Any]
 ) -> dict[int, str] | None:
-    if members := h5py.check_enum_dtype(element):
+    if members := enum_members(element):
         return {int(label): text_of(name) for name, label in members.items()}
     names = [text_of(name) for name in np.ravel(attributes.get("class_names", ())).tolist()]
     if element.kind in "bf" and len(names) > 1 and shape[-1:] == (len(names),):

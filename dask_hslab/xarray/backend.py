@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import io
-import multiprocessing
 import os
 import posixpath
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import h5py
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 from xarray.backends import AbstractDataStore, BackendArray, BackendEntrypoint, StoreBackendEntrypoint
 from xarray.core import indexing
 
-from ..api.opening import DatasetInfo, make_view
 from ..cf import netcdf
 from ..cf.options import ValueOptions
+from ..engine.joining import make_view
 from ..engine.view import View
 from ..errors import FileChangedError
-from ..files.expanding import is_url, locate_one
+from ..files.expanding import is_url
 from ..files.transport import without_secrets
 from ..formats.dense_array import DenseArray, object_file, open_dense_array
-from ..hdf5.types import is_text
-from ..hdf5.virtual import Resolver
+from ..formats.trees import locate_one
 from ..hints import Settings, settle
 from ..kernel.filters import filter_name
 from ..model.dataset import Filter, StoredDataset
+from ..model.tree import DatasetInfo
+from ..model.types import enum_members, is_text
 
 _DECODING = (
     "mask_and_scale",
@@ -41,6 +39,7 @@ _DECODING = (
 )
 _SUFFIXES = (".nc", ".nc4", ".h5", ".hdf5", ".he5", ".nxs")
 _AS_STORED = ValueOptions()
+_SZIP_NEAREST_NEIGHBOUR = 32  # a bit in the filter's options
 _BLOSC_CODECS = {0: "lz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}
 
 
@@ -58,10 +57,7 @@ class _LazyArray(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
-        view = self._view.index(key)
-        # In any other thread or process this is one of dask's tasks, which fill the cores already.
-        alone = threading.current_thread() is threading.main_thread() and not multiprocessing.parent_process()
-        values = view.read() if alone else view.read_block()
+        values = self._view.index(key).read()
         if np.ma.isMaskedArray(values):
             return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, self.dtype))
         return values if values.dtype == self.dtype else values.view(self.dtype)
@@ -116,7 +112,7 @@ def _with_strings(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def _encoded_dtype(dtype: np.dtype[Any], type_name: str | None) -> Any:
     if not dtype.metadata:
         return dtype
-    if members := h5py.check_enum_dtype(dtype):
+    if members := enum_members(dtype):
         # Writers take an enum only with the name of its type.
         return np.dtype(
             dtype.str, metadata={"enum": dict(members), "enum_name": type_name} if type_name else {}
@@ -142,7 +138,7 @@ def _filter_encoding(pipeline: Iterable[Filter]) -> dict[str, Any]:
         case {"gzip": [level, *_]} | {"bzip2": [level, *_]} | {"zstd": [level, *_]}:
             encoding["complevel"] = level
         case {"szip": [options, pixels, *_]}:
-            coding = "nn" if options & h5py.h5z.SZIP_NN_OPTION_MASK else "ec"
+            coding = "nn" if options & _SZIP_NEAREST_NEIGHBOUR else "ec"
             encoding |= {"szip_coding": coding, "szip_pixels_per_block": pixels}
         case {"blosc": [_, _, _, _, level, shuffle, codec]} if codec in _BLOSC_CODECS:
             compression = f"blosc_{_BLOSC_CODECS[codec]}"
@@ -211,15 +207,12 @@ def _open(
     if phony_dims not in (None, "access", "sort"):
         raise ValueError(f'phony_dims is "access" or "sort", not {phony_dims!r}')
     settings = settle(hints)
-    resolver = Resolver(settings, missing_sources)
     dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
     if isinstance(source, bytes | memoryview):
         source = io.BytesIO(source)
     try:
-        place = locate_one(source, group or ".", settings, storage_options)
-        groups = netcdf.read_groups(
-            place, resolver, settings, nested=nested, sort=phony_dims == "sort", dropped=dropped
-        )
+        location = locate_one(source, group or ".", settings, storage_options, missing_sources)
+        groups = netcdf.read_groups(location, nested=nested, sort=phony_dims == "sort", dropped=dropped)
     except OSError as error:
         if not _is_directory(source, error, settings, storage_options):
             raise
@@ -234,7 +227,7 @@ def _open(
     datasets, top = {}, next(iter(groups))
     for path, members in groups.items():
         # Dropping is left to xarray, since a dropped variable still gives its units to its bounds.
-        store = _Store(members, place.file.path, settings)
+        store = _Store(members, location.tree.file.path, settings)
         dataset = StoreBackendEntrypoint().open_dataset(store, drop_variables=dropped, **decoding)
         dataset.set_close(_close)
         datasets[posixpath.relpath(path, top) if group or top != "/" else path] = dataset

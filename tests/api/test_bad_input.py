@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dask_hslab as hs
-from dask_hslab.engine import direct
+from dask_hslab.hdf5.tree import HDF5Tree
 
 VALUES = np.arange(48, dtype="i4").reshape(6, 8)
 
@@ -112,7 +112,7 @@ def test_a_damaged_chunk_is_named_and_the_others_still_read(
     with h5py.File(path, "r+") as file:
         file["x"].id.write_direct_chunk((2, 4), damage(file["x"].id.read_direct_chunk((2, 4))[1]))
     if reader == "singly":
-        monkeypatch.setattr(direct, "chunk_index", lambda *_: None)
+        monkeypatch.setattr(HDF5Tree, "chunk_index", lambda *_: None)
     array = hs.from_hdf(path, "x", hints={"reader": "h5py" if reader == "h5py" else "direct"})
     with pytest.raises(hs.CorruptChunkError, match=rf"'/x' in '.*data\.h5'.*\(2, 4\).*{cause}") as caught:
         array.compute()
@@ -140,7 +140,7 @@ def test_a_chunk_that_lies_past_the_end_of_the_file(write, monkeypatch, lookup, 
         path, entry(chunk.size, chunk.byte_offset), entry(size or chunk.size, address or chunk.byte_offset)
     )
     if lookup == "singly":
-        monkeypatch.setattr(direct, "chunk_index", lambda *_: None)
+        monkeypatch.setattr(HDF5Tree, "chunk_index", lambda *_: None)
     slab = hs.open_array(path, "x")
     with pytest.raises(hs.CorruptChunkError, match=r"data\.h5.*\(2, 4\)"):
         slab.read()

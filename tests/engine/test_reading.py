@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.engine import direct, sources, view
-from dask_hslab.hdf5 import index
+from dask_hslab.engine import sources, view
+from dask_hslab.hdf5 import chunks as hdf5_chunks
+from dask_hslab.hdf5.tree import HDF5Tree
 from dask_hslab.indexing import blocks
 
 from .. import compare_folder
@@ -137,7 +138,7 @@ def test_slices_that_dask_folds_into_the_read(write, data, shape):
 @pytest.mark.parametrize("case", CASES)
 def test_awkward_files_equal_h5py(tmp_path, monkeypatch, case, lookup):
     if lookup == "singly":
-        monkeypatch.setattr(direct, "chunk_index", lambda *_: None)
+        monkeypatch.setattr(HDF5Tree, "chunk_index", lambda *_: None)
     CASES[case](path := tmp_path / "case.h5")
     with h5py.File(path) as file:
         expected = None if file["x"].shape is None else h5py_values(file["x"])
@@ -221,7 +222,7 @@ def test_the_plan_tells_of_chunks_decoded_twice_and_of_the_reader(frames):
 
 
 def test_building_an_array_reads_no_data_and_no_index(frames, decoded, monkeypatch):
-    monkeypatch.setattr(index, "list_chunks", lambda *_: pytest.fail("the index was read"))
+    monkeypatch.setattr(hdf5_chunks, "list_chunks", lambda *_: pytest.fail("the index was read"))
     array = hs.from_hdf(frames[0], "x", mask=True, select=[3, 1], chunks=1)
     repr(hs.open_array(frames[0], "x").plan())
     pickle.dumps(array)
@@ -230,5 +231,5 @@ def test_building_an_array_reads_no_data_and_no_index(frames, decoded, monkeypat
 
 def test_one_element_of_many_chunks_is_read_without_the_index(write, monkeypatch, only_direct):
     path = write(np.arange(20_000), chunks=(1,))
-    monkeypatch.setattr(index, "list_chunks", lambda *_: pytest.fail("the index was read"))
+    monkeypatch.setattr(hdf5_chunks, "list_chunks", lambda *_: pytest.fail("the index was read"))
     assert hs.open_array(path, "x")[12_345].read() == 12_345

@@ -172,7 +172,8 @@ def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
         "model.dataset._CONTIGUOUS_CHUNK": 200,
         "files.ranges._SHORTEST_REQUEST": 1500,
         "hdf5.stream._LONGEST_METADATA": 4000,
-        "hdf5.stream._METADATA_BLOCK": 512,
+        "hdf5.stream.METADATA_BLOCK": 512,
+        "files.remote.METADATA_BLOCK": 512,
         "hdf5.stream._MOST_NEW_BYTES": 8000,
     }.items():
         monkeypatch.setattr(f"dask_hslab.{constant}", size)

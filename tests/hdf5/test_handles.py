@@ -17,6 +17,7 @@ from h5py import h5f
 
 import dask_hslab as hs
 from dask_hslab.files.cache import CACHE
+from dask_hslab.hdf5 import chunks
 
 from ..conftest import in_new_process
 
@@ -281,9 +282,36 @@ def test_many_threads_open_and_read_at_once(write):
     assert h5f.get_obj_count(types=h5f.OBJ_FILE) <= before
 
 
+@pytest.fixture
+def listed(monkeypatch):
+    """A list that gains an item whenever HDF5 lists a dataset's chunks."""
+    calls, list_chunks = [], chunks.list_chunks
+    monkeypatch.setattr(chunks, "list_chunks", lambda *given: calls.append(1) or list_chunks(*given))
+    CACHE.clear()
+    return calls
+
+
+def test_the_most_recent_indexes_are_reused_within_the_limit(write, only_direct, listed):
+    paths = [write(np.arange(1000), f"{number}.h5", chunks=(1,)) for number in range(4)]
+    slabs = [hs.open_array(path, "x", hints={"index_cache_size": 100_000}) for path in paths]
+
+    def listings(number):
+        listed.clear()
+        assert slabs[number].read().sum() == 499_500
+        return len(listed)
+
+    # An index takes 40 kB, so two are kept.
+    assert [listings(number) for number in (0, 0, 1, 0, 2, 0, 1, 3, 0)] == [1, 0, 1, 0, 1, 0, 1, 1, 1]
+    assert 80_000 <= CACHE.sizes[100_000] <= 100_000
+
+
 @pytest.mark.parametrize("limit", [0, 100_000])
-def test_cached_indexes_are_bounded(write, only_direct, limit):
-    for number in range(6):
+def test_a_low_limit_drops_no_other_arrays_index(write, only_direct, listed, limit):
+    kept = hs.open_array(write(np.arange(5000), chunks=(1,)), "x")
+    kept.read()
+    for number in range(4):
         path = write(np.arange(1000), f"{number}.h5", chunks=(1,))
         assert hs.open_array(path, "x", hints={"index_cache_size": limit}).read().sum() == 499_500
-        assert limit // 4 <= CACHE.size <= limit
+    listed.clear()
+    assert kept.read().sum() == 12_497_500
+    assert not listed

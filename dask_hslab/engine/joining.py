@@ -1,0 +1,89 @@
+"""From described datasets to one view of them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..cf.options import ATTRIBUTES, Member, ValueOptions
+from ..hints import Settings
+from ..indexing.selection import Selection
+from ..model.dataset import StoredDataset
+from ..model.mosaic import Source, joined
+from ..model.tree import DatasetInfo, Location
+from ..model.types import enum_members, is_string
+from .sources import check_reader
+from .view import View
+
+
+def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
+    """Describe each dataset. Of all but the first, read only the attributes that decide values."""
+    return [locations[0].dataset(), *(location.dataset(ATTRIBUTES) for location in locations[1:])]
+
+
+def make_view(
+    datasets: Sequence[DatasetInfo],
+    options: ValueOptions,
+    settings: Settings,
+    axis: int = 0,
+    stack: bool = False,
+) -> View:
+    """Return the view of all of one dataset, or of several joined."""
+    first = datasets[0]
+    source, subject = first.source, first.subject
+    if several := len(datasets) > 1 or stack:
+        axis = _joined_axis(first, axis, stack)
+        for other in datasets[1:]:
+            _check_joinable(first, other, None if stack else axis)
+        source = joined([dataset.source for dataset in datasets], axis, stack)
+        subject += f" and {len(datasets) - 1} more" * (len(datasets) > 1)
+    elif axis != 0:
+        _joined_axis(first, axis, stack)
+    members = [
+        Member(where, attributes, _fill(part), part.shape[axis] if several and not stack else 1)
+        for part, where, attributes in datasets
+    ]
+    if settings.reader == "direct":
+        for leaf in source.leaves:
+            check_reader(leaf, source.dtype, settings)
+    conversion = options.conversion(source.dtype, members, axis)
+    return View(source, Selection.everything(source.shape), conversion, settings, subject)
+
+
+def _fill(source: Source) -> Any:
+    if not isinstance(source, StoredDataset):
+        return source.fill
+    return None if source.fill is None else np.frombuffer(source.fill, source.stored_dtype)[0]
+
+
+def _joined_axis(first: DatasetInfo, axis: int, stack: bool) -> int:
+    ndim = len(first.source.shape) + bool(stack)
+    if not -ndim <= operator.index(axis) < ndim:
+        advice = f"valid: 0 to {ndim - 1}" if ndim else "scalars are joined with stack=True"
+        raise ValueError(f"{first.subject}: there is no axis {axis} to join along ({advice})")
+    return operator.index(axis) % ndim
+
+
+def _check_joinable(first: DatasetInfo, other: DatasetInfo, free_axis: int | None) -> None:
+    ours, theirs = first.source, other.source
+    lengths = enumerate(zip(ours.shape, theirs.shape, strict=False))
+    if len(ours.shape) != len(theirs.shape) or any(a != b and axis != free_axis for axis, (a, b) in lengths):
+        raise ValueError(
+            f"{other.subject}: its shape {theirs.shape} does not fit {ours.shape} of {first.subject}"
+        )
+    if ours.dtype != theirs.dtype or _kind(ours.dtype) != _kind(theirs.dtype):
+        raise ValueError(
+            f"{other.subject}: its type {theirs.dtype}{_kind(theirs.dtype)} differs from "
+            f"{ours.dtype}{_kind(ours.dtype)} of {first.subject}"
+        )
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    """Return what a type says beyond NumPy: the members of an enum, or what an object is."""
+    if not dtype.metadata or is_string(dtype):
+        return ""
+    members = enum_members(dtype)
+    return f" {dict(sorted(members.items())) if members else dict(dtype.metadata)}"
