@@ -1,0 +1,254 @@
+"""Places to write to, local or remote. A file appears there whole or not at all.
+
+with target_of(path, settings, storage_options).replacing() as temporary:
+    ...  # write the local file `temporary`
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import shutil
+import stat
+import tempfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import dask.config
+
+from ..errors import FileChangedError
+from ..hints import Settings
+from .expanding import _transport_of_url, is_url
+from .transport import Transport, is_web, retrying
+
+_UPLOAD_STEP = 8 * 2**20
+
+
+def target_of(path: Any, settings: Settings, storage_options: Mapping[str, Any] | None = None) -> Target:
+    """Return the place that a path or a URL names. Raise at once if no file can be put there."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"cannot write to {type(path).__name__}; give a path or a URL")
+    target: Target
+    if is_url(path := os.fsdecode(path)):
+        transport = _transport_of_url(path, "/", settings, storage_options or {})
+        local = type(transport.filesystem).protocol == ("file", "local")
+        target = LocalTarget(transport.key) if local else RemoteTarget(transport, settings)
+    else:
+        target = LocalTarget(os.path.expanduser(path))
+    target.check()
+    return target
+
+
+class Target(ABC):
+    """Where a file is to be. It holds nothing open, and pickles."""
+
+    path: str  # fit to show: it has no credentials
+    name: str  # the last part of the path
+    scratch: str  # the local folder for temporary files
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if no file can be put here."""
+
+    @abstractmethod
+    def version(self) -> Hashable | None:
+        """Return what changes when the file does, or None if there is no file or an empty one."""
+
+    @abstractmethod
+    def sibling(self, name: str) -> Target:
+        """Return the place of that name in the same folder."""
+
+    @abstractmethod
+    def download(self, path: str) -> None:
+        """Copy the file to a local path."""
+
+    @abstractmethod
+    def publish(self, temporary: str, exclusive: bool = False) -> None:
+        """Put a finished file from `scratch` in place. With `exclusive`, a file that is there is an error."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the file, if it is there."""
+
+    def temporary_path(self) -> str:
+        """Return a new hidden path in `scratch`, which no pattern for the real file matches."""
+        return os.path.join(self.scratch, f".{self.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
+
+    def create(self, path: str) -> None:
+        """Create an empty temporary file."""
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+
+    @contextmanager
+    def temporary(self) -> Iterator[str]:
+        """Yield the path of an empty file, which is gone afterwards."""
+        path = self.temporary_path()
+        try:
+            with self.explaining():
+                self.create(path)
+            yield path
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+
+    @contextmanager
+    def replacing(self, exclusive: bool = False) -> Iterator[str]:
+        """Yield the path of an empty local file, which takes this place unless the block fails."""
+        with self.temporary() as path:
+            yield path
+            self.publish(path, exclusive)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Make the operating system's errors name this file, and not a temporary one."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno is None or self.path in str(error.strerror):
+                raise
+            raise self.error(error.errno, error.strerror) from None
+
+    def error(self, number: int, cause: str | None = None) -> OSError:
+        return OSError(number, f"cannot write {self.path!r}: {cause or os.strerror(number)}")
+
+    def changed(self) -> FileChangedError:
+        return FileChangedError(f"cannot write {self.path!r}: something else has changed the file meanwhile")
+
+
+class LocalTarget(Target):
+    """A path on a mounted file system. Symbolic links are followed to `real`."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.real = os.path.join(os.getcwd(), path), os.path.realpath(path)
+        self.scratch, self.name = os.path.split(self.real)
+
+    def _status(self) -> os.stat_result | None:
+        with self.explaining(), suppress(FileNotFoundError):
+            return os.stat(self.real)
+        return None
+
+    def check(self) -> None:
+        if not os.path.isdir(self.scratch):
+            raise self.error(errno.ENOENT, f"there is no folder {self.scratch!r}")
+        status = self._status()
+        if self.path.endswith(os.sep) or (status and stat.S_ISDIR(status.st_mode)):
+            raise self.error(errno.EISDIR)
+        if status and not stat.S_ISREG(status.st_mode):
+            raise self.error(errno.EINVAL, "it is not a regular file")
+        # A rename would replace a write-protected file without asking.
+        if status and not os.access(self.real, os.W_OK):
+            raise self.error(errno.EACCES)
+        if not os.access(self.scratch, os.W_OK | os.X_OK):
+            raise self.error(errno.EACCES, f"no temporary file can be made in {self.scratch!r}")
+
+    def version(self) -> Hashable | None:
+        status = self._status()
+        return (status.st_ino, status.st_size, status.st_mtime_ns) if status and status.st_size else None
+
+    def sibling(self, name: str) -> LocalTarget:
+        return LocalTarget(os.path.join(self.scratch, name))
+
+    def create(self, path: str) -> None:
+        # The successor of a private file is private from the start.
+        mode = 0o600 if self._status() else 0o666
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+
+    def download(self, path: str) -> None:
+        with self.explaining():
+            shutil.copyfile(self.real, path)
+
+    def publish(self, temporary: str, exclusive: bool = False) -> None:
+        with self.explaining():
+            _sync(temporary)
+            if old := self._status():
+                for owner in (-1, old.st_gid), (old.st_uid, -1):
+                    with suppress(OSError):  # only root gives files away
+                        os.chown(temporary, *owner)
+                with suppress(PermissionError):  # some file systems have no permissions
+                    os.chmod(temporary, stat.S_IMODE(old.st_mode))
+            if not (exclusive and self._link(temporary)):
+                os.replace(temporary, self.real)
+        with suppress(OSError):  # the file is in place, and not every file system syncs folders
+            _sync(self.scratch)
+
+    def _link(self, temporary: str) -> bool:
+        """Give the file its name in one step with the check that the name is free, where that is possible."""
+        try:
+            os.link(temporary, self.real)
+        except OSError:
+            if self.version() is not None:
+                raise self.error(errno.EEXIST) from None
+            return False
+        return True
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.real)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class RemoteTarget(Target):
+    """An object in a store that fsspec reaches. It is built on the local disk, and uploaded."""
+
+    def __init__(self, transport: Transport, settings: Settings) -> None:
+        self._transport, self._settings = transport, settings
+        self.path, self.name = transport.shown, posixpath.basename(transport.shown)
+        self.scratch = os.path.abspath(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+        self._subject = f"cannot write {self.path!r}"
+
+    def check(self) -> None:
+        filesystem, key = self._transport.filesystem, self._transport.key
+        if is_web(key):
+            raise ValueError(f"{self._subject}: a web server is only read from")
+        if "s3" in type(filesystem).protocol:
+            bucket = key.partition("/")[0]
+            if not retrying(lambda: filesystem.exists(bucket), self._subject, self._settings):
+                raise self.error(errno.ENOENT, f"there is no bucket {bucket!r}, or access to it is denied")
+        os.makedirs(self.scratch, exist_ok=True)
+
+    def version(self) -> Hashable | None:
+        try:
+            version = self._transport.version(self._subject, self._settings)
+        except FileNotFoundError:
+            return None
+        return version if version.size else None
+
+    def sibling(self, name: str) -> RemoteTarget:
+        key = posixpath.join(posixpath.dirname(self._transport.key), name)
+        return RemoteTarget(Transport(self._transport.filesystem, key), self._settings)
+
+    def download(self, path: str) -> None:
+        filesystem, key = self._transport.filesystem, self._transport.key
+        retrying(lambda: filesystem.get_file(key, path), self._subject, self._settings)
+
+    def publish(self, temporary: str, exclusive: bool = False) -> None:
+        if exclusive and self.version() is not None:
+            raise self.error(errno.EEXIST)
+        retrying(lambda: self._upload(temporary), self._subject, self._settings)
+
+    def _upload(self, temporary: str) -> None:
+        # Unlike `put_file`, this stops at Ctrl-C, and is atomic on stores that keep part of an upload.
+        upload = self._transport.filesystem.open(self._transport.key, "wb", autocommit=False)
+        try:
+            with open(temporary, "rb") as source, upload:
+                shutil.copyfileobj(source, upload, _UPLOAD_STEP)
+            upload.commit()
+        except BaseException:
+            with suppress(Exception):
+                upload.discard()
+            raise
+
+    def remove(self) -> None:
+        filesystem, key = self._transport.filesystem, self._transport.key
+        with suppress(FileNotFoundError):
+            retrying(lambda: filesystem.rm_file(key), self._subject, self._settings)
