@@ -42,20 +42,25 @@ class Resolver:
     def __init__(self, tree_of: Callable[[File], Tree], settings: Settings, fill_missing: bool) -> None:
         self._tree_of, self._settings, self._fill_missing = tree_of, settings, fill_missing
         self._known: dict[tuple[str, str, str], Source | Missing] = {}
+        self._mosaics: dict[tuple[str, str], Mosaic] = {}
         self._under_way: list[tuple[str, str]] = []
 
     def resolve(self, opened: OpenObject) -> Source:
         creation = creation_properties(opened)
         if creation.get_layout() != h5d.VIRTUAL:
             return describe(opened, self._tree_of(opened.file), self._settings, creation)
-        if (opened.file.path, opened.name) in self._under_way or len(self._under_way) == _MOST_NESTED:
-            chain = " -> ".join(where(*link) for link in (*self._under_way, (opened.file.path, opened.name)))
+        key = opened.file.path, opened.name
+        if key in self._mosaics:
+            return self._mosaics[key]
+        if key in self._under_way or len(self._under_way) == _MOST_NESTED:
+            chain = " -> ".join(where(*link) for link in (*self._under_way, key))
             raise RefusedError(f"virtual datasets form a cycle, or nest over {_MOST_NESTED} deep: {chain}")
-        self._under_way.append((opened.file.path, opened.name))
+        self._under_way.append(key)
         try:
-            return self._mosaic(opened, creation)
+            self._mosaics[key] = self._mosaic(opened, creation)
         finally:
             self._under_way.pop()
+        return self._mosaics[key]
 
     def _mosaic(self, opened: OpenObject, creation: Any) -> Mosaic:
         # Asked for the shape, HDF5 would open the sources of unlimited mappings.

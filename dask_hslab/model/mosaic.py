@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -19,6 +19,8 @@ from .dataset import StoredDataset
 
 # A run of staggered chunks this many times as long as one is cut, though that decodes some twice.
 _LONGEST_STAGGER = 8
+# A tile that has no chunks to go by may be cut into about so many parts along each axis.
+_PARTS_WITHOUT_CHUNKS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,6 @@ class Missing:
     """A source of a virtual dataset that cannot give its elements. `token` says which, and why."""
 
     token: str
-    leaves = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +41,6 @@ class Reshaped:
     @property
     def token(self) -> str:
         return f"{self.source.token}{self.target}{self.selection}"
-
-    @property
-    def leaves(self) -> tuple[StoredDataset, ...]:
-        return self.source.leaves
 
 
 class Tile(NamedTuple):
@@ -69,7 +66,8 @@ class TileRead(NamedTuple):
 class Mosaic:
     """Tiles over a background of `fill`. Where they overlap, the later one shows.
 
-    `virtual` describes the virtual dataset, if it is one.
+    `virtual` describes the virtual dataset, if it is one. Many tiles may show the same source, which may be
+    a mosaic again. So whatever is worked out from all the tiles is worked out once, and kept.
     """
 
     def __init__(
@@ -83,22 +81,41 @@ class Mosaic:
         self.shape, self.dtype, self.fill = shape, fill.dtype, fill
         self.virtual, self.fill_missing = virtual, fill_missing
         self.tiles = [tile for tile in tiles if all(pattern.length for pattern in tile.target)]
+        self._grids: dict[int, Grid] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mosaic, (self.shape, self.fill, self.tiles, self.virtual, self.fill_missing)
 
     @cached_property
     def token(self) -> str:
-        names: dict[int, str] = {}  # most tiles share most of their patterns
         digest = hashlib.sha256(f"{self.shape}{self.fill!r}{self.fill_missing}".encode())
+        names: dict[int, str] = {}  # by identity, as most tiles share most of their patterns
         for source, target, selection, axes in self.tiles:
-            patterns = [names.get(id(p)) or names.setdefault(id(p), repr(p)) for p in (*target, *selection)]
-            digest.update(f"{source.token!a}{patterns}{axes}".encode())
+            patterns = (*target, *selection)
+            for pattern in patterns:
+                if id(pattern) not in names:
+                    names[id(pattern)] = repr(pattern)
+            named = [names[id(pattern)] for pattern in patterns]
+            digest.update(f"{source.token!a}{named}{axes}".encode())
         return digest.hexdigest() + (self.virtual.token if self.virtual else "")
 
     @cached_property
     def leaves(self) -> tuple[StoredDataset, ...]:
-        return tuple({id(leaf): leaf for tile in self.tiles for leaf in tile.source.leaves}.values())
+        """The stored datasets at any depth, each once, in the order of the tiles."""
+        leaves, seen = [], set()
+        pending: list[Source | Missing | Reshaped] = [self]
+        while pending:
+            source = pending.pop()
+            if id(source) in seen:
+                continue
+            seen.add(id(source))
+            if isinstance(source, Mosaic):
+                pending += [tile.source for tile in reversed(source.tiles)]
+            elif isinstance(source, Reshaped):
+                pending.append(source.source)
+            elif isinstance(source, StoredDataset):
+                leaves.append(source)
+        return tuple(leaves)
 
     @cached_property
     def _finder(self) -> _Finder:
@@ -126,68 +143,134 @@ class Mosaic:
 
     def grid(self, axis: int) -> Grid:
         """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""
-        seams = {0, self.shape[axis]}
-        # Tiles that are cut alike, with the patterns that they fill.
-        alike: dict[Any, tuple[Pattern, int | Indices, set[Pattern]]] = {}
-        chunks: int | Indices
-        for source, target, selection, axes in self.tiles:
-            held, partner = target[axis], axes[axis]
-            if partner is None or isinstance(source, Missing | Reshaped):
-                taken, chunks = held, max(1, held.length // 16) if partner is not None else 1
-            else:
-                taken, chunks = selection[partner], source.grid(partner).chunks
-            key = taken, chunks if isinstance(chunks, int) else (id(source), partner)
-            alike.setdefault(key, (taken, chunks, set()))[2].add(held)
-        if not alike:
-            return Grid(1)
-        ends = []
-        for taken, chunks, filled in alike.values():
-            bounds = touched(taken, chunks).bounds
-            positions = np.array([bounds[:-1], bounds[1:] - 1])
-            for held in filled:
-                ends.append(held.at(positions))
-                if held.contiguous:
-                    seams.update((held.first, held.first + held.length))
-        firsts, lasts = np.concatenate(ends, axis=1)
-        borders = _free_borders(firsts, lasts + 1, self.shape[axis])
-        return Grid(borders, np.intersect1d(borders, list(seams)) if len(seams) > 2 else None)
+        if axis not in self._grids:
+            self._grids[axis] = _grid(self.tiles, axis, self.shape[axis])
+        return self._grids[axis]
+
+
+class _AlikeTiles(NamedTuple):
+    """Tiles that take the same indices from sources with the same chunks, and what each of them fills."""
+
+    taken: Pattern
+    chunks: int | Indices
+    filled: set[Pattern]
+
+
+def _grid(tiles: Sequence[Tile], axis: int, size: int) -> Grid:
+    if not tiles:
+        return Grid(1)
+    seams = {0, size}
+    spans = []  # where the first and the last element of each chunk are shown
+    for taken, chunks, filled in _group_alike(tiles, axis):
+        bounds = _chunk_bounds(taken, chunks)
+        positions = np.array([bounds[:-1], bounds[1:] - 1])
+        for held in filled:
+            spans.append(held.at(positions))
+            if held.contiguous:
+                seams.update((held.first, held.first + held.length))
+    firsts, lasts = np.concatenate(spans, axis=1)
+    borders = _free_borders(firsts, lasts + 1, size)
+    return Grid(borders, np.intersect1d(borders, list(seams)) if len(seams) > 2 else None)
+
+
+def _group_alike(tiles: Sequence[Tile], axis: int) -> Iterable[_AlikeTiles]:
+    groups: dict[Hashable, _AlikeTiles] = {}
+    chunks: int | Indices
+    for source, target, selection, axes in tiles:
+        held, partner = target[axis], axes[axis]
+        if partner is None:
+            taken, chunks = held, 1
+        elif isinstance(source, Missing | Reshaped):
+            taken, chunks = held, max(1, held.length // _PARTS_WITHOUT_CHUNKS)
+        else:
+            taken, chunks = selection[partner], source.grid(partner).chunks
+        key = taken, chunks if isinstance(chunks, int) else (id(source), partner)
+        if key not in groups:
+            groups[key] = _AlikeTiles(taken, chunks, set())
+        groups[key].filled.add(held)
+    return groups.values()
+
+
+def _chunk_bounds(taken: Pattern, chunks: int | Indices) -> Indices:
+    """Return the positions in `taken` at which a chunk begins, and its length. Only near borders are seen."""
+    if isinstance(chunks, int):
+        return touched(taken, chunks).bounds
+    low, high = chunks.searchsorted((taken.first, taken.last), "right")
+    if high - low < taken.length:
+        return touched(taken, chunks[low - 1 : high + 1]).bounds
+    numbers = chunks.searchsorted(taken.listed(), "right")
+    return np.append(np.flatnonzero(np.diff(numbers, prepend=-1)), taken.length)
 
 
 def _free_borders(starts: Indices, stops: Indices, size: int) -> Indices:
     """Return borders that cut none of the intervals, and that also divide the gaps between them."""
-    order = starts.argsort()
     longest = int((stops - starts).max())
+    order = starts.argsort()
     starts, reach = starts[order], np.maximum.accumulate(stops[order])
-    opens = np.append(True, starts[1:] >= reach[:-1])
-    merged = np.column_stack([starts[opens], reach[np.append(opens[1:], True)]])
-    borders = np.union1d([0, size], np.minimum(merged, size))
-    wide = np.flatnonzero(np.diff(borders) > _LONGEST_STAGGER * longest)
+    opens_run = np.append(True, starts[1:] >= reach[:-1])  # a run is of intervals that overlap
+    closes_run = np.append(opens_run[1:], True)
+    ends = np.concatenate([[0, size], starts[opens_run], reach[closes_run]])
+    borders = np.unique(np.minimum(ends, size))
+
     step = max(longest, size // MOST_CHUNKS)
-    return np.unique(np.concatenate([borders, *(np.arange(borders[i], borders[i + 1], step) for i in wide)]))
+    wide = np.flatnonzero(np.diff(borders) > _LONGEST_STAGGER * longest)
+    extra = [np.arange(borders[gap], borders[gap + 1], step) for gap in wide]
+    return np.unique(np.concatenate([borders, *extra]))
 
 
 class _Finder:
     """Finds tiles by their bounding boxes, sorted along the axis that tells most of them apart."""
 
     def __init__(self, tiles: Sequence[Tile], ndim: int) -> None:
-        corners = [[(pattern.first, pattern.last) for pattern in tile.target] or [(0, 0)] for tile in tiles]
-        boxes = np.array(corners, np.int64).reshape(len(tiles), max(ndim, 1), 2)
-        self._axis = int(np.argmax([len(np.unique(firsts)) for firsts in boxes[:, :, 0].T]))
-        self._order = boxes[:, self._axis, 0].argsort()
-        self._firsts, self._lasts = boxes[self._order, :, 0], boxes[self._order, :, 1]
+        boxes = np.array([_box(tile.target) for tile in tiles], np.int64).reshape(len(tiles), max(ndim, 1), 2)
+        firsts, lasts = boxes[:, :, 0], boxes[:, :, 1]
+        self._axis = int(np.argmax([len(np.unique(along)) for along in firsts.T]))
+        self._order = firsts[:, self._axis].argsort()
+        self._firsts, self._lasts = firsts[self._order], lasts[self._order]
         self._starts = self._firsts[:, self._axis].copy()
-        self._reach = np.maximum.accumulate(self._lasts[:, self._axis])
+        self._reach = np.maximum.accumulate(self._lasts[:, self._axis])  # of all tiles up to each
+        self._periods = {
+            axis: np.array([_period(tile.target[axis]) for tile in tiles])[self._order]
+            for axis in range(ndim)
+            if not all(tile.target[axis].contiguous for tile in tiles)
+        }
         whole = not any(isinstance(tile.source, Reshaped) for tile in tiles)
         self.disjoint = whole and bool((self._starts[1:] > self._reach[:-1]).all())
 
     def near(self, patterns: Sequence[Pattern]) -> list[int]:
-        firsts, lasts = zip(*[(pattern.first, pattern.last) for pattern in patterns] or [(0, 0)], strict=True)
-        span = slice(
-            self._reach.searchsorted(firsts[self._axis]),
-            self._starts.searchsorted(lasts[self._axis], "right"),
-        )
-        meets = ((self._firsts[span] <= lasts) & (self._lasts[span] >= firsts)).all(axis=1)
-        return sorted(self._order[span][meets].tolist())
+        """Return the numbers of the tiles that may hold any of the elements at `patterns`, in order."""
+        wanted_firsts, wanted_lasts = zip(*_box(patterns), strict=True)
+        low = self._reach.searchsorted(wanted_firsts[self._axis])
+        high = self._starts.searchsorted(wanted_lasts[self._axis], "right")
+        firsts, lasts = self._firsts[low:high], self._lasts[low:high]
+        meets = ((firsts <= wanted_lasts) & (lasts >= wanted_firsts)).all(axis=1)
+        for axis, pattern in enumerate(patterns):
+            if not pattern.contiguous:  # it may step over most of the tiles
+                meets &= pattern.rank(lasts[:, axis] + 1) > pattern.rank(firsts[:, axis])
+        for axis, periods in self._periods.items():  # interleaved tiles all have much the same box
+            meets &= _in_phase(periods[low:high], patterns[axis])
+        return sorted(self._order[low:high][meets].tolist())
+
+
+def _box(patterns: Sequence[Pattern]) -> list[tuple[int, int]]:
+    """Return the first and last index along each axis. A scalar is given one axis."""
+    return [(pattern.first, pattern.last) for pattern in patterns] or [(0, 0)]
+
+
+def _period(pattern: Pattern) -> tuple[int, int, int]:
+    """Return the start, stride and length of runs that cover the pattern. One lone run has the stride 0."""
+    if isinstance(pattern, Runs) and not pattern.contiguous:
+        return pattern.first - pattern.phase, pattern.stride, pattern.block
+    return pattern.first, 0, pattern.last + 1 - pattern.first
+
+
+def _in_phase(periods: Indices, wanted: Pattern) -> NDArray[np.bool]:
+    """Tell for each period whether its runs would meet those of `wanted`, if both went on for ever."""
+    starts, strides, lengths = periods.T
+    start, stride, length = _period(wanted)
+    step = np.maximum(np.gcd(strides, stride), 1)
+    meets: NDArray[np.bool] = ((start - starts) % step < lengths) | ((starts - start) % step < length)
+    return meets
 
 
 Source: TypeAlias = StoredDataset | Mosaic
