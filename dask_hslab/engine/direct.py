@@ -14,6 +14,7 @@ from ..errors import CorruptChunkError
 from ..files.file import ADDRESS, SIZE
 from ..hdf5.chunks import fetch_singly
 from ..hints import Settings
+from ..indexing._tables import combinations
 from ..indexing.chunks import axis_table, touched
 from ..indexing.destination import Destination
 from ..indexing.patterns import Indices, Pattern, from_sorted
@@ -151,9 +152,9 @@ def _read_chunked(
     decoder = _Decoder(stored, chunk_shape, destination, settings)
     count = math.prod(map(len, decoder.numbers))
     if index := stored.tree.chunk_index(stored, count):
-        decoder.fetch(index.look_up(decoder.numbers))
+        decoder.fetch(index.look_up(combinations(decoder.numbers)))
     else:
-        for rows, data in fetch_singly(stored, decoder.numbers, settings):
+        for rows, data in fetch_singly(stored, combinations(decoder.numbers), settings):
             decoder.decode(rows, data)
     return decoder.undecided
 

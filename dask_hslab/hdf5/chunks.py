@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import h5py
@@ -99,21 +99,16 @@ def _build(opened: OpenObject, stored: StoredDataset, grid: tuple[int, ...], lim
 
 
 def fetch_singly(
-    stored: StoredDataset, numbers: Sequence[Indices], settings: Settings
+    stored: StoredDataset, chunks: Indices, settings: Settings
 ) -> Iterator[tuple[Indices, NDArray[np.uint8]]]:
-    """Yield chunk tables for every combination of `numbers`, each with the bytes that it refers to."""
-    counts = [len(along) for along in numbers]
-    done, count = 0, math.prod(counts)
+    """Yield chunk tables for `chunks`, rows of coordinates in the grid, with the bytes that they refer to."""
+    done, count = 0, len(chunks)
     chunk_bytes = math.prod(stored.effective_chunks) * stored.stored_itemsize
     room = min(2 * chunk_bytes + 2**16, stored.file.size)  # more than any filter makes of a chunk
     buffer = np.empty(room + min(_BATCH_BYTES, room * (count - 1)), np.uint8)
     while done < count:
-        places = np.unravel_index(np.arange(done, min(done + _BATCH_CHUNKS, count)), counts)
-        starts = [
-            (numbers[axis][places[axis]] * stored.effective_chunks[axis]).tolist()
-            for axis in range(stored.rank)
-        ]
-        rows = ask(partial(_fetch_batch, stored, list(zip(*starts, strict=True)), buffer, room, settings))
+        corners = (chunks[done : done + _BATCH_CHUNKS] * stored.effective_chunks)[:, : stored.rank]
+        rows = ask(partial(_fetch_batch, stored, list(map(tuple, corners.tolist())), buffer, room, settings))
         rows[:, POSITION] += done
         done += len(rows)
         yield rows, buffer

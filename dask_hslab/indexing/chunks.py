@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from ._tables import regular_table
 from .patterns import Indices, Pattern, Runs
-
-# Every block of an array asks again about the axes that it spans whole.
-_REMEMBERED_CHUNKS = 1024
 
 
 class TouchedChunks(NamedTuple):
@@ -51,29 +48,22 @@ def touched(pattern: Pattern, grid: int | Indices) -> TouchedChunks:
 def axis_table(pattern: Pattern, chunk_length: int) -> AxisTable:
     """Cut a non-empty pattern into pieces that each lie in one chunk."""
     if isinstance(pattern, Runs):
-        few = (pattern.last - pattern.first) // chunk_length < _REMEMBERED_CHUNKS
-        return (_remembered_table if few else _regular_table)(pattern, chunk_length)
+        return AxisTable._make(
+            regular_table(
+                pattern.first, pattern.length, pattern.stride, pattern.block, pattern.phase, chunk_length
+            )
+        )
     indices = pattern.listed()
     numbers = indices // chunk_length
     new_chunk = np.diff(numbers, prepend=-1) != 0
     starts = np.flatnonzero(new_chunk | (np.diff(indices, prepend=-1) != 1))
-    pieces = _pieces(indices[starts] % chunk_length, np.append(starts, pattern.length), 1, 1, 0)
+    pieces = plain_pieces(indices[starts] % chunk_length, np.append(starts, pattern.length))
     return AxisTable(numbers[new_chunk], np.append(np.flatnonzero(new_chunk[starts]), len(starts)), pieces)
 
 
-def _regular_table(pattern: Runs, chunk_length: int) -> AxisTable:
-    numbers, bounds = touched(pattern, chunk_length)
-    starts = bounds[:-1]
-    phases = (starts + pattern.phase) % pattern.block
-    pieces = _pieces(pattern.at(starts) % chunk_length, bounds, pattern.stride, pattern.block, phases)
-    return AxisTable(numbers, np.arange(len(bounds)), pieces)
-
-
-_remembered_table = lru_cache(maxsize=256)(_regular_table)
-
-
-def _pieces(firsts: Indices, bounds: Indices, stride: int, block: int, phases: Indices | int) -> Indices:
+def plain_pieces(firsts: Indices, bounds: Indices) -> Indices:
+    """Return pieces without gaps, of which the i-th fills the output from `bounds[i]` to `bounds[i + 1]`."""
     pieces = np.empty((len(firsts), 6), np.int64)
-    for column, values in enumerate((firsts, bounds[1:] - bounds[:-1], bounds[:-1], stride, block, phases)):
+    for column, values in enumerate((firsts, np.diff(bounds), bounds[:-1], 1, 1, 0)):
         pieces[:, column] = values
     return pieces

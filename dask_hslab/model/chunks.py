@@ -5,7 +5,7 @@ that were skipped for it.
 """
 
 import math
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,11 @@ ABSENT = -1  # the chunk was never written
 UNDECIDED = -2  # only HDF5's own reader can tell what the chunk holds
 
 
+@lru_cache(maxsize=64)
+def _steps(grid: tuple[int, ...]) -> Indices:
+    return np.array([math.prod(grid[axis + 1 :]) for axis in range(len(grid))], np.int64)
+
+
 class ChunkIndex(NamedTuple):
     """`rows` is a chunk table whose positions are `numbers`: ascending places in `grid`."""
 
@@ -26,11 +31,9 @@ class ChunkIndex(NamedTuple):
     numbers: Indices
     rows: Indices
 
-    def look_up(self, numbers: Sequence[Indices]) -> Indices:
-        """Return the chunk table of every combination of `numbers`, one from each axis, in C order."""
-        wanted = np.zeros(1, np.int64)
-        for along, size in zip(numbers, self.grid, strict=True):
-            wanted = (wanted[:, None] * size + along).ravel()
+    def look_up(self, chunks: Indices) -> Indices:
+        """Return the chunk table of `chunks`, which has a row of coordinates in the grid for each."""
+        wanted = chunks.dot(_steps(self.grid))
         if len(self.numbers) == math.prod(self.grid):
             rows = self.rows.take(wanted, axis=0)
         else:

@@ -1,0 +1,6 @@
+from .patterns import Indices
+
+def regular_table(
+    first: int, length: int, stride: int, block: int, phase: int, chunk_length: int
+) -> tuple[Indices, Indices, Indices]: ...
+def combinations(numbers: list[Indices]) -> Indices: ...
