@@ -26,8 +26,10 @@ cdef class Pipeline:
     cdef int count
     cdef int64_t chunk_bytes, itemsize
     cdef Scratch[2] scratch
+    cdef Scratch padded
 
     cdef bint is_raw(self, uint32_t skipped) noexcept nogil
     cdef Fault undo(self, Chunk* chunk, uint32_t skipped, uint8_t* destination) noexcept nogil
+    cdef Fault pad(self, Chunk* chunk) noexcept nogil
     cdef int64_t largest_encoded(self) noexcept nogil
     cdef int64_t apply(self, const uint8_t* data, uint8_t* destination, uint32_t* skipped) noexcept nogil

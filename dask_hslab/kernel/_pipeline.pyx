@@ -4,7 +4,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from ._codecs cimport Codec, little_endian, put_little_endian
 from ._common cimport (
@@ -74,6 +74,7 @@ cdef class Pipeline:
     def __dealloc__(self):
         free(self.scratch[0].data)
         free(self.scratch[1].data)
+        free(self.padded.data)
 
     cdef bint is_raw(self, uint32_t skipped) noexcept nogil:
         """Tell whether a chunk with this filter mask is stored as it is."""
@@ -132,6 +133,22 @@ cdef class Pipeline:
                     return <Fault>chunk.size
             chunk.data = out
         return OK if chunk.size == self.chunk_bytes else WRONG_SIZE
+
+    cdef Fault pad(self, Chunk* chunk) noexcept nogil:
+        """Make a chunk whole with zeros, if `undo` gave WRONG_SIZE because it lacks its last elements.
+
+        `chunk.size` stays the decoded size, from which the caller must judge whether any is missed.
+        """
+        if not 0 < chunk.size < self.chunk_bytes or chunk.size % self.itemsize:
+            return WRONG_SIZE
+        cdef uint8_t* out = reserve(&self.padded, self.chunk_bytes)
+        if out == NULL:
+            return NO_MEMORY
+        # The planes of a short chunk are shorter than the placement expects.
+        reorder(out, chunk.data, chunk.size, self.itemsize if chunk.shuffled else 1, True)
+        memset(out + chunk.size, 0, self.chunk_bytes - chunk.size)
+        chunk.data, chunk.shuffled = out, False
+        return OK
 
     cdef int64_t largest_encoded(self) noexcept nogil:
         """Return the room that `apply` needs. A codec that would need more declines the chunk."""
