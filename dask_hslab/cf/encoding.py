@@ -30,6 +30,12 @@ _NETCDF_FILL = {
 }
 
 
+def is_netcdf_fill(element: Any) -> bool:
+    """Tell whether a NumPy scalar, or None, is netCDF's default fill value for its type."""
+    default = None if element is None else _NETCDF_FILL.get(element.dtype.str[1:])
+    return default is not None and bool(element == element.dtype.type(default))
+
+
 @dataclass(frozen=True, slots=True)
 class Encoding:
     """Elements are compared as `compared`, which differs from their type only under `_Unsigned`."""
@@ -61,9 +67,9 @@ class Encoding:
         """Return the unpacked elements; `stored` may be overwritten."""
         if self.unpacked is None:
             return stored
-        values = self._as_compared(stored).astype(self.unpacked, copy=False)
         # Two steps, so two roundings, as in xarray. Placeholders may overflow, to no harm.
         with np.errstate(over="ignore", invalid="ignore"):
+            values = self._as_compared(stored).astype(self.unpacked, copy=False)
             if self.factor is not None:
                 values *= self.factor
             if self.offset is not None:
@@ -85,8 +91,8 @@ class EncodingReader:
         self._subject, self._attributes = subject, attributes
         self._dtype = self._compared = dtype
 
-    def make(self, mask: bool, placeholder: Any, scale: bool, fill: NDArray[Any] | None) -> Encoding:
-        """`fill` is HDF5's fill value. A `placeholder` replaces all that the attributes mark as missing."""
+    def make(self, mask: bool, placeholder: Any, scale: bool, netcdf_fill: bool) -> Encoding:
+        """A `placeholder` replaces all that the attributes and netCDF's default mark as missing."""
         if mask or scale:
             self._compared = self._use("_Unsigned", self._signedness) or self._dtype
         fields: dict[str, Any] = self._packing() if scale else {}
@@ -96,7 +102,7 @@ class EncodingReader:
             except _Unusable as error:
                 raise ValueError(f"{self._subject}: placeholder={placeholder!r} {error}") from None
         elif mask:
-            fields |= self._missing(fill)
+            fields |= self._missing(netcdf_fill)
         return Encoding(self._compared, **fields)
 
     def _use(self, name: str, interpret: Any) -> Any:
@@ -136,10 +142,10 @@ class EncodingReader:
             raise _Unusable(f"is not one number that applies to {self._dtype}")
         return items[0]
 
-    def _missing(self, fill: NDArray[Any] | None) -> dict[str, Any]:
+    def _missing(self, netcdf_fill: bool) -> dict[str, Any]:
         found = [value for name in PLACEHOLDERS for value in self._use(name, self._placeholders) or ()]
         default = _NETCDF_FILL.get(self._dtype.str[1:])
-        if "_FillValue" not in self._attributes and default is not None and fill == self._dtype.type(default):
+        if netcdf_fill and default is not None and "_FillValue" not in self._attributes:
             found += self._placeholders(default)
         low, high = self._use("valid_range", lambda value: self._bounds(value, (math.ceil, math.floor))) or (
             None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from ..model.types import is_text, native, text_of
 from .conversion import Conversion, Decoder, Mask, Utf8
@@ -25,7 +25,7 @@ class Member(NamedTuple):
 
     subject: str
     attributes: Mapping[str, Any]
-    fill: NDArray[Any] | None
+    netcdf_fill: bool  # whether netCDF's default fill value marks missing elements
     length: int = 1
 
 
@@ -75,12 +75,12 @@ class ValueOptions:
             said = [
                 (name, _exactly(value)) for name, value in member.attributes.items() if name in ATTRIBUTES
             ]
-            key = f"{said}{_exactly(member.fill)}"
+            key = f"{said}{member.netcdf_fill}"
             if key not in known:
                 if known:
                     self._check_agreement(members[0], member, mask)
                 reader = EncodingReader(member.subject, dtype, member.attributes)
-                known[key] = reader.make(mask, self.placeholder, self.scale, member.fill)
+                known[key] = reader.make(mask, self.placeholder, self.scale, member.netcdf_fill)
             # Without mask and scale all encodings are alike, whatever the attributes.
             if not encodings or (known[key] is not encodings[-1] and (mask or self.scale)):
                 encodings.append(known[key])

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..cf.conversion import Conversion
+from ..cf.encoding import is_netcdf_fill
 from ..cf.options import ATTRIBUTES, Member, ValueOptions
 from ..hints import Settings
 from ..indexing.selection import Selection
@@ -43,14 +45,27 @@ def make_view(
     elif axis != 0:
         _joined_axis(first, axis, stack)
     members = [
-        Member(where, attributes, _fill(part), part.shape[axis] if several and not stack else 1)
-        for part, where, attributes in datasets
+        Member(
+            dataset.subject,
+            dataset.attributes,
+            _has_netcdf_fill(dataset),
+            dataset.source.shape[axis] if several and not stack else 1,
+        )
+        for dataset in datasets
     ]
+    return whole_view(source, subject, options.conversion(source.dtype, members, axis), settings)
+
+
+def whole_view(source: Source, subject: str, conversion: Conversion, settings: Settings) -> View:
+    """Return the view of all of a source, for a front end that has its own conversion."""
     if settings.reader == "direct":
         for leaf in source.leaves:
             check_reader(leaf, source.dtype, settings)
-    conversion = options.conversion(source.dtype, members, axis)
     return View(source, Selection.everything(source.shape), conversion, settings, subject)
+
+
+def _has_netcdf_fill(dataset: DatasetInfo) -> bool:
+    return dataset.is_netcdf or is_netcdf_fill(_fill(dataset.source))
 
 
 def _fill(source: Source) -> Any:

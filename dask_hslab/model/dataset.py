@@ -45,6 +45,7 @@ class StoredDataset:
     type_obstacle: str | None
     raw_files: tuple[File, ...]  # of external storage
     raw_folder: str | None  # where their relative names were looked up
+    record_stride: int = 0  # in bytes, along axis 0 of contiguous data, if other data lies between
 
     @property
     def dtype(self) -> np.dtype[Any]:

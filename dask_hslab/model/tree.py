@@ -26,6 +26,7 @@ class DatasetInfo(NamedTuple):
     source: Source
     subject: str
     attributes: Mapping[str, Any]
+    is_netcdf: bool = False  # a netCDF variable, so netCDF's default fill value marks missing elements
 
 
 class GroupInfo(NamedTuple):

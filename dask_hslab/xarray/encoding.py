@@ -1,0 +1,90 @@
+"""What xarray's `encoding` says of how a variable is stored, so that a copy is stored alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..cf.netcdf import Variable
+from ..engine.view import View
+from ..kernel.filters import filter_name
+from ..model.dataset import Filter, StoredDataset
+from ..model.types import enum_members, is_text
+
+_SZIP_NEAREST_NEIGHBOUR = 32  # a bit in the filter's options
+_BLOSC_CODECS = {0: "lz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}
+
+
+def shown_dtype(variable: Variable) -> np.dtype[Any]:
+    """Return the type of the stored elements as netCDF shows it."""
+    dtype = variable.source.dtype
+    return _with_strings(dtype) if variable.type_name and dtype.names else dtype
+
+
+def storage_encoding(variable: Variable, view: View, path: str) -> dict[str, Any]:
+    """Return the `encoding` of a variable before any CF decoding. `view` is all of it."""
+    return _layout_encoding(variable, view) | {
+        "dtype": _encoded_dtype(shown_dtype(variable), variable.type_name),
+        "source": path,
+        "original_shape": variable.source.shape,
+    }
+
+
+def _with_strings(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """netCDF has no strings in compound types but as vectors of char. Show those as strings."""
+    fields = {
+        name: (
+            np.dtype(f"S{member.itemsize}") if member.base == "S1" and member.ndim == 1 else member,
+            offset,
+        )
+        for name, (member, offset, *_) in (dtype.fields or {}).items()
+    }
+    formats, offsets = zip(*fields.values(), strict=True)
+    joined = np.dtype(
+        {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": dtype.itemsize}
+    )
+    return dtype if dtype.hasobject else joined
+
+
+def _encoded_dtype(dtype: np.dtype[Any], type_name: str | None) -> Any:
+    if not dtype.metadata:
+        return dtype
+    if members := enum_members(dtype):
+        # Writers take an enum only with the name of its type.
+        return np.dtype(
+            dtype.str, metadata={"enum": dict(members), "enum_name": type_name} if type_name else {}
+        )
+    return str if is_text(dtype) else dtype
+
+
+def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
+    source = variable.unpadded
+    chunks, filters = (source.chunks, source.filters) if isinstance(source, StoredDataset) else (None, ())
+    encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)
+    if preferred := chunks if isinstance(source, StoredDataset) else view.blocks("auto"):
+        encoding["preferred_chunks"] = dict(zip(variable.dimensions, preferred, strict=True))
+    return encoding
+
+
+def _filter_encoding(pipeline: Iterable[Filter]) -> dict[str, Any]:
+    """Describe the filters that netCDF can write, in the words of netCDF4's `createVariable`."""
+    filters = {filter_name(used): used.parameters for used in pipeline}
+    encoding: dict[str, Any] = {"zlib": "gzip" in filters, "blosc": False}
+    encoding |= {name: name in filters for name in ("szip", "bzip2", "zstd", "shuffle", "fletcher32")}
+    match filters:
+        case {"gzip": [level, *_]} | {"bzip2": [level, *_]} | {"zstd": [level, *_]}:
+            encoding["complevel"] = level
+        case {"szip": [options, pixels, *_]}:
+            coding = "nn" if options & _SZIP_NEAREST_NEIGHBOUR else "ec"
+            encoding |= {"szip_coding": coding, "szip_pixels_per_block": pixels}
+        case {"blosc": [_, _, _, _, level, shuffle, codec]} if codec in _BLOSC_CODECS:
+            compression = f"blosc_{_BLOSC_CODECS[codec]}"
+            encoding |= {
+                "blosc": True,
+                "compression": compression,
+                "complevel": level,
+                "blosc_shuffle": shuffle,
+            }
+    return encoding

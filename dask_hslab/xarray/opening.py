@@ -1,0 +1,60 @@
+"""From the engine's arguments to a dataset for each group."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import xarray as xr
+
+from ..cf import netcdf
+from ..formats.trees import locate_one
+from ..hints import settle
+from . import DECODING_OPTIONS
+from .datasets import group_dataset
+from .dense import dense_dataset, is_directory
+
+
+def open_groups(
+    source: Any,
+    *,
+    nested: bool,
+    group: str | None = None,
+    drop_variables: str | Iterable[str] | None = None,
+    phony_dims: str | None = None,
+    hints: Mapping[str, Any] | None = None,
+    missing_sources: str = "raise",
+    storage_options: Mapping[str, Any] | None = None,
+    lock: Any = None,  # programs written for other engines pass it; this one needs none
+    **decoding: Any,
+) -> dict[str, xr.Dataset]:
+    """Return the dataset of `group`, and if `nested` of each group below it, by their paths."""
+    if unknown := decoding.keys() - DECODING_OPTIONS:
+        raise TypeError(f'the engine "hslab" has no option {min(unknown)!r}')
+    if phony_dims not in (None, "access", "sort"):
+        raise ValueError(f'phony_dims is "access" or "sort", not {phony_dims!r}')
+    settings = settle(hints)
+    dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
+    if isinstance(source, bytes | memoryview):
+        source = io.BytesIO(source)
+    try:
+        location = locate_one(source, group or ".", settings, storage_options, missing_sources)
+        groups = netcdf.read_groups(location, nested=nested, sort=phony_dims == "sort", dropped=dropped)
+    except OSError as error:
+        if not is_directory(source, error, settings, storage_options):
+            raise
+        datasets = {"/": dense_dataset(source, dropped, settings, storage_options)}
+    else:
+        datasets, top = {}, next(iter(groups))
+        for path, members in groups.items():
+            key = posixpath.relpath(path, top) if group or top != "/" else path
+            datasets[key] = group_dataset(members, location.tree.file.path, settings, dropped, decoding)
+    for dataset in datasets.values():
+        dataset.set_close(_close)
+    return datasets
+
+
+def _close() -> None:
+    """Nothing is held open, but `open_mfdataset` needs a function to call, and pickles it."""
