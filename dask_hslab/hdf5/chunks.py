@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Iterator
 from functools import partial
 
-import h5py
 import numpy as np
-from h5py import h5s
 from numpy.typing import NDArray
 
+from ..errors import HslabError
 from ..files.cache import CACHE
 from ..hints import Settings
 from ..indexing.patterns import Indices
 from ..model.chunks import ABSENT, POSITION, UNDECIDED, ChunkIndex
 from ..model.dataset import StoredDataset
-from ._listing import list_chunks
-from .links import OpenObject, open_object
+from .links import open_object
+from .listing import list_chunks, lists_in_python, version_obstacle
 from .lock import HDF5_LOCK, ask
 from .messages import Cause, cause_of
-from .symbols import libhdf5
 
-_ROW_BYTES = 32
+_BYTES_TO_LIST = 64  # for each chunk: its row, and a copy of it
 # So much is fetched through HDF5 before its lock is released to decode it.
 _BATCH_BYTES, _BATCH_CHUNKS = 4 * 2**20, 4096
-_EXTENSIBLE_ARRAY = 4  # H5D_CHUNK_IDX_EARRAY
 # Costs, in entries of the index listed: to look up one chunk, and to open the file for that.
 _LOOKUP_COST = 64
 _OPEN_COST = 4096
@@ -39,28 +35,29 @@ def chunk_index(stored: StoredDataset, wanted: int, settings: Settings) -> Chunk
     Listing all chunks is slow, so a small read looks its chunks up one by one. Once such look-ups have
     cost as much as a listing would, all are listed, as soon happens in a scan with small blocks.
     """
-    key = "index", stored.file.token, stored.name
-    known = CACHE.get(key)
+    known = CACHE.get(_key(stored))
     if isinstance(known, ChunkIndex):
         return known
-    return ask(partial(_index_if_worthwhile, key, stored, wanted, settings))
+    return ask(partial(_index_if_worthwhile, stored, wanted, settings))
 
 
-def _index_if_worthwhile(
-    key: tuple[str, ...], stored: StoredDataset, wanted: int, settings: Settings
-) -> ChunkIndex | None:
-    grid, limit = stored.chunk_counts, settings.index_cache_size
+def _key(stored: StoredDataset) -> tuple[str, ...]:
+    """The cache holds the index, or the cost of the look-ups so far, which is infinite if listing failed."""
+    return "index", stored.file.token, stored.name
+
+
+def _index_if_worthwhile(stored: StoredDataset, wanted: int, settings: Settings) -> ChunkIndex | None:
+    key, grid, limit = _key(stored), stored.chunk_counts, settings.index_cache_size
     with HDF5_LOCK:
         known = CACHE.get(key)
         if isinstance(known, ChunkIndex):
             return known
-        each = _REMOTE_LOOKUP_COST if stored.file.remote else _LOOKUP_COST
-        spent = (known or 0) + _OPEN_COST + wanted * each
+        spent = (known or 0) + _cost_singly(stored, wanted)
         if not math.prod(grid) <= spent < math.inf:
             CACHE.put(key, spent, 0, limit)
             return None
         with open_object(stored.file, stored.name, settings) as opened:
-            index = _build(opened, stored, grid, limit) if _lists_truly(opened) else None
+            index = list_chunks(opened, stored, limit // _BYTES_TO_LIST)
         if index is None:
             CACHE.put(key, math.inf, 0, limit)
         else:
@@ -68,34 +65,42 @@ def _index_if_worthwhile(
         return index
 
 
-def _lists_truly(opened: OpenObject) -> bool:
-    """Tell whether this HDF5 lists the right coordinates and addresses for the dataset."""
-    version = h5py.version.hdf5_version_tuple
-    if version < (1, 14, 0) or not hasattr(libhdf5(), "H5Dchunk_iter"):
-        return False
-    if version < (1, 14, 4) and opened.handle.get_create_plist().get_userblock():
-        return False  # addresses leave out the user block
-    limits = opened.id.get_space().get_simple_extent_dims(True)
-    if limits.count(h5s.UNLIMITED) != 1 or limits[0] == h5s.UNLIMITED:
-        return True
-    # An extensible array that grows along a later axis is listed with wrong coordinates.
-    kind = ctypes.c_int(_EXTENSIBLE_ARRAY)
-    libhdf5().H5Dget_chunk_index_type(ctypes.c_int64(opened.id.id), ctypes.byref(kind))
-    return kind.value != _EXTENSIBLE_ARRAY
+def _cost_singly(stored: StoredDataset, wanted: int) -> int:
+    return _OPEN_COST + wanted * (_REMOTE_LOOKUP_COST if stored.file.remote else _LOOKUP_COST)
 
 
-def _build(opened: OpenObject, stored: StoredDataset, grid: tuple[int, ...], limit: int) -> ChunkIndex | None:
-    chunk_iter = ctypes.cast(libhdf5().H5Dchunk_iter, ctypes.c_void_p).value or 0
-    most = min(limit // (2 * _ROW_BYTES), math.prod(grid))
-    listing = list_chunks(
-        chunk_iter, opened.id.id, stored.effective_chunks[: stored.rank], grid[: stored.rank], most
-    )
-    if listing is None:
+def all_chunks(stored: StoredDataset, settings: Settings) -> ChunkIndex:
+    """Return the index of a chunked dataset, however large it is. It is not cached."""
+
+    def question() -> ChunkIndex:
+        with open_object(stored.file, stored.name, settings) as opened:
+            index = list_chunks(opened, stored, math.prod(stored.chunk_counts))
+            if index is None:
+                cause = version_obstacle(opened) or "their index is damaged, or has room for over 2**63"
+                raise HslabError(f"{stored.where}: its chunks cannot be listed: {cause}")
+            return index
+
+    return ask(question)
+
+
+def lookup_note(stored: StoredDataset, wanted: int, settings: Settings) -> str | None:
+    """Say so if `wanted` chunks of a dataset will be found by a slower route. Nothing is read to tell."""
+    known, count = CACHE.get(_key(stored)), math.prod(stored.chunk_counts)
+    if not stored.chunks or wanted == 0:
         return None
-    rows = np.frombuffer(listing, np.int64).reshape(-1, 4)
-    numbers = rows[:, POSITION].copy()
-    # Every kind of index lists in ascending order; one that does not is damaged.
-    return ChunkIndex(grid, numbers, rows) if (numbers[1:] > numbers[:-1]).all() else None
+    if not isinstance(known, ChunkIndex):
+        singly = "chunks are fetched one by one under HDF5's lock"
+        if obstacle := version_obstacle():
+            return f"{singly}, because {obstacle}"
+        if known != math.inf and (known or 0) + _cost_singly(stored, wanted) < count:
+            return f"{singly}, which for so few is quicker than listing all"
+        if count > (most := settings.index_cache_size // _BYTES_TO_LIST):
+            return f"{singly} if over {most} are written, because the hint index_cache_size holds no more"
+        if known == math.inf:
+            return f"{singly}, because HDF5 could not list them"
+    if lists_in_python():
+        return "chunks are listed through h5py, which is slower, because H5Dchunk_iter was not found"
+    return None
 
 
 def fetch_singly(
