@@ -16,6 +16,7 @@ from ..indexing.chunks import touched
 from ..indexing.patterns import Indices, Pattern, Runs, overlap
 from ..indexing.regions import Region
 from .dataset import StoredDataset
+from .derived import Derived
 
 # A run of staggered chunks this many times as long as one is cut, though that decodes some twice.
 _LONGEST_STAGGER = 8
@@ -109,12 +110,12 @@ class Mosaic:
             if id(source) in seen:
                 continue
             seen.add(id(source))
-            if isinstance(source, Mosaic):
+            if type(source) is Mosaic:
                 pending += [tile.source for tile in reversed(source.tiles)]
             elif isinstance(source, Reshaped):
                 pending.append(source.source)
-            elif isinstance(source, StoredDataset):
-                leaves.append(source)
+            elif not isinstance(source, Missing):
+                leaves += source.leaves
         return tuple(leaves)
 
     @cached_property
@@ -273,7 +274,7 @@ def _in_phase(periods: Indices, wanted: Pattern) -> NDArray[np.bool]:
     return meets
 
 
-Source: TypeAlias = StoredDataset | Mosaic
+Source: TypeAlias = StoredDataset | Mosaic | Derived
 
 
 def everything(shape: Sequence[int]) -> tuple[Pattern, ...]:
