@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import os
 import socket
+from collections import deque
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
@@ -17,43 +19,41 @@ from numpy.typing import NDArray
 from ..errors import HslabError, UnsupportedFilterError
 from ..hints import Settings
 from ..indexing.chunks import touched
-from ..indexing.destination import Destination, view_key
-from ..indexing.hyperslabs import Hyperslab, hyperslabs
-from ..indexing.patterns import Indices, Pattern, Runs
+from ..indexing.destination import Destination
+from ..indexing.patterns import Indices, Pattern
+from ..kernel._heap import decode_in_place
 from ..kernel.filters import filter_name
 from ..model.dataset import StoredDataset
-from ..model.types import decode, encode, is_text
+from ..model.types import encode, is_text, native
 from .links import OpenObject, open_object
 from .lock import ask
+from .requests import Request, pieces, requests
 from .types import type_info
 
-# Past this many on one axis, HDF5 is faster reading across the gaps than being called for each.
-_MOST_HYPERSLABS = 8
-
-
-class _Request(NamedTuple):
-    """One axis of one read: the elements of `slab`, or those of them at `keep`, go to `positions`."""
-
-    slab: Hyperslab
-    positions: slice
-    keep: Indices | None
+_Keeps: TypeAlias = list[tuple[int, Indices]]  # the axes of which only some positions are wanted, with these
 
 
 def read_through_h5py(stored: StoredDataset, destinations: Sequence[Destination], settings: Settings) -> None:
     """Fill non-empty destinations. HDF5 converts the elements if the destinations are of another type."""
-    ask(lambda: _read_all(stored, destinations, settings))
+    pending = deque(piece for destination in destinations for piece in pieces(stored, destination))
+    dtype = destinations[0].out.dtype
+    ask(lambda: _read_pending(stored, pending, dtype, settings))
 
 
-def _read_all(stored: StoredDataset, destinations: Sequence[Destination], settings: Settings) -> None:
+def _read_pending(
+    stored: StoredDataset, pending: deque[Destination], dtype: np.dtype[Any], settings: Settings
+) -> None:
+    """Take each piece off `pending` once it is read, so that a second attempt goes on from there."""
     with open_object(stored.file, stored.name, settings) as opened:
         if not all(h5z.filter_avail(used.id) for used in stored.filters):
             _load_plugins()
-        dataset = _same_dataset(opened, stored)
-        for destination in destinations:
+        reader = _Reader(_same_dataset(opened, stored), stored, dtype)
+        while pending:
             try:
-                _read(dataset, stored, destination)
+                reader.read(pending[0])
             except (OSError, RuntimeError, TypeError, ValueError) as error:
-                raise _explain(error, dataset, stored, destination) from error
+                raise _explain(error, reader, stored, pending[0]) from error
+            pending.popleft()
 
 
 @cache
@@ -77,55 +77,73 @@ def _same_dataset(opened: OpenObject, stored: StoredDataset) -> h5d.DatasetID:
     return h5d.open(opened.handle, encode(opened.name), access)
 
 
-def _requests(pattern: Pattern, chunk_length: int) -> list[_Request]:
-    slabs = hyperslabs(pattern) if isinstance(pattern, Runs) or pattern.length <= _MOST_HYPERSLABS else None
-    if slabs is not None:
-        stops = itertools.accumulate(slab.length for slab in slabs)
-        return [
-            _Request(slab, slice(stop - slab.length, stop), None)
-            for slab, stop in zip(slabs, stops, strict=True)
+class _Reader:
+    """Reads an open dataset into arrays of `dtype`."""
+
+    def __init__(self, dataset: h5d.DatasetID, stored: StoredDataset, dtype: np.dtype[Any]) -> None:
+        self._dataset, self._stored, self._file_space = dataset, stored, dataset.get_space()
+        self._element_shape = stored.shape[stored.rank :]
+        if dtype == native(stored.stored_dtype):
+            self._dtype, self._memory_type = stored.stored_dtype, type_info(dataset.get_type()).memory
+        else:
+            self._dtype, self._memory_type = dtype, h5t.py_create(np.dtype((dtype, self._element_shape)))
+        self._is_text = is_text(self._dtype)
+        # HDF5 leaves the buffer untouched where there is neither data nor a fill value, or no such field.
+        creation = dataset.get_create_plist()
+        self._needs_zeros = (
+            creation.get_fill_time() == h5d.FILL_TIME_NEVER
+            or creation.fill_value_defined() == h5d.FILL_VALUE_UNDEFINED
+            or (self._dtype.names is not None and self._dtype != stored.stored_dtype)
+        )
+
+    def read(self, destination: Destination) -> None:
+        (patterns, out), rank = destination, self._stored.rank
+        inner = [
+            (axis, pattern.listed())
+            for axis, pattern in enumerate(patterns[rank:], rank)
+            if pattern.length < self._stored.shape[axis]
         ]
-    requests = []
-    for start, stop in itertools.pairwise(touched(pattern, chunk_length).bounds.tolist()):
-        indices = pattern.window(start, stop).listed()
-        first, length = int(indices[0]), int(indices[-1] - indices[0]) + 1
-        requests.append(_Request(Hyperslab(first, length, 1, length), slice(start, stop), indices - first))
-    return requests
+        by_axis = requests(self._stored, patterns)
+        if by_axis is None:
+            self._read_points(patterns[:rank], inner, out)
+            return
+        for call in itertools.product(*by_axis):
+            self._read_hyperslab(call, inner, out)
 
+    def _read_points(self, patterns: Sequence[Pattern], inner: _Keeps, out: NDArray[Any]) -> None:
+        lengths = tuple(pattern.length for pattern in patterns)
+        points = np.empty((*lengths, len(lengths)), np.uint64)
+        for axis, indices in enumerate(np.ix_(*(pattern.listed() for pattern in patterns))):
+            points[..., axis] = indices
+        self._file_space.select_elements(points.reshape(-1, len(lengths)))
+        self._read_selected(lengths, inner, out)
 
-def _read(dataset: h5d.DatasetID, stored: StoredDataset, destination: Destination) -> None:
-    rank, out = stored.rank, destination.out
-    dtype, memory_type, _ = type_info(dataset.get_type())
-    if out.dtype != stored.dtype:
-        dtype = np.dtype((out.dtype, stored.shape[rank:]))
-        memory_type = h5t.py_create(dtype)
-    file_space = dataset.get_space()
-    for requests in itertools.product(*map(_requests, destination.patterns[:rank], stored.effective_chunks)):
-        lengths = tuple(request.slab.length for request in requests)
-        if rank:
-            start, stride, count, block = zip(*(request.slab for request in requests), strict=True)
-            file_space.select_hyperslab(start, count, stride, block)
-        # HDF5 leaves the buffer untouched where a dataset has neither data nor a fill value.
-        values = np.zeros(lengths, dtype)
-        dataset.read(h5s.create_simple(lengths), file_space, values, memory_type)
-        keeps = (
-            *(request.keep for request in requests),
-            *(inner.listed() for inner in destination.patterns[rank:]),
-        )
-        for axis, keep in enumerate(keeps):
-            if keep is not None and len(keep) < values.shape[axis]:
-                values = values.take(keep, axis)
-        out[view_key(request.positions for request in requests)] = (
-            _as_text(values) if is_text(values.dtype) else values
-        )
+    def _read_hyperslab(self, call: Sequence[Request], inner: _Keeps, out: NDArray[Any]) -> None:
+        if not call:
+            self._read_selected((), inner, out)
+            return
+        slabs, positions, keeps = zip(*call, strict=True)
+        start, stride, count, block = zip(*slabs, strict=True)
+        self._file_space.select_hyperslab(start, count, stride, block)
+        outer = [(axis, keep) for axis, keep in enumerate(keeps) if keep is not None]
+        self._read_selected(tuple(map(operator.mul, count, block)), outer + inner, out[positions])
 
-
-def _as_text(values: NDArray[Any]) -> NDArray[Any]:
-    return np.array([decode(item or b"") for item in values.flat], object).reshape(values.shape)
+    def _read_selected(self, lengths: tuple[int, ...], keeps: _Keeps, out: NDArray[Any]) -> None:
+        in_place = not keeps and out.flags.c_contiguous and out.dtype == self._dtype
+        values = out if in_place else np.empty(lengths + self._element_shape, self._dtype)
+        if self._needs_zeros:
+            values[...] = np.zeros((), self._dtype)
+        self._dataset.read(h5s.create_simple(lengths), self._file_space, values, self._memory_type)
+        for axis, keep in keeps:
+            values = values.take(keep, axis)
+        if self._is_text:
+            decode_in_place(values.reshape(-1))
+        if not in_place:
+            out[...] = values
 
 
 def _explain(
-    error: Exception, dataset: h5d.DatasetID, stored: StoredDataset, destination: Destination
+    error: Exception, reader: _Reader, stored: StoredDataset, destination: Destination
 ) -> HslabError:
     for used in stored.filters:
         if not h5z.filter_avail(used.id):
@@ -143,7 +161,7 @@ def _explain(
         for starts in itertools.product(*bounds):
             element = destination.cut([(start, start + 1) for start in starts])
             try:
-                _read(dataset, stored, element)
+                reader.read(element)
             except OSError:
                 corner = [
                     p.first // length * length
