@@ -1,6 +1,10 @@
 """Opening a local file with HDF5, beside whatever handles the user holds on it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import h5py
 from h5py import h5f, h5fd, h5i, h5p
@@ -14,11 +18,27 @@ def is_writable(handle: h5f.FileID) -> bool:
 
 
 def close_all(handle: h5f.FileID) -> None:
-    """Close a handle and whatever was opened through it. h5py's `close` checks every object it knows."""
+    """Close a handle and whatever was opened through it. To find that, HDF5 checks every open object."""
     kinds = h5f.OBJ_LOCAL | h5f.OBJ_DATASET | h5f.OBJ_GROUP | h5f.OBJ_DATATYPE | h5f.OBJ_ATTR
     for opened in *h5f.get_obj_ids(handle, kinds), handle:
-        while opened.valid:
-            h5i.dec_ref(opened)
+        _close(opened)
+
+
+@contextmanager
+def closing(handle: h5f.FileID) -> Iterator[None]:
+    """Close a handle on leaving. Only an error leaves objects to look for, in the frames of its traceback."""
+    try:
+        yield
+    except BaseException:
+        close_all(handle)
+        raise
+    _close(handle)
+
+
+def _close(opened: Any) -> None:
+    # The method `close` of a file would check every object that h5py knows.
+    while opened.valid:
+        h5i.dec_ref(opened)
 
 
 def descriptor_of(handle: h5f.FileID) -> int | None:
@@ -52,12 +72,32 @@ def open_with_driver(path: str, driver: str | None, settings: Settings) -> h5f.F
         handle = None if driver else _reopen_held(path)
         if handle is None:
             raise
-    if driver or handle.get_intent() or h5f.get_obj_count(handle) == 1:
+    if driver or handle.get_intent() or not _OPENINGS.is_shared(handle):
         return handle
     # Handles on one file share their metadata, and the user's may be older than the file.
     # HDF5 shares nothing between drivers.
-    handle.close()
-    return h5f.open(encoded, h5f.ACC_RDONLY, _access("stdio", False, settings))
+    _close(handle)
+    handle = h5f.open(encoded, h5f.ACC_RDONLY, _access("stdio", False, settings))
+    _OPENINGS.note(handle)
+    return handle
+
+
+class _Openings:
+    """HDF5 numbers files as it opens them, so one with a number from the past was open already."""
+
+    _latest = 0
+
+    def note(self, handle: h5f.FileID) -> None:
+        self._latest = max(self._latest, handle.fileno[0])
+
+    def is_shared(self, handle: h5f.FileID) -> bool:
+        if handle.fileno[0] <= self._latest:
+            return True
+        self.note(handle)
+        return bool(h5f.get_obj_count(handle) > 1)  # this takes longer the more objects are open
+
+
+_OPENINGS = _Openings()
 
 
 def _reopen_held(path: str) -> h5f.FileID | None:
@@ -70,8 +110,15 @@ def _reopen_held(path: str) -> h5f.FileID | None:
 
 
 def _access(driver: str | None, locking: bool | None, settings: Settings) -> h5p.PropFAID | None:
-    if driver is None and locking is None:
-        return None
+    if driver == "mpio":
+        access = _plain_access(None, locking).copy()
+        _use_mpio(access, settings)
+        return access
+    return None if driver is None and locking is None else _plain_access(driver, locking)
+
+
+@cache
+def _plain_access(driver: str | None, locking: bool | None) -> h5p.PropFAID:
     access = h5p.create(h5p.FILE_ACCESS)
     if locking is not None:
         access.set_file_locking(locking, ignore_when_disabled=False)
@@ -83,8 +130,6 @@ def _access(driver: str | None, locking: bool | None, settings: Settings) -> h5p
         access.set_fapl_family(memb_size=0)  # take the size from the file
     elif driver == "split":
         access.set_fapl_split()
-    elif driver == "mpio":
-        _use_mpio(access, settings)
     return access
 
 
