@@ -9,8 +9,8 @@ import socket
 import stat
 import time
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..errors import where
@@ -29,6 +29,15 @@ class Stamp(NamedTuple):
     size: int
     modified: int
     changed: int
+
+
+class DatasetAccess(NamedTuple):
+    """How a user opened a dataset, as far as that decides which other files are read, in HDF5's words."""
+
+    virtual_prefix: bytes = b""
+    efile_prefix: bytes = b""
+    virtual_view: int = 1  # up to the last element that any source has
+    virtual_printf_gap: int = 0
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -60,12 +69,14 @@ class LocalFile(File):
     """A file by its absolute path.
 
     A `live` file was being written when it was met, so its stamp proves nothing and its token is unique.
+    `access` is set where the file stands for one open dataset.
     """
 
     path: str
     driver: str | None
     stamps: tuple[Stamp, ...]
     live: str = ""
+    access: DatasetAccess | None = None
 
     @classmethod
     def at(cls, path: str, name: str, settings: Settings) -> LocalFile:
@@ -82,11 +93,14 @@ class LocalFile(File):
         return file
 
     def as_live(self) -> LocalFile:
-        return self if self.live else LocalFile(self.path, self.driver, self.stamps, uuid.uuid4().hex)
+        return self if self.live else replace(self, live=uuid.uuid4().hex)
+
+    def with_access(self, access: DatasetAccess | None) -> LocalFile:
+        return self if access == self.access else replace(self, access=access)
 
     @property
     def token(self) -> str:  # type: ignore[override]
-        return f"{self.path}{self.driver}{self.live or [*map(tuple, self.stamps)]}"
+        return f"{self.path}{self.driver}{self.live or [*map(tuple, self.stamps)]}{self.access or ''}"
 
     @property
     def size(self) -> int:  # type: ignore[override]
@@ -112,7 +126,7 @@ class LocalFile(File):
                 return live
         if settings.check_unchanged and not (same_inode and self.live):
             raise self.changed(name)
-        return LocalFile.at(self.path, name, settings)
+        return LocalFile.at(self.path, name, settings).with_access(self.access)
 
     def check_stamps(self, name: str) -> None:
         """After another library has read from the file, raise if it was not this version."""
@@ -132,19 +146,16 @@ class LocalFile(File):
             if stamp != self.stamps[0]:
                 raise self.changed(name)
 
-    def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
-        places = self._places(reference, os.environ.get(prefix_variable, ""))
-        path = next(filter(os.path.isfile, places), None)
+    def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
+        path = next(filter(os.path.isfile, self._places(reference, prefixes)), None)
         return None if path is None else LocalFile.at(os.path.join(os.getcwd(), path), name, settings)
 
-    def _places(self, reference: str, prefixes: str) -> Iterator[str]:
+    def _places(self, reference: str, prefixes: Sequence[str]) -> Iterator[str]:
         """Yield the paths that HDF5 tries for a referenced file, in its order."""
         if os.path.isabs(reference):
             yield reference
             reference = os.path.basename(reference)
-        folder = os.path.dirname(self.path)
-        for prefix in filter(None, prefixes.split(os.pathsep)):
-            yield os.path.join(prefix.replace("${ORIGIN}", folder + os.sep, 1), reference)
-        yield os.path.join(folder, reference)
+        for folder in *filter(None, prefixes), os.path.dirname(self.path):
+            yield os.path.join(folder, reference)
         yield reference
         yield os.path.join(os.path.dirname(os.path.realpath(self.path)), reference)

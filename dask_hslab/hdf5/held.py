@@ -6,22 +6,23 @@ import io
 import os
 import posixpath
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import h5py
-from h5py import h5f, h5r
+from h5py import h5f, h5g, h5i, h5r
 
 from ..errors import HslabError, where
 from ..files.expanding import is_fsspec_file, is_url
 from ..files.file import Consumer, File, WriterProbe
-from ..files.local import LocalFile
+from ..files.local import DatasetAccess, LocalFile
 from ..files.transport import without_secrets
 from ..hints import Settings
 from ..indexing.patterns import Indices
 from ..model.types import decode
+from .access import access_of
 from .drivers import descriptor_of, is_writable
 from .lock import HDF5_LOCK
 
@@ -39,19 +40,34 @@ def locate_handle(handle: Any, name: str | None, settings: Settings) -> tuple[Fi
         return _in_stream(handle, name), name
     if not handle:
         raise ValueError(f"the h5py object for {name or 'the dataset'!r} is closed")
-    file, own_name = handle.file, handle.name
-    if own_name is None or file.get(own_name) != handle:
-        # HDF5 remembers the path by which an object was reached, which may have led through other files.
-        own_name = h5r.get_name(handle.ref, file.id)
-    if not own_name:
-        raise ValueError(f"the object in {file.filename!r} has no name; link it into a group first")
-    own_name = decode(own_name) if isinstance(own_name, bytes) else own_name
+    file = h5i.get_file_id(handle.id)
+    own_name = _own_name(handle, file)
     if name is None or (
         isinstance(handle, h5py.Dataset) and name in (own_name[1:], posixpath.basename(own_name))
     ):
         name = own_name
     name = posixpath.join(own_name, name)
-    return _file_of(file, name, settings), name
+    access = access_of(handle.id) if isinstance(handle, h5py.Dataset) else None
+    return _file_of(file, name, settings).with_access(access), name
+
+
+def _own_name(handle: h5py.HLObject, file: h5f.FileID) -> str:
+    """Return a path from the root of `file` to the object."""
+    name = h5i.get_name(handle.id)
+    if name is None or not _leads_to(file, name, handle):
+        # HDF5 remembers the path by which an object was reached, which may have led through other files.
+        name = h5r.get_name(handle.ref, file)
+    if not name:
+        raise ValueError(f"the object in {os.fsdecode(file.name)!r} has no name; link it into a group first")
+    return decode(name)
+
+
+def _leads_to(file: h5f.FileID, name: bytes, handle: h5py.HLObject) -> bool:
+    try:
+        found, own = h5g.get_objinfo(file, name), h5g.get_objinfo(handle.id)
+    except (KeyError, OSError, RuntimeError, ValueError):
+        return False
+    return bool(found.fileno == own.fileno and found.objno == own.objno)
 
 
 def _in_stream(stream: Any, name: str) -> File:
@@ -67,15 +83,25 @@ def _in_stream(stream: Any, name: str) -> File:
         raise HslabError(f"{subject}: HDF5 cannot open the file: {error}") from None
 
 
-def _file_of(handle: h5py.File, name: str, settings: Settings) -> File:
+def _file_of(handle: h5f.FileID, name: str, settings: Settings) -> LocalFile | HeldFile:
     """Return the file behind a handle: by its path where that leads to the same bytes."""
-    descriptor = descriptor_of(handle.id)
+    descriptor = descriptor_of(handle)
     if descriptor is not None:
-        # The working directory may have changed since the handle was opened, or the file its name.
-        for path in (os.path.join(os.getcwd(), handle.filename), os.path.realpath(f"/dev/fd/{descriptor}")):
-            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
-                return LocalFile.at(path, name, settings)
-    return HeldFile(handle, _on_disk(handle, name, settings))
+        path = os.path.join(os.getcwd(), os.fsdecode(handle.name))
+        if _is_open_as(path, descriptor):
+            return LocalFile.at(path, name, settings)
+        # The working directory has changed since the handle was opened, or the file its name.
+        if _is_open_as(path := os.path.realpath(f"/dev/fd/{descriptor}"), descriptor):
+            return LocalFile.at(path, name, settings)
+    file = h5py.File(handle)
+    return HeldFile(file, _on_disk(file, name, settings))
+
+
+def _is_open_as(path: str, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    except OSError:
+        return False
 
 
 def _on_disk(handle: h5py.File, name: str, settings: Settings) -> LocalFile | None:
@@ -101,11 +127,20 @@ class HeldFile(File):
         self.path = on_disk.path if on_disk else f"<{handle.driver} file>"
         self.token = uuid.uuid4().hex
         self.size = handle.id.get_filesize()
+        self.access: DatasetAccess | None = None
+
+    def with_access(self, access: DatasetAccess | None) -> HeldFile:
+        if access == self.access:
+            return self
+        changed = HeldFile(self._handle, self._on_disk and self._on_disk.with_access(access))
+        changed.access = access
+        return changed
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._on_disk is None or (self._handle and is_writable(self._handle.id)):
             raise TypeError(f"{self.path} exists only in this process; compute with threads, or use a path")
-        return LocalFile, (self._on_disk.path, self._on_disk.driver, self._on_disk.stamps, self._on_disk.live)
+        file = self._on_disk
+        return LocalFile, (file.path, file.driver, file.stamps, file.live, file.access)
 
     @property
     def obstacle(self) -> str:
@@ -126,7 +161,7 @@ class HeldFile(File):
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
         raise HslabError(f"{where(self.path, name)}: {self.obstacle}")
 
-    def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
+    def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         # With no folder of its own, a file has its references looked up in the working directory.
         anchor = self._on_disk or LocalFile(os.path.join(os.getcwd(), self.path), None, ())
-        return anchor.find(reference, prefix_variable, name, settings)
+        return anchor.find(reference, prefixes, name, settings)

@@ -15,9 +15,12 @@ from h5py import h5, h5d, h5f, h5g, h5l, h5o, h5p
 
 from ..errors import HslabError, near_matches, where
 from ..files.file import File
+from ..files.local import LocalFile
 from ..hints import Settings
 from ..model.types import decode, encode
+from .access import access_properties, folders_in
 from .drivers import is_writable
+from .held import HeldFile
 from .opening import open_file
 
 _MOST_LINKS = 16  # HDF5's limit on soft and external links in one path
@@ -40,6 +43,12 @@ class OpenObject(NamedTuple):
     def where(self) -> str:
         return where(self.file.path, self.name)
 
+    def plainly(self) -> OpenObject:
+        """Return the object as a start from which datasets are opened in the usual way."""
+        if isinstance(self.file, LocalFile | HeldFile):
+            return self._replace(file=self.file.with_access(None))
+        return self
+
 
 @contextmanager
 def open_object(file: File, name: str, settings: Settings) -> Iterator[OpenObject]:
@@ -61,13 +70,43 @@ def open_root(file: File, name: str, settings: Settings) -> Iterator[OpenObject]
 @contextmanager
 def follow(group: OpenObject, path: str, settings: Settings) -> Iterator[OpenObject]:
     """Open the object at `path`, which is absolute or relative to `group`."""
-    with ExitStack() as other_files:
-        opened = _Walk(where(group.file.path, path), settings, other_files).along(group, path)
+    with ExitStack() as to_close:
+        opened = _along_hard_links(group, path)
+        opened = opened or _Walk(where(group.file.path, path), settings, to_close).along(group, path)
         if isinstance(opened.id, h5f.FileID):
             opened = opened._replace(id=h5o.open(opened.id, b"/"))
         elif settings.swmr and isinstance(opened.id, h5d.DatasetID) and not is_writable(opened.handle):
             opened.id.refresh()  # a reader that the user holds shares its older metadata
+        if opened.id is not group.id:
+            to_close.callback(opened.id.close)
         yield opened
+
+
+def _along_hard_links(group: OpenObject, path: str) -> OpenObject | None:
+    """Open the object, but not the groups on the way. None leaves other links, and errors, to `_Walk`."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if not parts or "\0" in path:
+        return None
+    start, name = (group.handle, "/") if path.startswith("/") else (group.id, group.name)
+    if not isinstance(start, h5g.GroupID):
+        return None
+    key = b"."
+    try:
+        for part in parts:
+            key += b"/" + encode(part)
+            if start.links.get_info(key).type != h5l.TYPE_HARD:
+                return None
+        found = _open(group.file, start, key)
+    except (KeyError, RuntimeError, TypeError, ValueError):
+        return None
+    return OpenObject(group.file, group.handle, posixpath.join(name, "/".join(parts)), found)
+
+
+def _open(file: File, group: h5g.GroupID, key: bytes) -> Any:
+    access = file.access if isinstance(file, LocalFile | HeldFile) else None
+    if access and h5g.get_objinfo(group, key).type == h5g.DATASET:
+        return h5d.open(group, key, access_properties(access))
+    return h5o.open(group, key)
 
 
 class _Walk:
@@ -92,7 +131,7 @@ class _Walk:
                 here.id.links.get_info(key).type if b"\0" not in key and here.id.links.exists(key) else None
             )
             if kind == h5l.TYPE_HARD:
-                return OpenObject(here.file, here.handle, name, h5o.open(here.id, key))
+                return OpenObject(here.file, here.handle, name, _open(here.file, here.id, key))
             target = None if kind is None else here.id.links.get_val(key)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise HslabError(f"{self._subject}: HDF5 cannot open {name!r}: {error}") from error
@@ -105,7 +144,7 @@ class _Walk:
         if kind == h5l.TYPE_SOFT:
             return self.along(here, decode(target))
         reference, path = map(decode, target)
-        file = here.file.find(reference, "HDF5_EXT_PREFIX", path, self._settings)
+        file = here.file.find(reference, folders_in("HDF5_EXT_PREFIX"), path, self._settings)
         if file is None:
             raise KeyError(f"{self._subject}: {name!r} links to the file {reference!r}, which is missing")
         file, handle = self._other_files.enter_context(open_file(file, path, self._settings))

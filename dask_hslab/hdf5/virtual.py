@@ -7,6 +7,8 @@ even for want of a file descriptor.
 from __future__ import annotations
 
 import itertools
+import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,14 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from h5py import h5d, h5s
 
-from ..errors import RefusedError, warn, where
+from ..errors import NotHDF5Error, RefusedError, message_of, warn, where
 from ..files.file import File
+from ..files.local import DatasetAccess
 from ..hints import Settings
 from ..indexing.patterns import Pattern, Runs, runs
 from ..indexing.regions import Product, Region, from_boxes
 from ..model.dataset import StoredDataset
 from ..model.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
 from ..model.tree import Tree
+from ..model.types import decode
+from .access import access_of, folders_in
 from .describing import creation_properties, describe, fill_element
 from .links import OpenObject, follow, open_object
 
@@ -36,12 +41,19 @@ class _Mapping(NamedTuple):
     selection: Region | None  # None for all of the source
 
 
+class _Holder(NamedTuple):
+    """A virtual dataset, and how it was opened. As in HDF5, its sources do not inherit that."""
+
+    opened: OpenObject
+    access: DatasetAccess
+
+
 class Resolver:
     """Turns open datasets into sources, and remembers the sources of virtual ones."""
 
     def __init__(self, tree_of: Callable[[File], Tree], settings: Settings, fill_missing: bool) -> None:
         self._tree_of, self._settings, self._fill_missing = tree_of, settings, fill_missing
-        self._known: dict[tuple[str, str, str], Source | Missing] = {}
+        self._known: dict[tuple[str, bytes, str, str], Source | Missing] = {}
         self._mosaics: dict[tuple[str, str], Mosaic] = {}
         self._under_way: list[tuple[str, str]] = []
 
@@ -67,76 +79,99 @@ class Resolver:
         shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else None
         virtual = describe(opened, self._tree_of(opened.file), self._settings, creation, shape)
         element = everything(virtual.shape[virtual.rank :])
+        holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess())
         tiles: list[Tile] = []
         growing: set[int] = set()
         for mapping in _mappings(creation, element):
             axis = _endless_axis(mapping.target)
             if axis is None:
-                source = self._source(opened, mapping, 0)
-                tiles += _tiles(source, mapping.target, mapping.selection)
+                tiles += self._tiles(self._source(holder, mapping, 0), mapping.target, mapping.selection)
             else:
                 growing.add(axis)
-                tiles += self._endless_tiles(opened, mapping, axis)
+                tiles += self._endless_tiles(holder, mapping, axis)
 
         lengths = list(virtual.shape)
         for axis in growing:
-            ends = (
-                tile.target[axis].last + 1 for tile in tiles if 0 < tile.target[axis].length < _ENDLESS // 2
-            )
-            lengths[axis] = max(ends, default=0)
+            lengths[axis] = _reach([tile.target[axis] for tile in tiles], holder.access)
         if growing:
             tiles = [_cut_to(tile, lengths) if isinstance(tile.source, Missing) else tile for tile in tiles]
         return Mosaic(tuple(lengths), fill_element(opened, virtual), tiles, virtual, self._fill_missing)
 
-    def _endless_tiles(self, opened: OpenObject, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+    def _endless_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
         """Yield the tiles of an unlimited mapping, as far as its sources reach."""
         target, selection = mapping.target, mapping.selection
         source_axis = None if selection is None else _endless_axis(selection)
         if selection is not None and source_axis is not None:
-            source = self._source(opened, mapping, 0)
+            source = self._source(holder, mapping, 0)
             if not isinstance(source, Missing) and len(source.shape) == len(selection.patterns):
                 length = selection.patterns[source_axis].rank(source.shape[source_axis])
-                yield _in_place(_too_small(source), _window(target, axis, length, _ENDLESS).patterns)
+                yield _in_place(_misfit(source), _window(target, axis, length, _ENDLESS).patterns)
                 target, selection = (
                     _window(target, axis, 0, length),
                     _window(selection, source_axis, 0, length),
                 )
             elif isinstance(source, Missing) and not self._fill_missing:
-                warn(f"{opened.where} may be cut short, as a growing source is gone: {source.token}")
-            yield from _tiles(source, target, selection)
-            return
-        # Each block of the target has its own source, with the block's number in its name.
-        block = getattr(target.patterns[axis], "block", 1)
-        for number in itertools.count():
-            source = self._source(opened, mapping, number)
-            last = isinstance(source, Missing)
-            stop = _ENDLESS if last else (number + 1) * block
-            yield from _tiles(source, _window(target, axis, number * block, stop), selection)
-            if last or not any("%b" in re.findall("%.", text) for text in (mapping.file, mapping.name)):
+                warn(f"{holder.opened.where} may be cut short, as a growing source is gone: {source.token}")
+            yield from self._tiles(source, target, selection)
+        else:
+            yield from self._numbered_tiles(holder, mapping, axis)
+
+    def _numbered_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+        """Yield a tile for each block of the target. Its source has the block's number in its name."""
+        block = getattr(mapping.target.patterns[axis], "block", 1)
+        numbered = any("%b" in re.findall("%.", text) for text in (mapping.file, mapping.name))
+        for number in itertools.count() if numbered else [0]:
+            tolerated = range(number, number + 1 + holder.access.virtual_printf_gap)
+            ended = all(isinstance(self._source(holder, mapping, later), Missing) for later in tolerated)
+            target = _window(
+                mapping.target, axis, number * block, _ENDLESS if ended else (number + 1) * block
+            )
+            yield from self._tiles(self._source(holder, mapping, number), target, mapping.selection)
+            if ended:
                 return
 
-    def _source(self, opened: OpenObject, mapping: _Mapping, number: int) -> Source | Missing:
+    def _tiles(self, source: Source | Missing, target: Region, selection: Region | None) -> list[Tile]:
+        if isinstance(source, Missing):
+            return [_in_place(source, target.patterns)]
+        selection = selection or _as_when_mapped(source.shape, target)
+        if len(selection.patterns) == len(source.shape) and selection.size == target.size:
+            return _fitting_tiles(source, target, selection)
+        misfit = _misfit(source)
+        if self._fill_missing:
+            warn(f"{misfit.token}, so none of it is read")
+        return [_in_place(misfit, target.patterns)]
+
+    def _source(self, holder: _Holder, mapping: _Mapping, number: int) -> Source | Missing:
         reference, name = (
             re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(number), text)
             for text in (mapping.file, mapping.name)
         )
-        key = opened.file.token, reference, name
+        key = holder.opened.file.token, holder.access.virtual_prefix, reference, name
         if key not in self._known:
-            self._known[key] = self._open_source(opened, reference, name)
+            self._known[key] = self._open_source(holder, reference, name)
         return self._known[key]
 
-    def _open_source(self, opened: OpenObject, reference: str, name: str) -> Source | Missing:
+    def _open_source(self, holder: _Holder, reference: str, name: str) -> Source | Missing:
+        prefixes = [*folders_in("HDF5_VDS_PREFIX"), os.fsdecode(holder.access.virtual_prefix)]
+        file = holder.opened.file
         if reference == ".":
-            opening = follow(opened, "/" + name, self._settings)
-        elif file := opened.file.find(reference, "HDF5_VDS_PREFIX", name, self._settings):
-            opening = open_object(file, name, self._settings)
+            opening = follow(holder.opened, "/" + name, self._settings)
+        elif found := file.find(reference, prefixes, name, self._settings):
+            file, opening = found, open_object(found, name, self._settings)
         else:
             return Missing(f"{where(reference, name)}: the file is missing")
         try:
             with opening as source:
+                if not isinstance(source.id, h5d.DatasetID):
+                    return Missing(f"{source.where}: this is not a dataset")
                 return self.resolve(source)
         except KeyError as error:
-            return Missing(error.args[0])
+            return Missing(message_of(error))
+        except NotHDF5Error as error:
+            # An empty file is what a writer leaves that has not begun. Any other may hold data.
+            if self._fill_missing and file.size:
+                warn(f"{error}; it is read as a missing source")
+            return Missing(message_of(error))
 
 
 def _mappings(creation: Any, element: tuple[Pattern, ...]) -> Iterator[_Mapping]:
@@ -144,11 +179,18 @@ def _mappings(creation: Any, element: tuple[Pattern, ...]) -> Iterator[_Mapping]
         space = creation.get_virtual_vspace(number)
         if space.get_select_type() != h5s.SEL_NONE:
             yield _Mapping(
-                creation.get_virtual_filename(number),
-                creation.get_virtual_dsetname(number),
+                _text(creation.get_virtual_filename, number, os.fsdecode),
+                _text(creation.get_virtual_dsetname, number, decode),
                 _region(space, element) or Product(everything(space.shape) + element),
                 _region(creation.get_virtual_srcspace(number), element),
             )
+
+
+def _text(get: Callable[[int], str], number: int, decoder: Callable[[bytes], str]) -> str:
+    try:
+        return decoder(get(number).encode())
+    except UnicodeDecodeError as error:  # h5py gives the bytes in no other way
+        return decoder(error.object)
 
 
 def _region(space: h5s.SpaceID, element: tuple[Pattern, ...]) -> Region | None:
@@ -184,6 +226,15 @@ def _window(region: Region, axis: int, start: int, stop: int) -> Product:
     return Product(tuple(patterns))
 
 
+def _reach(targets: list[Pattern], access: DatasetAccess) -> int:
+    """Return the length of an axis that grows. Each unlimited mapping ends in an endless, missing tile."""
+    if access.virtual_view == h5d.VDS_FIRST_MISSING:
+        gaps = [target.first for target in targets if target.length >= _ENDLESS // 2]
+        if gaps:
+            return min(gaps)
+    return max((target.last + 1 for target in targets if 0 < target.length < _ENDLESS // 2), default=0)
+
+
 def _in_place(source: Missing | Reshaped, target: tuple[Pattern, ...]) -> Tile:
     return Tile(source, target, target, tuple(range(len(target))))
 
@@ -193,19 +244,36 @@ def _cut_to(tile: Tile, shape: list[int]) -> Tile:
     return tile._replace(target=target, selection=target)
 
 
-def _too_small(source: Source) -> Missing:
+def _misfit(source: Source) -> Missing:
     origin = source if isinstance(source, StoredDataset) else source.virtual
-    return Missing(f"{origin and origin.where}: its shape {source.shape} does not hold what is mapped")
+    return Missing(f"{origin and origin.where}: its shape {source.shape} does not fit what is mapped")
 
 
-def _tiles(source: Source | Missing, target: Region, selection: Region | None) -> list[Tile]:
+def _as_when_mapped(shape: tuple[int, ...], target: Region) -> Product:
+    """Return what "all of the source" meant. The file does not say, and the source may have been resized.
+
+    A source that differs from its target in the length of one axis is taken to have been like it.
+    """
+    whole = Product(everything(shape))
+    if whole.size == target.size:
+        return whole
+    if len(shape) == 1:
+        return Product(everything([target.size]))
+    alike = []
+    for axis in range(len(shape)):
+        others = math.prod(shape[:axis] + shape[axis + 1 :])
+        former = Product(everything([*shape[:axis], target.size // max(others, 1), *shape[axis + 1 :]]))
+        if _pair_axes(target, former) is not None:
+            alike.append(former)
+    if len(alike) > 1:  # they differ only in where their axes of length 1 are
+        lengths = tuple(pattern.length for pattern in target.patterns[-len(shape) :])
+        alike = [former for former in alike if former.lengths == lengths]
+    return alike[0] if len(alike) == 1 else whole
+
+
+def _fitting_tiles(source: Source, target: Region, selection: Region) -> list[Tile]:
     """Return the tile of one mapping, and tiles for the parts of it that the source is too small for."""
-    if isinstance(source, Missing):
-        return [_in_place(source, target.patterns)]
-    selection = selection or Product(everything(source.shape))
-    misfit = _too_small(source)
-    if len(selection.patterns) != len(source.shape) or selection.size != target.size:
-        return [_in_place(misfit, target.patterns)]
+    misfit = _misfit(source)
     available = [taken.rank(size) for taken, size in zip(selection.patterns, source.shape, strict=True)]
 
     axes = _pair_axes(target, selection)

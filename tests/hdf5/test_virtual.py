@@ -160,12 +160,17 @@ def three(tmp_path, write):
 
 
 @pytest.mark.parametrize("reader", ["auto", "h5py"])
-@pytest.mark.parametrize("loss", ["before opening", "after opening", "only the dataset"])
+@pytest.mark.parametrize("loss", ["before opening", "after opening", "only the dataset", "empty", "a group"])
 def test_a_missing_source_fails_only_the_reads_that_touch_it(three, reader, loss):
     if loss == "before opening":
         three.with_name("1.h5").unlink()
     elif loss == "only the dataset":
         h5py.File(three.with_name("1.h5"), "w").close()
+    elif loss == "empty":
+        three.with_name("1.h5").write_bytes(b"")
+    elif loss == "a group":
+        with h5py.File(three.with_name("1.h5"), "w") as file:
+            file.create_group("x")
     strict, lenient = (
         hs.from_hdf(three, "x", missing_sources=choice, hints={"reader": reader})
         for choice in ("raise", "fill")
@@ -176,6 +181,56 @@ def test_a_missing_source_fails_only_the_reads_that_touch_it(three, reader, loss
         strict.compute()
     assert strict[::2].compute().tolist() == [1, 1]
     assert lenient.compute().tolist() == [1, -7, 1]
+
+
+def test_a_source_in_another_format_is_never_filled_in_silence(three):
+    three.with_name("1.h5").write_bytes(b"\x1f\x8b" * 999)
+    strict = hs.open_array(three, "x")
+    assert strict[::2].read().tolist() == [1, 1]
+    with pytest.raises(hs.MissingSourceError, match=r"1\.h5.*gzip"):
+        strict.read()
+    with pytest.warns(UserWarning, match=r"1\.h5.*gzip"):
+        assert hs.open_array(three, "x", missing_sources="fill").read().tolist() == [1, -7, 1]
+
+
+def mapped_whole(path, shape, target_shape):
+    return virtual(path, target_shape, [(..., h5py.VirtualSource("0.h5", "x", shape))])
+
+
+@pytest.mark.parametrize("choice", ["raise", "fill"])
+@pytest.mark.parametrize(
+    ("then", "now", "target"),
+    [
+        ((4, 3), (6, 3), (4, 3)),
+        ((4, 3), (4, 5), (4, 3)),
+        ((4, 3), (8, 3), (1, 4, 3)),
+        ((1, 3), (3, 3), (1, 3)),
+        ((1, 3), (5, 3), (3,)),
+        ((12,), (20,), (4, 3)),
+    ],
+)
+def test_a_source_mapped_whole_that_has_grown_shows_what_it_had(tmp_path, write, then, now, target, choice):
+    write(values := ramp(now), "0.h5")
+    slab = hs.open_array(mapped_whole(tmp_path / "v.h5", then, target), "x", missing_sources=choice)
+    assert_same(slab.read(), values[tuple(map(slice, then))].reshape(target))
+
+
+def test_a_source_mapped_whole_that_has_shrunk_is_missing_past_its_end(tmp_path, write):
+    write(ramp((1, 2)), "0.h5")
+    path = mapped_whole(tmp_path / "v.h5", (3, 2), (3, 2))
+    assert hs.open_array(path, "x", missing_sources="fill")[:, 1].read().tolist() == [2, -7, -7]
+    with pytest.raises(hs.MissingSourceError, match=r"0\.h5.*shape \(1, 2\)"):
+        hs.open_array(path, "x").read()
+
+
+@pytest.mark.parametrize(("then", "now"), [((4, 3), (5, 4)), ((2, 6), (3, 6))])
+def test_the_former_shape_of_a_source_is_not_guessed(tmp_path, write, then, now):
+    write(ramp(now), "0.h5")
+    path = mapped_whole(tmp_path / "v.h5", then, (4, 3))
+    with pytest.raises(hs.MissingSourceError, match=r"0\.h5.*does not fit"):
+        hs.open_array(path, "x")[0, 0].read()
+    with pytest.warns(UserWarning, match=r"0\.h5.*none of it is read"):
+        assert (hs.open_array(path, "x", missing_sources="fill").read() == -7).all()
 
 
 def test_a_rewritten_source_changes_the_name(three, write):
