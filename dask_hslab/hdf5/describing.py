@@ -1,7 +1,6 @@
 """Describing a dataset from its header."""
 
 import math
-import os
 from typing import Any
 
 import h5py
@@ -15,7 +14,8 @@ from ..hints import Settings
 from ..model.dataset import Filter, StoredDataset
 from ..model.tree import Tree
 from ..model.types import decode, is_text
-from .external import raw_files_of
+from .external import raw_files_of, raw_folder_of
+from .heap import string_heap
 from .links import OpenObject
 from .types import type_info
 
@@ -49,12 +49,15 @@ def describe(
         element_shape += dtype.shape
     if max(shape, default=0) >= 2**60:
         raise RefusedError(f"{opened.where}: the shape {shape} is too large to index")
+    heap = string_heap(opened, np.dtype((dtype.base, element_shape)), creation)
+    # For a string, HDF5 tells the size of its pointer in memory.
+    element_size = heap.descriptor_size * math.prod(element_shape) if heap else stored_type.get_size()
 
     layout, chunks, address, filters = _LAYOUTS[creation.get_layout()], None, None, []
     raw_files: tuple[File, ...] = ()
     if layout == "chunked":
         chunks = creation.get_chunk()
-        _check_chunk_size(opened, chunks, stored_type.get_size(), rank, settings)
+        _check_chunk_size(opened, chunks, element_size, rank, settings)
         chunks += element_shape
         for number in range(creation.get_nfilters()):
             code, _, parameters, name = creation.get_filter(number)
@@ -64,7 +67,7 @@ def describe(
     elif layout == "contiguous" and (size := opened.id.get_storage_size()):
         # Only the size shows whether there is data: behind a user block, no data has an address too.
         address = opened.id.get_offset()
-        if not dtype.hasobject and size < math.prod(shape) * stored_type.get_size():
+        if (heap or not dtype.hasobject) and size < math.prod(shape) * element_size:
             raise CorruptChunkError(
                 f"{opened.where}: the shape {shape} needs more than its {size} stored bytes"
             )
@@ -77,7 +80,7 @@ def describe(
         shape=shape + element_shape,
         rank=rank,
         stored_dtype=dtype.base,
-        stored_itemsize=stored_type.get_size() // math.prod(element_shape),
+        stored_itemsize=element_size // math.prod(element_shape),
         layout=layout,
         chunks=chunks,
         filters=tuple(filters),
@@ -85,7 +88,8 @@ def describe(
         address=address,
         type_obstacle=type_obstacle,
         raw_files=raw_files,
-        raw_folder=os.getcwd() if raw_files else None,
+        raw_folder=raw_folder_of(opened.id) if raw_files else None,
+        heap=heap,
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import CorruptChunkError, where
 from ..files.file import File
 from ..indexing.blocks import Grid
+from .heap import Heap
 from .types import native
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class StoredDataset:
     raw_files: tuple[File, ...]  # of external storage
     raw_folder: str | None  # where their relative names were looked up
     record_stride: int = 0  # in bytes, along axis 0 of contiguous data, if other data lies between
+    heap: Heap | None = None  # of variable-length strings, if the kernel can find them
+    file_dtype: np.dtype[Any] | None = None  # despite `type_obstacle`, what of an element the kernel can read
 
     @property
     def dtype(self) -> np.dtype[Any]:

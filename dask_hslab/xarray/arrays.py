@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
@@ -20,11 +21,22 @@ def lazy_data(view: View, dtype: np.dtype[Any] | None = None) -> Any:
     return indexing.LazilyIndexedArray(_LazyArray(view, dtype))
 
 
+def view_of(variable: xr.Variable) -> View | None:
+    """Return the view that gives a variable's values, or None if xarray adds to it, or has loaded them."""
+    data = variable._data
+    if not (isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, _LazyArray)):
+        return None
+    view = data.array.view
+    as_it_is = data.array.dtype == view.dtype and view.conversion.mask is not True
+    whole = all(isinstance(item, slice) and item == slice(None) for item in data.key.tuple)
+    return view if as_it_is and whole else None
+
+
 class _LazyArray(BackendArray):
     """A view as xarray indexes it. xarray has no masked arrays, so masked elements become NaN."""
 
     def __init__(self, view: View, dtype: np.dtype[Any] | None = None) -> None:
-        self._view, self.shape = view, view.shape
+        self.view, self.shape = view, view.shape
         self.dtype = view.dtype if dtype is None else dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
@@ -34,7 +46,7 @@ class _LazyArray(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
-        values = self._view.index(key).read()
+        values = self.view.index(key).read()
         if np.ma.isMaskedArray(values):
             return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, self.dtype))
         return values if values.dtype == self.dtype else values.view(self.dtype)

@@ -11,6 +11,8 @@ from ..cf.netcdf import Variable
 from ..engine.view import View
 from ..kernel.filters import filter_name
 from ..model.dataset import Filter, StoredDataset
+from ..model.derived import Values
+from ..model.series import Series
 from ..model.types import enum_members, is_text
 
 _SZIP_NEAREST_NEIGHBOUR = 32  # a bit in the filter's options
@@ -61,7 +63,12 @@ def _encoded_dtype(dtype: np.dtype[Any], type_name: str | None) -> Any:
 
 def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
     source = variable.unpadded
-    chunks, filters = (source.chunks, source.filters) if isinstance(source, StoredDataset) else (None, ())
+    if isinstance(source, Values):
+        return {}
+    stored = source.leaves[0] if isinstance(source, Series) and source.leaves else source
+    chunks, filters = (stored.chunks, stored.filters) if isinstance(stored, StoredDataset) else (None, ())
+    if chunks and isinstance(source, Series) and source.stacked:
+        chunks = (*chunks[: source.axis], 1, *chunks[source.axis :])
     encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)
     if preferred := chunks if isinstance(source, StoredDataset) else view.blocks("auto"):
         encoding["preferred_chunks"] = dict(zip(variable.dimensions, preferred, strict=True))

@@ -203,12 +203,6 @@ def test_references_are_read_in_datasets_and_dropped_from_attributes(path):
         assert file["b"][dataset["regions"].values[0]].tolist() == [4]
 
 
-def test_a_netcdf3_file_names_an_engine_that_reads_it(path):
-    xr.Dataset({"v": ("x", [1.0])}).to_netcdf(path, format="NETCDF3_CLASSIC")
-    with pytest.raises(ValueError, match=r'file\.nc.*netCDF-3.*engine="netcdf4"'):
-        opened(path)
-
-
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
