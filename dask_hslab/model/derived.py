@@ -6,25 +6,34 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..hints import Settings
 from ..indexing.blocks import Grid
+from ..indexing.destination import Destination
 from ..indexing.patterns import Pattern
 from .dataset import StoredDataset
 
+if TYPE_CHECKING:
+    from .mosaic import Source
+
 
 class Derived(ABC):
-    """A source that reads itself. `leaves` are the datasets behind it, as if they had its type."""
+    """A source that reads itself."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fill: NDArray[Any] | None = None  # what unwritten elements hold
-    leaves: tuple[StoredDataset, ...] = ()
+    inputs: Sequence[Source] = ()  # of the same shape; a read takes the same elements from each
     virtual = None
+
+    @property
+    def leaves(self) -> tuple[StoredDataset, ...]:
+        """The datasets behind it, as if they had its type."""
+        return ()
 
     @property
     @abstractmethod
@@ -36,6 +45,9 @@ class Derived(ABC):
     @abstractmethod
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
         """Return a new array of the elements at `patterns`."""
+
+    def read_into(self, destination: Destination, settings: Settings) -> None:
+        destination.out[...] = self.read(destination.patterns, settings)
 
 
 class Values(Derived):
