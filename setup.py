@@ -10,9 +10,10 @@ extensions = [
         ".".join(source.with_suffix("").parts),
         [str(source)],
         include_dirs=["dask_hslab/kernel"],
-        depends=["dask_hslab/kernel/bytewise.h"],
+        depends=list(map(str, Path("dask_hslab/kernel").glob("*.h"))),
         # The loops in bytewise.h are vectorised by the compiler, which GCC does in full only at -O3.
-        extra_compile_args=["-O3"],
+        # Unpacking must round twice, as NumPy does, and a fused multiply-add would round once.
+        extra_compile_args=["-O3", "-ffp-contract=off"],
     )
     for source in sorted(Path("dask_hslab").rglob("*.pyx"))
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import dask_hslab as hs
-from dask_hslab.engine import direct
+from dask_hslab.engine import decoder
 from dask_hslab.files.cache import CACHE
 
 from .datasets import dataset
@@ -31,11 +31,11 @@ def configured(function, **settings):
 
 def share_outside_the_kernel(path):
     """An upper bound on the share of a read that holds the GIL: opening, planning and dask's own work."""
-    inside, read_chunks = [], direct.read_chunks
+    inside, read_chunks = [], decoder.read_chunks
 
     def timed(*arguments):
         start = time.perf_counter()
-        read_chunks(*arguments)
+        incomplete = read_chunks(*arguments)
         inside.append(time.perf_counter() - start)
 
     def once():
@@ -46,7 +46,7 @@ def share_outside_the_kernel(path):
         array.map_blocks(lambda _: np.zeros((1, 1, 1)), chunks=(1, 1, 1), meta=np.zeros((0, 0, 0))).compute()
         return 1 - sum(inside) / (time.perf_counter() - start)
 
-    with mock.patch.object(direct, "read_chunks", timed), dask.config.set(scheduler="sync"):
+    with mock.patch.object(decoder, "read_chunks", timed), dask.config.set(scheduler="sync"):
         return statistics.median(once() for _ in range(REPEATS))
 
 

@@ -5,12 +5,12 @@ import textwrap
 
 import h5py
 import hdf5plugin  # noqa: F401  (before netCDF4 offers its own plugins, with which h5py cannot write)
-import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
-from dask_hslab.engine import direct, sources
+from dask_hslab.engine import datasets
+from dask_hslab.engine.decoder import ChunkDecoder
 from dask_hslab.files.file import ADDRESS
 from dask_hslab.model.chunks import ABSENT, POSITION
 
@@ -49,16 +49,14 @@ def write(tmp_path):
 def decoded(monkeypatch):
     """A list that gains (path, dataset, chunk coordinates) for each chunk that goes to the kernel."""
     chunks = []
-    decode = direct._Decoder.decode
+    decode = ChunkDecoder.decode
 
     def record(self, rows, origin):
         for position in rows[rows[:, ADDRESS] != ABSENT, POSITION]:
-            places = np.unravel_index(position, [len(chunks) for chunks in self.numbers])
-            chunk = tuple(int(chunks[place]) for chunks, place in zip(self.numbers, places, strict=True))
-            chunks.append((self._stored.file.path, self._stored.name, chunk))
+            chunks.append((self.stored.file.path, self.stored.name, tuple(self.chunks[position].tolist())))
         decode(self, rows, origin)
 
-    monkeypatch.setattr(direct._Decoder, "decode", record)
+    monkeypatch.setattr(ChunkDecoder, "decode", record)
     return chunks
 
 
@@ -69,7 +67,7 @@ def only_direct(monkeypatch):
     def refuse(stored, boxes, settings):
         raise AssertionError(f"{stored.where} left the fast path")
 
-    monkeypatch.setattr(sources, "read_through_h5py", refuse)
+    monkeypatch.setattr(datasets, "read_through_h5py", refuse)
 
 
 def start_cluster():

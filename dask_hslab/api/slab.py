@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from types import MappingProxyType
@@ -41,6 +42,17 @@ class Slab:
         return len(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        """The size of the array that `read` returns."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def storage_chunks(self) -> tuple[int, ...] | None:
+        """The shape of the chunks in the file, as in h5py. None unless all files have the same."""
+        shapes = {leaf.chunks for leaf in self._view.source.leaves}
+        return shapes.pop() if len(shapes) == 1 else None
+
+    @property
     def attrs(self) -> Mapping[str, Any]:
         """The dataset's attributes, read-only; of several files, the first's."""
         return MappingProxyType(deepcopy(dict(self._attributes)))
@@ -51,7 +63,7 @@ class Slab:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Slab:
-        """Select on each axis independently. Nothing is read."""
+        """Select on each axis independently, or select fields of records by name. Nothing is read."""
         return Slab(self._view.index(key), self._attributes)
 
     @property
@@ -65,9 +77,29 @@ class Slab:
         )
         return Slab(self._view.transpose(order), self._attributes)
 
-    def read(self) -> NDArray[Any]:
-        """Read the selection into a NumPy array, on all cores."""
-        return self._view.read()
+    @property
+    def vindex(self) -> PointIndexer:
+        """Select points, as with dask's `vindex`. Their axes come first."""
+        return PointIndexer(self._view, self._attributes)
+
+    def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Read the selection on all cores, into a new NumPy array or into `out`."""
+        if out is not None:
+            self._check_out(out)
+        return self._view.read(out, np.empty)
+
+    def _check_out(self, out: Any) -> None:
+        subject = self._view.subject
+        if not isinstance(out, np.ndarray):
+            raise TypeError(f"{subject}: out is a NumPy array, not {type(out).__name__}")
+        if (out.shape, out.dtype) != (self.shape, self.dtype):
+            raise ValueError(
+                f"{subject}: out is {out.shape} {out.dtype}, and {self.shape} {self.dtype} is needed"
+            )
+        if not out.flags.writeable:
+            raise ValueError(f"{subject}: out is read-only")
+        if self._view.conversion.mask is True and not np.ma.isMaskedArray(out):
+            raise TypeError(f'{subject}: with mask=True, out is a masked array; or use mask="nan"')
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -97,6 +129,16 @@ class Slab:
             for label, text in summary(self._view).items()
         )
         return f"<table><caption>Slab of {html.escape(self._view.subject)}</caption>{''.join(rows)}</table>"
+
+
+class PointIndexer:
+    """What `Slab.vindex` returns."""
+
+    def __init__(self, view: View, attributes: Mapping[str, Any]) -> None:
+        self._view, self._attributes = view, attributes
+
+    def __getitem__(self, key: Any) -> Slab:
+        return Slab(self._view.points(key), self._attributes)
 
 
 def summary(view: View) -> dict[str, str]:

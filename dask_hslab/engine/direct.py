@@ -3,197 +3,149 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..errors import CorruptChunkError
 from ..files.file import ADDRESS, SIZE
-from ..hdf5.chunks import fetch_singly
 from ..hints import Settings
 from ..indexing._tables import combinations
-from ..indexing.chunks import axis_table, touched
+from ..indexing.chunks import axis_table
 from ..indexing.destination import Destination
-from ..indexing.patterns import Indices, Pattern, from_sorted
-from ..kernel._kernel import ChunkFault, read_chunks
-from ..kernel._pipeline import Pipeline
-from ..kernel._placement import Placement
-from ..kernel.filters import filter_obstacle, make_stage
-from ..model.chunks import ABSENT, POSITION, SKIPPED, UNDECIDED
+from ..indexing.patterns import from_sorted
+from ..kernel._transfer import Unpacker
+from ..kernel.filters import filter_obstacle
+from ..kernel.transfer import has_fields
+from ..model.chunks import ABSENT, POSITION
 from ..model.dataset import StoredDataset
+from .decoder import ChunkDecoder, element_in_file
+
+_SMALL_RECORD = 8 * 2**10  # the kernel reads across gaps up to this
 
 
-def obstacle(stored: StoredDataset) -> str | None:
-    """Return why the kernel cannot be proved to read this dataset as HDF5 does, if so."""
+def obstacle(stored: StoredDataset, wanted: np.dtype[Any] | None = None) -> str | None:
+    """Return why the kernel cannot be proved to read this dataset as HDF5 does, if so.
+
+    `wanted` is the dataset's type, or a record of some of its fields.
+    """
     if stored.layout not in ("chunked", "contiguous"):
         return f"its storage is {stored.layout}"
-    return stored.file.obstacle or stored.type_obstacle or filter_obstacle(stored.filters)
+    converted = stored.type_obstacle
+    if converted and stored.file_dtype is not None:
+        converted = (
+            None if has_fields(stored.file_dtype, stored.dtype if wanted is None else wanted) else converted
+        )
+    return stored.file.obstacle or converted or filter_obstacle(stored.filters)
 
 
-def read_directly(stored: StoredDataset, destination: Destination, settings: Settings) -> list[Destination]:
+def read_directly(
+    stored: StoredDataset, destination: Destination, settings: Settings, unpacker: Unpacker | None = None
+) -> list[Destination]:
     """Fill a non-empty destination. Return the parts of it that only HDF5 can decide."""
-    undecided = []
     if stored.chunks:
-        undecided = _read_chunked(stored, stored.chunks, destination, settings)
-    elif stored.address is None:
-        if stored.fill is None:
-            return [destination]
-        destination.out[...] = np.frombuffer(stored.fill, stored.stored_dtype)[0]
-        return []
-    elif stored.file.remote and stored.shape:
-        _read_in_stretches(stored, stored.address, destination, settings)
+        decoder = _decoder(stored, stored.chunks, destination, settings, unpacker)
+        decoder.read_chunks()
+        return [
+            _part_in_chunk(destination, decoder.chunks[at].tolist(), stored.chunks)
+            for at in decoder.undecided
+        ]
+    if stored.address is not None and stored.record_stride:
+        _read_records(stored, stored.address, destination, settings, unpacker)
+    elif stored.address is not None and stored.file.remote and stored.shape:
+        _read_in_stretches(stored, stored.address, stored.effective_chunks, destination, settings, unpacker)
     else:
-        decoder = _Decoder(stored, stored.shape, destination, settings)
-        decoder.fetch(np.array([[0, stored.address, decoder.chunk_bytes, 0]]))
-    _swap_fields(destination.out, stored.stored_dtype)
-    return undecided
+        decoder = _decoder(stored, stored.shape, destination, settings, unpacker)
+        if stored.address is None:
+            decoder.decode(np.array([[0, ABSENT, 0, 0]]), b"")
+        else:
+            decoder.fetch(np.array([[0, stored.address, decoder.chunk_bytes, 0]]))
+        return [destination] if decoder.undecided else []
+    return []
 
 
-def check_chunks(stored: StoredDataset, patterns: Sequence[Pattern], settings: Settings) -> None:
-    """Decode the chunks that HDF5 is about to: from one that decodes short, it returns stray memory."""
-    if (
-        not stored.chunks
-        or stored.stored_dtype.hasobject
-        or stored.file.obstacle
-        or filter_obstacle(stored.filters)
-    ):
-        return
-    opaque = np.dtype((np.void, stored.stored_itemsize))
-    one_each = [
-        from_sorted(touched(pattern, length).numbers * length)
-        for pattern, length in zip(patterns, stored.chunks, strict=True)
-    ]
-    out = np.empty([pattern.length for pattern in one_each], opaque)
-    _read_chunked(
-        replace(stored, stored_dtype=opaque, fill=None), stored.chunks, Destination(one_each, out), settings
+def _decoder(
+    stored: StoredDataset,
+    chunk_shape: tuple[int, ...],
+    destination: Destination,
+    settings: Settings,
+    unpacker: Unpacker | None,
+) -> ChunkDecoder:
+    tables = list(map(axis_table, destination.patterns, chunk_shape))
+    chunks = combinations([table.numbers for table in tables])
+    return ChunkDecoder(stored, chunk_shape, tables, chunks, destination.out, settings, unpacker)
+
+
+def _part_in_chunk(destination: Destination, chunk: list[int], chunk_shape: tuple[int, ...]) -> Destination:
+    axes = zip(destination.patterns, chunk, chunk_shape, strict=True)
+    return destination.cut(
+        [
+            (pattern.rank(number * length), pattern.rank((number + 1) * length))
+            for pattern, number, length in axes
+        ]
     )
 
 
-class _Decoder:
-    """The kernel, set up for one destination of one dataset."""
-
-    def __init__(
-        self,
-        stored: StoredDataset,
-        chunk_shape: tuple[int, ...],
-        destination: Destination,
-        settings: Settings,
-    ) -> None:
-        self._stored, self._chunk_shape, self._destination, self._settings = (
+def _read_records(
+    stored: StoredDataset,
+    address: int,
+    destination: Destination,
+    settings: Settings,
+    unpacker: Unpacker | None,
+) -> None:
+    """Read contiguous data whose records, the indices of axis 0, have other data between them."""
+    records, *within = destination.patterns
+    # The last record is never a row of the table, since the file may end before that row would.
+    count = records.rank(stored.shape[0] - 1) if stored.record_stride <= _SMALL_RECORD else 0
+    if count:
+        # Too many for a chunk each: pick columns from a table that has a row of words for each record.
+        word = math.gcd(stored.stored_itemsize, stored.record_stride)
+        table = replace(
             stored,
-            chunk_shape,
-            destination,
-            settings,
+            shape=(stored.shape[0] - 1, stored.record_stride // word),
+            stored_dtype=np.dtype(f"u{word}"),
+            stored_itemsize=word,
+            fill=None,
+            record_stride=0,
         )
-        self._tables = list(map(axis_table, destination.patterns, chunk_shape))
-        self.numbers = [table.numbers for table in self._tables]
-        self.undecided: list[Destination] = []
-        dtype = stored.stored_dtype
-        self.chunk_bytes = math.prod(chunk_shape) * dtype.itemsize
-        self._placement = Placement(destination.out, chunk_shape, self._tables, _swap_size(dtype))
-        self._pipeline = Pipeline(map(make_stage, stored.filters), self.chunk_bytes, dtype.itemsize)
-
-    def fetch(self, rows: Indices) -> None:
-        self._stored.file.fetch(rows, self.decode, self._stored.name, self._settings)
-
-    def decode(self, rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
-        stored = self._stored
-        if (doubtful := self._doubtful(rows)).any():
-            self.leave_undecided(rows[doubtful, POSITION].tolist())
-            rows = rows[~doubtful]
-        fill = stored.fill or bytes(stored.stored_dtype.itemsize)
-        try:
-            read_chunks(self._placement, self._pipeline, rows, origin, fill, self._settings.max_chunk_size)
-        except ChunkFault as fault:
-            raise self.corrupt(*fault.args) from None
-        except OSError as error:
-            raise OSError(error.errno, f"{stored.where}: {error.strerror}") from None
-
-    def _doubtful(self, rows: Indices) -> NDArray[np.bool]:
-        stored = self._stored
-        doubtful: NDArray[np.bool] = rows[:, SIZE] == (self.chunk_bytes if stored.filters else -1)
-        if doubtful.any():
-            # A dataset may keep its partial edge chunks unfiltered, and then their masks do not say so.
-            doubtful &= ~rows[:, SKIPPED] & (2 ** len(stored.filters) - 1) != 0
-            places = np.unravel_index(rows[:, POSITION], [len(chunks) for chunks in self.numbers])
-            whole = np.floor_divide(stored.shape, self._chunk_shape)
-            doubtful &= np.any(
-                [self.numbers[axis][at] >= whole[axis] for axis, at in enumerate(places)], axis=0
-            )
-        if stored.fill is None:
-            doubtful |= rows[:, ADDRESS] == ABSENT
-        doubtful |= rows[:, ADDRESS] == UNDECIDED
-        return doubtful
-
-    def _places(self, position: int) -> tuple[np.intp, ...]:
-        return np.unravel_index(position, [len(chunks) for chunks in self.numbers])
-
-    def leave_undecided(self, positions: list[int]) -> None:
-        for position in positions:
-            spans = []
-            for (_, bounds, pieces), place in zip(self._tables, self._places(position), strict=True):
-                _, lengths, targets, *_ = pieces[bounds[place] : bounds[place + 1]].T
-                spans.append((int(targets[0]), int(targets[-1] + lengths[-1])))
-            self.undecided.append(self._destination.cut(spans))
-
-    def corrupt(self, position: int, cause: str) -> CorruptChunkError:
-        places = zip(self.numbers, self._places(position), self._chunk_shape, strict=True)
-        return self._stored.corrupt_chunk(
-            [int(chunks[place]) * length for chunks, place, length in places], cause
+        record = (*stored.shape[1:], stored.stored_itemsize // word)
+        columns = np.arange(math.prod(record)).reshape(record)[np.ix_(*(p.listed() for p in within))]
+        words = np.empty((count, columns.size), table.stored_dtype)
+        read_directly(
+            table, Destination([records.window(0, count), from_sorted(columns.ravel())], words), settings
         )
-
-
-def _read_chunked(
-    stored: StoredDataset, chunk_shape: tuple[int, ...], destination: Destination, settings: Settings
-) -> list[Destination]:
-    decoder = _Decoder(stored, chunk_shape, destination, settings)
-    count = math.prod(map(len, decoder.numbers))
-    if index := stored.tree.chunk_index(stored, count):
-        decoder.fetch(index.look_up(combinations(decoder.numbers)))
-    else:
-        for rows, data in fetch_singly(stored, combinations(decoder.numbers), settings):
-            decoder.decode(rows, data)
-    return decoder.undecided
+        values = words.view(stored.stored_dtype).reshape(destination.out[:count].shape)
+        destination.out[:count] = unpacker(values.astype(stored.dtype)) if unpacker else values
+    rest = Destination([records.window(count, records.length), *within], destination.out[count:])
+    stretch = stored.effective_chunks if stored.file.remote else stored.shape
+    _read_in_stretches(stored, address, (1, *stretch[1:]), rest, settings, unpacker)
 
 
 def _read_in_stretches(
-    stored: StoredDataset, address: int, destination: Destination, settings: Settings
+    stored: StoredDataset,
+    address: int,
+    stretch: tuple[int, ...],
+    destination: Destination,
+    settings: Settings,
+    unpacker: Unpacker | None,
 ) -> None:
     """Read contiguous data as if it were chunked, so that only stretches with selected elements travel."""
-    chunk, shape = stored.effective_chunks, stored.shape
-    strides = [math.prod(shape[axis + 1 :]) * stored.stored_itemsize for axis in range(len(shape))]
-    # Stretches span the axes behind this one whole. Along it, a shorter chunk may be left at the end.
-    axis = max((axis for axis, size in enumerate(shape) if chunk[axis] < size), default=0)
-    border = shape[axis] // chunk[axis] * chunk[axis]
-    for start, stop, length in (0, border, chunk[axis]), (border, shape[axis], shape[axis] - border):
+    shape, itemsize = stored.shape, element_in_file(stored).itemsize
+    strides = [math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
+    strides[0] = stored.record_stride or strides[0]
+    # Stretches span the axes behind this one whole. Along it, a shorter one may be left at the end.
+    axis = max((axis for axis, size in enumerate(shape) if stretch[axis] < size), default=0)
+    border = shape[axis] // stretch[axis] * stretch[axis]
+    for start, stop, length in (0, border, stretch[axis]), (border, shape[axis], shape[axis] - border):
         spans = [(0, pattern.length) for pattern in destination.patterns]
         spans[axis] = destination.patterns[axis].rank(start), destination.patterns[axis].rank(stop)
         patterns, out = destination.cut(spans)
         if out.size == 0:
             continue
         patterns = [*patterns[:axis], patterns[axis].shifted(-start), *patterns[axis + 1 :]]
-        stretch = (*chunk[:axis], length, *chunk[axis + 1 :])
-        decoder = _Decoder(stored, stretch, Destination(patterns, out), settings)
-        offsets = sum(np.ix_(*(decoder.numbers[i] * (stretch[i] * strides[i]) for i in range(len(shape)))))
-        rows = np.zeros((np.size(offsets), 4), np.int64)
+        chunk_shape = (*stretch[:axis], length, *stretch[axis + 1 :])
+        decoder = _decoder(stored, chunk_shape, Destination(patterns, out), settings, unpacker)
+        rows = np.zeros((len(decoder.chunks), 4), np.int64)
         rows[:, POSITION], rows[:, SIZE] = np.arange(len(rows)), decoder.chunk_bytes
-        rows[:, ADDRESS] = np.ravel(offsets) + address + start * strides[axis]
+        rows[:, ADDRESS] = (decoder.chunks * chunk_shape).dot(strides) + address + start * strides[axis]
         decoder.fetch(rows)
-
-
-def _swap_size(dtype: np.dtype[Any]) -> int:
-    if dtype.isnative or dtype.names:
-        return 0
-    return dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
-
-
-def _swap_fields(records: NDArray[Any], stored_dtype: np.dtype[Any]) -> None:
-    for field in stored_dtype.names or ():
-        base = stored_dtype[field].base
-        if base.names:
-            _swap_fields(records[field], base)
-        elif not base.isnative:
-            records[field].byteswap(inplace=True)

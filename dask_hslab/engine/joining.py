@@ -17,7 +17,7 @@ from ..model.dataset import StoredDataset
 from ..model.mosaic import Source, joined
 from ..model.tree import DatasetInfo, Location
 from ..model.types import enum_members, is_string
-from .sources import check_reader
+from .datasets import check_reader
 from .view import View
 
 

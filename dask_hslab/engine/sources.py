@@ -1,78 +1,94 @@
-"""Reading any source: a dataset by one of the two readers, and a mosaic tile by tile."""
+"""Reading any source. A mosaic is read tile by tile."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import MissingSourceError, message_of
-from ..hdf5.fallback import read_through_h5py
+from ..hdf5.lock import this_thread_holds_the_lock
 from ..hints import Settings
 from ..indexing.destination import Destination, view_key
 from ..indexing.patterns import Pattern, Runs, from_sorted
+from ..kernel._transfer import Unpacker
 from ..model.dataset import StoredDataset
 from ..model.mosaic import Missing, Mosaic, Reshaped, Source, TileRead
-from .direct import check_chunks, obstacle, read_directly
+from ..model.records import assign
+from .datasets import read_dataset
+from .memory import empty_block
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
 
 
-def reason_for_h5py(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
-    """Return why h5py reads this dataset into an array of `dtype`, or None if the kernel does."""
-    if settings.reader == "h5py":
-        return 'the hint reader="h5py" asks for it'
-    if dtype != stored.dtype:
-        return f"HDF5 converts it from {stored.dtype} to the virtual dataset's {dtype}"
-    return obstacle(stored)
-
-
-def check_reader(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
-    """Like `reason_for_h5py`, but raise if there is a reason and the user allows only the kernel."""
-    reason = reason_for_h5py(stored, dtype, settings)
-    if reason and settings.reader == "direct":
-        raise ValueError(f'{stored.where}: the hint reader="direct" cannot be met: {reason}')
-    return reason
-
-
 def read(source: Source, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
     """Return the stored elements at `patterns`."""
-    out = np.empty([pattern.length for pattern in patterns], source.dtype)
+    out = empty_block([pattern.length for pattern in patterns], source.dtype)
     read_into(source, Destination(patterns, out), settings)
     return out
 
 
-def read_into(source: Source, destination: Destination, settings: Settings) -> None:
-    """Write every element of the destination, or raise."""
+def read_into(
+    source: Source, destination: Destination, settings: Settings, unpacker: Unpacker | None = None
+) -> None:
+    """Write every element of the destination, through the unpacker if there is one; or raise.
+
+    A destination of records may have only some of the source's fields.
+    """
     if destination.out.size == 0:
         return
-    if isinstance(source, Mosaic):
-        _read_mosaic(source, destination, settings)
+    if isinstance(source, StoredDataset):
+        read_dataset(source.tree.current(source), destination, settings, unpacker)
+    elif isinstance(source, Mosaic):
+        _read_mosaic(source, destination, settings, unpacker)
+    elif unpacker:
+        destination.out[...] = unpacker(source.read(destination.patterns, settings))
+    elif destination.out.dtype == source.dtype:
+        source.read_into(destination, settings)
+    else:
+        assign(destination.out, source.read(destination.patterns, settings))
+
+
+def side_by_side(
+    task: Callable[[int, Settings], None], tile_reads: Sequence[TileRead], settings: Settings
+) -> None:
+    """Call `task` with the number of each tile; for remote files at once, sharing the hint `concurrency`."""
+    threads = min(len(tile_reads), settings.concurrency)
+    if threads < 2 or not _is_remote(tile_reads[0].tile.source) or this_thread_holds_the_lock():
+        for number in range(len(tile_reads)):
+            task(number, settings)
         return
-    stored = source.tree.current(source)
-    if check_reader(stored, destination.out.dtype, settings):
-        check_chunks(stored, destination.patterns, settings)
-        read_through_h5py(stored, [destination], settings)
-    elif undecided := read_directly(stored, destination, settings):
-        read_through_h5py(stored, undecided, settings)
+    shared = replace(settings, concurrency=settings.concurrency // threads)
+    with ThreadPoolExecutor(threads, "hslab-tiles") as pool:
+        list(pool.map(task, range(len(tile_reads)), [shared] * len(tile_reads)))
 
 
-def _read_mosaic(mosaic: Mosaic, destination: Destination, settings: Settings) -> None:
+def _is_remote(source: Source | Missing | Reshaped) -> bool:
+    return not isinstance(source, Missing | Reshaped) and any(leaf.file.remote for leaf in source.leaves[:1])
+
+
+def _read_mosaic(
+    mosaic: Mosaic, destination: Destination, settings: Settings, unpacker: Unpacker | None
+) -> None:
     if mosaic.virtual:
         mosaic.virtual.tree.current(mosaic.virtual)
     tile_reads = list(mosaic.tile_reads(destination.patterns))
-    covered = sum(math.prod(along.length for along in tile_read.positions) for tile_read in tile_reads)
+    covered = sum(math.prod(along.length for along in each.positions) for each in tile_reads)
     needs_background = covered < destination.out.size or not mosaic.disjoint
-    if needs_background:
-        destination.out[...] = mosaic.fill
-    for tile_read in tile_reads:
-        key = _outer_key(tile_read.positions)
+
+    def fill(out: NDArray[Any]) -> None:
+        assign(out, unpacker(mosaic.fill) if unpacker else mosaic.fill)
+
+    def read_tile(number: int, settings: Settings) -> None:
+        key = _outer_key(tile_reads[number].positions)
         target = destination.out[key]
         try:
-            _read_tile(tile_read, target, settings)
+            _read_tile(tile_reads[number], target, settings, unpacker)
         except (FileNotFoundError, _Gone) as error:
             if not mosaic.virtual:
                 raise
@@ -82,9 +98,17 @@ def _read_mosaic(mosaic: Mosaic, destination: Destination, settings: Settings) -
                     'missing_sources="fill" reads it as the fill value'
                 ) from None
             if not needs_background:
-                target[...] = mosaic.fill
+                fill(target)
         if not isinstance(key[0], slice | type(...)):
             destination.out[key] = target
+
+    if needs_background:
+        fill(destination.out)
+    if mosaic.disjoint:
+        side_by_side(read_tile, tile_reads, settings)
+    else:  # the later of two overlapping tiles shows
+        for number in range(len(tile_reads)):
+            read_tile(number, settings)
 
 
 class _Gone(Exception):
@@ -97,29 +121,29 @@ def _outer_key(positions: Sequence[Pattern]) -> tuple[Any, ...]:
     return (*slices, ...) if len(slices) == len(positions) else np.ix_(*(p.listed() for p in positions))
 
 
-def _read_tile(tile_read: TileRead, out: NDArray[Any], settings: Settings) -> None:
+def _read_tile(tile_read: TileRead, out: NDArray[Any], settings: Settings, unpacker: Unpacker | None) -> None:
     source, _, _, axes = tile_read.tile
     if isinstance(source, Missing):
         raise _Gone(source.token)
     if isinstance(source, Reshaped):
-        _read_reshaped(source, Destination(tile_read.selection, out), settings)
+        _read_reshaped(source, Destination(tile_read.selection, out), settings, unpacker)
         return
-    out = out[view_key(0 if axis is None else slice(None) for axis in axes)]
-    out = out[view_key(slice(None) if axis in axes else None for axis in range(len(tile_read.selection)))]
-    read_into(source, Destination(tile_read.selection, out), settings)
+    if None in axes or len(axes) != len(tile_read.selection):
+        out = out[view_key(0 if axis is None else slice(None) for axis in axes)]
+        out = out[view_key(slice(None) if axis in axes else None for axis in range(len(tile_read.selection)))]
+    read_into(source, Destination(tile_read.selection, out), settings, unpacker)
 
 
-def _read_reshaped(reshaped: Reshaped, destination: Destination, settings: Settings) -> None:
-    for start in range(0, destination.out.size, _RESHAPED_BATCH):
-        positions = np.unravel_index(
-            np.arange(start, min(start + _RESHAPED_BATCH, destination.out.size)), destination.out.shape
-        )
-        mapped, numbers = reshaped.target.number(
-            [p.at(at) for p, at in zip(destination.patterns, positions, strict=True)]
-        )
+def _read_reshaped(
+    reshaped: Reshaped, destination: Destination, settings: Settings, unpacker: Unpacker | None
+) -> None:
+    patterns, out = destination
+    for start in range(0, out.size, _RESHAPED_BATCH):
+        positions = np.unravel_index(np.arange(start, min(start + _RESHAPED_BATCH, out.size)), out.shape)
+        points = [pattern.at(at) for pattern, at in zip(patterns, positions, strict=True)]
+        mapped, numbers = reshaped.target.number(points)
         axes = [np.unique(along, return_inverse=True) for along in reshaped.selection.points(numbers)]
-        values = np.empty([len(distinct) for distinct, _ in axes], destination.out.dtype)
-        read_into(
-            reshaped.source, Destination([from_sorted(distinct) for distinct, _ in axes], values), settings
-        )
-        destination.out[tuple(at[mapped] for at in positions)] = values[tuple(places for _, places in axes)]
+        values = np.empty([len(distinct) for distinct, _ in axes], out.dtype)
+        product = Destination([from_sorted(distinct) for distinct, _ in axes], values)
+        read_into(reshaped.source, product, settings, unpacker)
+        out[tuple(at[mapped] for at in positions)] = values[tuple(places for _, places in axes)]

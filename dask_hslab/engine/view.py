@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cf.conversion import Conversion
+from ..cf.encoding import Encoding
+from ..errors import message_of
 from ..hints import Settings
-from ..indexing.axis import Axis
+from ..indexing.axis import Axis, from_indices
 from ..indexing.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request
 from ..indexing.destination import Destination, view_key
+from ..indexing.patterns import Pattern, Runs
 from ..indexing.selection import Selection
+from ..model.dataset import StoredDataset
 from ..model.mosaic import Source
-from .sources import read, read_into, reason_for_h5py
+from .datasets import reason_for_h5py
+from .fields import Fields, names_fields, with_fields
+from .memory import empty_block
+from .points import Points, group_by_chunk
+from .sources import read, read_into
 from .threads import POOL, core_count
+
+Allocator: TypeAlias = Callable[[Sequence[int], np.dtype[Any]], NDArray[Any]]
 
 _OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
 
@@ -48,10 +57,39 @@ class View:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def index(self, key: Any) -> View:
+        """Select on each axis independently. A name, or a list of names, selects fields of records."""
         try:
-            return replace(self, selection=self.selection.index(key))
+            if names_fields(key):
+                return self._fields(key)
+            return View(self.source, self.selection.index(key), self.conversion, self.settings, self.subject)
+        except (IndexError, KeyError, TypeError, ValueError) as error:
+            raise type(error)(f"{self.subject}: {message_of(error)}") from None
+
+    def _fields(self, names: str | Sequence[str]) -> View:
+        fields = with_fields(self.source, names)
+        if self.dtype != self.source.dtype or any(each.placeholders for each in self.conversion.encodings):
+            raise ValueError(f"these records are masked or cast whole; use from_hdf(..., select={names!r})")
+        selection = self.selection.with_axes(fields.shape[len(self.source.shape) :])
+        unchanged = Conversion(fields.dtype, self.conversion.mask, (Encoding(fields.dtype),))
+        return View(fields, selection, unchanged, self.settings, self.subject)
+
+    def points(self, key: Any) -> View:
+        """Select as dask's `vindex` does: the arrays in `key` name points, whose axes come first."""
+        try:
+            rest, axes, coordinates = self.selection.points(key)
         except (IndexError, TypeError, ValueError) as error:
             raise type(error)(f"{self.subject}: {error}") from None
+        leading = [Axis(Runs(0, length)) for length in coordinates.shape[1:]]
+        if coordinates.ndim == 2 and coordinates.size:
+            # Sorted, so that the points of one chunk stay together when they are shared out.
+            order, _ = group_by_chunk(self.source, axes, coordinates)
+            coordinates, leading = coordinates[:, order], [from_indices(order.argsort())]
+        points = Points(self.source, axes, coordinates)
+        conversion = self.conversion.at_points(axes, coordinates)
+        return View(points, rest.replacing(axes, leading), conversion, self.settings, self.subject)
+
+    def read_points(self, key: tuple[Any, ...]) -> NDArray[Any]:
+        return self.points(key).read()
 
     def transpose(self, order: Any = None) -> View:
         try:
@@ -75,47 +113,85 @@ class View:
         return tuple(fixed[stored] for stored in self.selection.shown)
 
     def _auto_sizes(self, axes: tuple[Axis, ...], fixed: dict[int, Sizes], limit: int | None) -> list[Sizes]:
-        itemsize = max(_OBJECT_SIZE if d.hasobject else d.itemsize for d in (self.dtype, self.source.dtype))
         filtered = any(leaf.filters for leaf in self.source.leaves)
-        budget = Budget(limit or self.settings.block_size, core_count(), itemsize, filtered)
+        budget = Budget(limit or self.settings.block_size, core_count(), self._element_cost(), filtered)
         grids = [self.source.grid(axis) if size else Grid(1) for axis, size in enumerate(self.source.shape)]
         return auto_sizes(axes, grids, budget, fixed)
+
+    def _element_cost(self) -> int:
+        """Return the bytes that are held or decoded for one element, whichever are more."""
+        source, dtypes = self.source, (self.dtype, self.source.dtype)
+        cost: int = max(_OBJECT_SIZE if dtype.hasobject else dtype.itemsize for dtype in dtypes)
+        if isinstance(source, Points):
+            return cost * source.decoded_per_point()
+        if isinstance(source, Fields) and source.shape == source.source.shape:
+            return max(cost, source.source.dtype.itemsize)
+        return cost
 
     def read_block(self) -> NDArray[Any]:
         """Read in this thread alone."""
         patterns = self.selection.patterns
-        return self._present(*self.conversion.apply(read(self.source, patterns, self.settings), patterns))
+        if self.conversion.mask is True or self.conversion.decoder:
+            return self._present(*self._read_and_convert(patterns))
+        out = empty_block([pattern.length for pattern in patterns], self.dtype)
+        self._fill(Destination(patterns, out))
+        return self._present(out, None)
 
-    def read(self) -> NDArray[Any]:
-        """Read into one array, on all cores."""
+    def read(self, out: NDArray[Any] | None = None, allocate: Allocator = empty_block) -> NDArray[Any]:
+        """Read into one array, on the cores that other reads leave idle. `out` is like the result."""
         patterns = self.selection.patterns
-        whole = Destination(patterns, np.empty([pattern.length for pattern in patterns], self.dtype))
-        mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
-        in_place = self.conversion.keeps(self.source.dtype)
-
-        def fill(spans: tuple[tuple[int, int], ...]) -> None:
-            destination = whole.cut(spans)
-            if in_place:
-                read_into(self.source, destination, self.settings)
-                return
-            destination.out[...], missing = self.conversion.apply(
-                read(self.source, destination.patterns, self.settings), destination.patterns
-            )
-            if mask is not None and missing is not None:
-                mask[view_key(itertools.starmap(slice, spans))] = missing
-
-        with POOL.reserve() as helpers:
-            POOL.run(fill, list(self._shares()), helpers)
-        return self._present(whole.out, mask)
-
-    def _shares(self) -> Iterator[tuple[tuple[int, int], ...]]:
-        patterns = self.selection.patterns
-        spanned = math.prod(pattern.last + 1 - pattern.first for pattern in patterns)
-        if spanned * self.source.dtype.itemsize <= SMALLEST_SHARE:
-            sizes: list[Sizes] = [(pattern.length,) for pattern in patterns]
+        values = None if out is None else self.selection.as_fetched(np.asarray(out))
+        if values is None:
+            values = allocate([pattern.length for pattern in patterns], self.dtype)
+        whole = Destination(patterns, values)
+        spanned = self.source.dtype.itemsize
+        for pattern in patterns:
+            spanned *= pattern.last + 1 - pattern.first
+        if spanned <= SMALLEST_SHARE and isinstance(self.source, StoredDataset):
+            mask = self._fill(whole)
         else:
-            sizes = self._auto_sizes(tuple(map(Axis, patterns)), {}, None)
-        return itertools.product(*(itertools.pairwise((0, *itertools.accumulate(along))) for along in sizes))
+            mask = self._fill_together(whole)
+        result = self._present(values, mask)
+        if out is None:
+            return result
+        if np.ma.isMaskedArray(out) or not np.may_share_memory(out, values):
+            out[...] = result
+        return out
+
+    def _fill(self, destination: Destination) -> NDArray[np.bool] | None:
+        """Write the converted elements of a destination, and return their mask, if any."""
+        source, conversion = self.source, self.conversion
+        if conversion.keeps(source.dtype):
+            read_into(source, destination, self.settings)
+        elif (stretches := conversion.unpackers(source.dtype, destination.patterns)) is not None:
+            spans = [(0, length) for length in destination.out.shape]
+            for unpacker, start, stop in stretches:
+                spans[conversion.axis] = start, stop
+                read_into(source, destination.cut(spans), self.settings, unpacker)
+        else:
+            destination.out[...], mask = self._read_and_convert(destination.patterns)
+            return mask
+        return None
+
+    def _read_and_convert(self, patterns: Sequence[Pattern]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        return self.conversion.apply(read(self.source, patterns, self.settings), patterns)
+
+    def _fill_together(self, whole: Destination) -> NDArray[np.bool] | None:
+        """Like `_fill`, in shares that other threads help with."""
+        with POOL.reserve() as helpers:
+            if not helpers and whole.out.nbytes <= self.settings.block_size:
+                return self._fill(whole)
+            mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
+
+            def fill(spans: tuple[tuple[int, int], ...]) -> None:
+                missing = self._fill(whole.cut(spans))
+                if mask is not None and missing is not None:
+                    mask[view_key(itertools.starmap(slice, spans))] = missing
+
+            sizes = self._auto_sizes(tuple(map(Axis, whole.patterns)), {}, None)
+            spans = (itertools.pairwise((0, *itertools.accumulate(along))) for along in sizes)
+            POOL.run(fill, list(itertools.product(*spans)), helpers)
+        return mask
 
     def _present(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
         values = self.selection.arrange(values)

@@ -17,6 +17,7 @@ from ..model.types import decode, is_text
 from .external import raw_files_of, raw_folder_of
 from .heap import string_heap
 from .links import OpenObject
+from .records import file_dtype
 from .types import type_info
 
 _LAYOUTS = {
@@ -87,6 +88,7 @@ def describe(
         fill=_fill(creation, dtype, layout),
         address=address,
         type_obstacle=type_obstacle,
+        file_dtype=file_dtype(opened, stored_type) if type_obstacle else None,
         raw_files=raw_files,
         raw_folder=raw_folder_of(opened.id) if raw_files else None,
         heap=heap,

@@ -30,6 +30,19 @@ class Axis:
             return self.pattern.at(self.order)
         return self.pattern.listed()[:: -1 if self.backwards else 1]
 
+    def at(self, positions: Indices) -> Indices:
+        """Return the index that the user sees at each position."""
+        if self.order is not None:
+            return self.pattern.at(self.order[positions])
+        return self.pattern.at(self.length - 1 - positions if self.backwards else positions)
+
+    def single(self, position: int) -> Axis:
+        if self.order is not None:
+            position = int(self.order[position])
+        elif self.backwards:
+            position = self.length - 1 - position
+        return Axis(Runs(self.pattern.at(position), 1))
+
     def take(self, positions: Axis) -> Axis:
         """Compose with a selection that `parse_axis` made for this axis's length."""
         if self.order is not None:
@@ -77,8 +90,7 @@ def parse_axis(key: Any, size: int, number: int) -> tuple[Axis, bool]:
             raise IndexError(f"{key} does not fit axis {number} {_valid_range(size)}: {error}") from None
         return Axis(runs(start, count * block, stride, block)), True
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
-        _check_range(operator.index(key), size, number)
-        return Axis(Runs(operator.index(key) % size, 1)), False
+        return Axis(Runs(checked_index(operator.index(key), size, number), 1)), False
     return _parse_array(key, size, number)
 
 
@@ -101,16 +113,26 @@ def _parse_array(key: Any, size: int, number: int) -> tuple[Axis, bool]:
         )
     if array.ndim == 0:
         return parse_axis(int(array), size, number)
-    _check_range(int(array.min()), size, number)
-    _check_range(int(array.max()), size, number)
-    indices = array.astype(np.int64)
-    indices[indices < 0] += size
-    return from_indices(indices), True
+    return from_indices(checked_indices(array, size, number)), True
 
 
-def _check_range(index: int, size: int, number: int) -> None:
+def checked_index(index: int, size: int, number: int) -> int:
+    """Return an index on axis `number`, counted from the start."""
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of range for axis {number} {_valid_range(size)}")
+    return index % size
+
+
+def checked_indices(key: Any, size: int, number: int) -> Indices:
+    """Like `checked_index`, for an array of any shape."""
+    array = np.asarray(key)
+    if np.ma.is_masked(key) or (array.size and array.dtype.kind not in "iu"):
+        raise IndexError(f"the indices for axis {number} must be integers, and none may be masked")
+    for extreme in (array.min(), array.max()) if array.size else ():
+        checked_index(int(extreme), size, number)
+    indices = array.astype(np.int64)
+    indices[indices < 0] += size
+    return indices
 
 
 def _valid_range(size: int) -> str:

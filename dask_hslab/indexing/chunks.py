@@ -45,6 +45,13 @@ def touched(pattern: Pattern, grid: int | Indices) -> TouchedChunks:
     return TouchedChunks(occupied + low, np.append(ranks[occupied], pattern.length))
 
 
+def count_touched(pattern: Pattern, chunk_length: int) -> int:
+    """Count the chunks that a non-empty pattern touches, without listing them where it steps over none."""
+    if isinstance(pattern, Runs) and pattern.stride - pattern.block < chunk_length:
+        return pattern.last // chunk_length - pattern.first // chunk_length + 1
+    return len(touched(pattern, chunk_length).numbers)
+
+
 def axis_table(pattern: Pattern, chunk_length: int) -> AxisTable:
     """Cut a non-empty pattern into pieces that each lie in one chunk."""
     if isinstance(pattern, Runs):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from .axis import Axis, parse_axis
-from .patterns import Pattern, Runs
+from .axis import Axis, checked_index, checked_indices, parse_axis
+from .patterns import Indices, Pattern, Runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,15 +27,19 @@ class Selection:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.axes[stored].length for stored in self.shown)
+        return tuple([self.axes[stored].length for stored in self.shown])
 
     @property
     def patterns(self) -> tuple[Pattern, ...]:
         """What a reader has to fetch, for each stored axis."""
-        return tuple(axis.pattern for axis in self.axes)
+        return tuple([axis.pattern for axis in self.axes])
 
     def index(self, key: Any) -> Selection:
         """Apply an outer index to the shown axes."""
+        if type(key) is int and self.shown:  # one sample after another, where every microsecond counts
+            first, axis = self.shown[0], self.axes[self.shown[0]]
+            picked = axis.single(checked_index(key, axis.length, 0))
+            return Selection((*self.axes[:first], picked, *self.axes[first + 1 :]), self.shown[1:])
         axes, shown = list(self.axes), []
         for number, (stored, item) in enumerate(zip(self.shown, self._expand(key), strict=True)):
             whole, remains = range(axes[stored].length), True
@@ -44,6 +49,42 @@ class Selection:
             if remains:
                 shown.append(stored)
         return Selection(tuple(axes), tuple(shown))
+
+    def with_axes(self, lengths: Sequence[int]) -> Selection:
+        """Return the selection from a source that has further axes at its end, which are shown whole."""
+        added = range(len(self.axes), len(self.axes) + len(lengths))
+        return Selection(self.axes + Selection.everything(tuple(lengths)).axes, (*self.shown, *added))
+
+    def points(self, key: Any) -> tuple[Selection, tuple[int, ...], Indices]:
+        """Part a key of dask's `vindex` into its integers and slices, and its points.
+
+        Return the selection by the former, the stored axes of the latter, and their indices along each.
+        """
+        items, arrays = self._expand(key), {}
+        for number, (stored, item) in enumerate(zip(self.shown, items, strict=True)):
+            if not isinstance(item, slice) and np.ndim(item):
+                axis = self.axes[stored]
+                arrays[stored], items[number] = (
+                    axis.at(checked_indices(item, axis.length, number)),
+                    slice(None),
+                )
+        if not arrays:
+            raise IndexError("vindex needs an array of indices on at least one axis")
+        axes = tuple(sorted(arrays))
+        try:
+            coordinates = np.array(np.broadcast_arrays(*(arrays[stored] for stored in axes)))
+        except ValueError:
+            shapes = " and ".join(str(array.shape) for array in arrays.values())
+            raise IndexError(
+                f"the arrays of indices have the shapes {shapes}, which do not broadcast"
+            ) from None
+        return self.index(tuple(items)), axes, coordinates
+
+    def replacing(self, removed: Sequence[int], leading: Sequence[Axis]) -> Selection:
+        """Return the selection from a source with `leading` axes in front, without those `removed`."""
+        kept = [stored for stored in range(len(self.axes)) if stored not in removed]
+        shown = [len(leading) + kept.index(stored) for stored in self.shown if stored in kept]
+        return Selection((*leading, *(self.axes[stored] for stored in kept)), (*range(len(leading)), *shown))
 
     def _expand(self, key: Any) -> list[Any]:
         items = list(key) if isinstance(key, tuple) else [key]
@@ -73,10 +114,24 @@ class Selection:
 
     def arrange(self, fetched: NDArray[Any]) -> NDArray[Any]:
         """Turn the elements at `patterns` into the result: a view, unless a list was out of order."""
-        key: list[Any] = []
         for stored, axis in enumerate(self.axes):
             if axis.order is not None:
                 fetched = fetched.take(axis.order, axis=stored)
-            key.append(slice(None, None, -1 if axis.backwards else 1) if stored in self.shown else 0)
+            elif axis.backwards:
+                fetched = np.flip(fetched, stored)
         remaining = sorted(self.shown)
-        return fetched[(*key, ...)].transpose([remaining.index(stored) for stored in self.shown])
+        if len(remaining) < fetched.ndim:
+            fetched = fetched.reshape([fetched.shape[stored] for stored in remaining])
+        if remaining == list(self.shown):
+            return fetched
+        return fetched.transpose([remaining.index(stored) for stored in self.shown])
+
+    def as_fetched(self, result: NDArray[Any]) -> NDArray[Any] | None:
+        """Return the view of `result` that `arrange` turns into it, unless a list is out of order."""
+        if any(axis.order is not None for axis in self.axes):
+            return None
+        key = [
+            slice(None, None, -1 if axis.backwards else 1) if stored in self.shown else None
+            for stored, axis in enumerate(self.axes)
+        ]
+        return result.transpose(np.argsort(self.shown).tolist())[(*key, ...)]

@@ -11,6 +11,6 @@ def read_chunks(
     pipeline: Pipeline,
     rows: NDArray[np.int64],
     origin: int | bytes | NDArray[np.uint8],
-    fill: bytes,
+    fill: bytes | None,
     largest_chunk: int,
-) -> None: ...
+) -> list[tuple[int, int]]: ...

@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from ._common cimport Fault, Scratch
+from ._transfer cimport Transfer
 
 
 cdef enum:
@@ -32,11 +33,15 @@ cdef struct Level:
     int64_t count, step, out_step
 
 
+cdef int64_t rows_of(table, int columns, const void** memory) except -1
+
+
 cdef class Placement:
     cdef Py_buffer out
     cdef list tables
+    cdef Transfer transfer
     cdef AxisPlan[MOST_AXES] axes
-    cdef int64_t itemsize, swap_size, chunk_length, chunk_count
+    cdef int64_t itemsize, chunk_length, chunk_count
 
     # The current chunk. A position on the last level stands for `unit` evenly spaced elements.
     cdef Level[MOST_AXES] levels

@@ -4,8 +4,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..indexing.chunks import AxisTable
+from ._transfer import Transfer
 
 class Placement:
     def __init__(
-        self, out: NDArray[Any], chunk_shape: Sequence[int], tables: Sequence[AxisTable], swap_size: int
+        self,
+        out: NDArray[Any],
+        chunk_shape: Sequence[int],
+        tables: Sequence[AxisTable],
+        transfer: Transfer,
+        point_axes: tuple[int, ...] = (),
     ) -> None: ...

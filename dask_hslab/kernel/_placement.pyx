@@ -6,11 +6,14 @@ The constructor proves that every piece lies inside a chunk, and that the pieces
 The loops rely on that.
 """
 
-from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+)
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free
 
-from ._common cimport NO_MEMORY, OK, Fault, hs_copy, hs_swap, hs_unshuffle, read_exactly, reserve
+from ._common cimport NO_MEMORY, OK, Fault, read_exactly, reserve
+from ._transfer cimport Elements, Transfer
 
 cdef int64_t LARGEST = 1LL << 61  # sums of a few sizes below this cannot overflow
 
@@ -34,16 +37,29 @@ cdef bint fits(const Piece* piece, int64_t size) noexcept nogil:
     return last_of(piece) < size
 
 
-cdef AxisPlan checked(const int64_t[::1] bounds, const int64_t[:, ::1] rows, size, length) except *:
+cdef int64_t rows_of(table, int columns, const void** memory) except -1:
+    """Point `memory` at a table of int64 that the caller keeps alive, and return its number of rows."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(table, &view, PyBUF_C_CONTIGUOUS)
+    cdef bint sound = view.itemsize == 8 and view.ndim and view.len == view.shape[0] * columns * 8
+    cdef int64_t rows = view.shape[0] if sound else 0
+    memory[0] = view.buf
+    PyBuffer_Release(&view)
+    if not sound:
+        raise ValueError("malformed table")
+    return rows
+
+
+cdef AxisPlan checked(table, int64_t chunk_size, int64_t out_length, int64_t step) except *:
     cdef AxisPlan axis
-    cdef int64_t i, covered = 0, chunk_size = size, out_length = length
-    if rows.shape[1] != 6 or bounds.shape[0] < 2 or bounds[0] != 0 or bounds[-1] != rows.shape[0]:
+    cdef int64_t i, covered = 0, count = rows_of(table.pieces, 6, <const void**>&axis.pieces)
+    axis.chunks, axis.step = rows_of(table.bounds, 1, <const void**>&axis.bounds) - 1, step
+    if axis.chunks < 1 or axis.bounds[0] != 0 or axis.bounds[axis.chunks] != count:
         raise ValueError("malformed axis table")
-    axis.pieces, axis.bounds, axis.chunks = <const Piece*>&rows[0, 0], &bounds[0], bounds.shape[0] - 1
     for i in range(axis.chunks):
         if axis.bounds[i] >= axis.bounds[i + 1]:
             raise ValueError("a chunk of the axis table is empty")
-    for i in range(rows.shape[0]):
+    for i in range(count):
         if not fits(&axis.pieces[i], chunk_size) or axis.pieces[i].target != covered or covered >= out_length:
             raise ValueError("a piece lies outside its chunk or out of turn")
         covered += axis.pieces[i].length
@@ -53,27 +69,40 @@ cdef AxisPlan checked(const int64_t[::1] bounds, const int64_t[:, ::1] rows, siz
 
 
 cdef class Placement:
-    """Fills `out` from chunks of `chunk_shape`, reversing every `swap_size` bytes if that is not 0."""
+    """Fills `out` from chunks of `chunk_shape`, by a table for each of its axes.
 
-    def __cinit__(self, out, chunk_shape, tables, int64_t swap_size):
+    With `point_axes`, those axes of the chunk make the first axis of `out` together. The pieces of its
+    table count elements from the start of the chunk.
+    """
+
+    def __cinit__(self, out, chunk_shape, tables, Transfer transfer not None, tuple point_axes=()):
         if out.dtype.hasobject:
             raise TypeError("bytes from a file cannot be placed in an object array")
         PyObject_GetBuffer(out, &self.out, PyBUF_STRIDES | PyBUF_WRITABLE)
-        self.itemsize, self.swap_size = self.out.itemsize, swap_size
-        if not len(chunk_shape) == len(tables) == self.out.ndim <= MOST_AXES:
-            raise ValueError("the chunk shape, the tables and the output differ in rank")
-        if self.itemsize < 1 or swap_size < 0 or (swap_size and self.itemsize % swap_size):
-            raise ValueError("impossible item size")
-        self.tables = [(table.bounds, table.pieces) for table in tables]
+        self.transfer, self.itemsize, self.tables = transfer, transfer.stored_size, list(tables)
+        if self.out.itemsize != transfer.out_size:
+            raise ValueError("the output is of another type")
+        cdef int shown = self.out.ndim, first = 1 if point_axes else 0, axis
+        if not len(self.tables) == shown <= MOST_AXES:
+            raise ValueError("the tables and the output differ in rank")
+        cdef int64_t size, spanned = 0
         self.chunk_length = self.chunk_count = 1
-        cdef int64_t size
-        for axis in reversed(range(self.out.ndim)):
+        for axis in range(len(chunk_shape) - 1, -1, -1):
             size = chunk_shape[axis]
             if not 0 < size < LARGEST // self.itemsize // self.chunk_length:
                 raise ValueError("impossible chunk shape")
-            self.axes[axis] = checked(self.tables[axis][0], self.tables[axis][1], size, self.out.shape[axis])
-            self.axes[axis].step = self.chunk_length
+            if not first or axis not in point_axes:
+                shown -= 1
+                if shown < first:
+                    break
+                self.axes[shown] = checked(self.tables[shown], size, self.out.shape[shown], self.chunk_length)
+                spanned += (size - 1) * self.chunk_length
             self.chunk_length *= size
+        if shown != first:
+            raise ValueError("the chunk shape and the output differ in rank")
+        if first:
+            self.axes[0] = checked(self.tables[0], self.chunk_length - spanned, self.out.shape[0], 1)
+        for axis in range(self.out.ndim):
             self.chunk_count *= self.axes[axis].chunks
 
     def __dealloc__(self):
@@ -103,7 +132,7 @@ cdef class Placement:
                 self.depth += 1
 
         # Fold away inner levels whose elements continue evenly, on both sides, into the next row.
-        self.unit, self.step, self.out_step = 1, 1, self.itemsize
+        self.unit, self.step, self.out_step = 1, 1, self.out.itemsize
         if self.depth:
             self.step, self.out_step = self.levels[self.depth - 1].step, self.levels[self.depth - 1].out_step
         while self.depth:
@@ -121,8 +150,8 @@ cdef class Placement:
             self.depth -= 1
 
     cdef uint8_t* whole_destination(self) noexcept nogil:
-        """Return where the chunk goes if it is wanted whole, unswapped and in one stretch; else NULL."""
-        if self.unit == self.chunk_length and self.out_step == self.itemsize and not self.swap_size:
+        """Return where the chunk goes if it is wanted whole, unchanged and in one stretch; else NULL."""
+        if self.unit == self.chunk_length and self.out_step == self.itemsize and self.transfer.verbatim:
             return self.out_start
         return NULL
 
@@ -199,37 +228,27 @@ cdef class Placement:
 
     cdef Fault copy(self, int64_t element, int64_t step, int64_t count, uint8_t* out) noexcept nogil:
         """Place `count` elements that lie `step` apart."""
-        cdef int64_t size = self.itemsize, swap = self.swap_size, plane_step = self.chunk_length, i
-        cdef const uint8_t* planes
-        cdef Fault fault = OK
+        cdef int64_t size = self.itemsize
+        cdef Elements elements
+        if self.origin == IN_FILE:
+            return self.fetch(element, step, count, out)
         if self.origin == PLAIN:
-            hs_copy(out, self.out_step, self.data + element * size, step * size, count, size)
-        elif self.origin == REPEATED:
-            hs_copy(out, self.out_step, self.data, 0, count, size)
-        elif self.origin == IN_FILE:
-            fault = self.fetch(element, step, count, out)
+            elements = Elements(self.data + element * size, step * size, 1, count)
+        elif self.origin == SHUFFLED:
+            elements = Elements(self.data + element, step, self.chunk_length, count)
         else:
-            planes = self.data + element
-            if swap == size:
-                planes += (size - 1) * plane_step
-                plane_step, swap = -plane_step, 0
-            if step == 1 and self.out_step == size:
-                hs_unshuffle(out, planes, plane_step, count, size)
-            else:
-                for i in range(size):
-                    hs_copy(out + i, self.out_step, planes + i * plane_step, step, count, 1)
-        if swap and self.out_step == size:
-            hs_swap(out, count * size // swap, swap)
-        elif swap:
-            for i in range(count):
-                hs_swap(out + i * self.out_step, size // swap, swap)
-        return fault
+            elements = Elements(self.data, 0, 1, count)
+        self.transfer.move(elements, out, self.out_step)
+        return OK
 
     cdef Fault fetch(self, int64_t element, int64_t step, int64_t count, uint8_t* out) noexcept nogil:
         cdef int64_t size = self.itemsize, room = WINDOW // size + 1, stop, held
+        cdef const uint8_t* start
         cdef Fault fault
-        if step == 1 and self.out_step == size and count * size >= GAP:
-            return read_exactly(self.descriptor, out, count * size, self.address + element * size)
+        if step == 1 and self.out_step == size and count * size >= GAP and self.transfer.whole_elements:
+            fault = read_exactly(self.descriptor, out, count * size, self.address + element * size)
+            self.transfer.finish(out, count)
+            return fault
         if reserve(&self.window, room * size) == NULL:
             return NO_MEMORY
         while count:
@@ -242,10 +261,8 @@ cdef class Placement:
                 if fault:
                     return fault
             held = min(count, (self.window_stop - 1 - element) // step + 1)
-            hs_copy(
-                out, self.out_step, self.window.data + (element - self.window_start) * size,
-                step * size, held, size,
-            )
+            start = self.window.data + (element - self.window_start) * size
+            self.transfer.move(Elements(start, step * size, 1, held), out, self.out_step)
             out += held * self.out_step
             element += held * step
             count -= held

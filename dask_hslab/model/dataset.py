@@ -46,6 +46,7 @@ class StoredDataset:
     type_obstacle: str | None
     raw_files: tuple[File, ...]  # of external storage
     raw_folder: str | None  # where their relative names were looked up
+    file_dtype: np.dtype[Any] | None = None  # despite `type_obstacle`, what of an element the kernel can read
     record_stride: int = 0  # in bytes, along axis 0 of contiguous data, if other data lies between
     heap: Heap | None = None  # of variable-length strings, if the kernel can find them
     file_dtype: np.dtype[Any] | None = None  # despite `type_obstacle`, what of an element the kernel can read

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.engine import sources, view
+from dask_hslab.engine import datasets, view
 from dask_hslab.hdf5 import chunks as hdf5_chunks
 from dask_hslab.hdf5.tree import HDF5Tree
 from dask_hslab.indexing import blocks
@@ -34,7 +34,7 @@ FILTERS = st.fixed_dictionaries(
 @pytest.fixture
 def direct_but_for_edges(monkeypatch):
     """Let h5py read only partial edge chunks, which may be unfiltered if they are stored at full size."""
-    read = sources.read_through_h5py
+    read = datasets.read_through_h5py
 
     def checked(stored, boxes, settings):
         whole = np.floor_divide(stored.shape, stored.chunks) * stored.chunks
@@ -42,7 +42,7 @@ def direct_but_for_edges(monkeypatch):
         assert all(any(p.first >= end for p, end in zip(box.patterns, whole, strict=True)) for box in boxes)
         read(stored, boxes, settings)
 
-    monkeypatch.setattr(sources, "read_through_h5py", checked)
+    monkeypatch.setattr(datasets, "read_through_h5py", checked)
 
 
 def stored(data, write, shape, dtype, **options):
@@ -224,7 +224,7 @@ def test_the_plan_tells_of_chunks_decoded_twice_and_of_the_reader(frames):
 def test_building_an_array_reads_no_data_and_no_index(frames, decoded, monkeypatch):
     monkeypatch.setattr(hdf5_chunks, "list_chunks", lambda *_: pytest.fail("the index was read"))
     array = hs.from_hdf(frames[0], "x", mask=True, select=[3, 1], chunks=1)
-    repr(hs.open_array(frames[0], "x").plan())
+    hs.open_array(frames[0], "x").plan()
     pickle.dumps(array)
     assert decoded == []
 

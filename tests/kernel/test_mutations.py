@@ -17,6 +17,7 @@ from dask_hslab.kernel._kernel import ChunkFault, read_chunks
 from dask_hslab.kernel._pipeline import Pipeline
 from dask_hslab.kernel._placement import Placement
 from dask_hslab.kernel.filters import make_stage
+from dask_hslab.kernel.transfer import make_transfer
 
 from ..strategies import random_values
 from .test_filters import FILTERS
@@ -106,7 +107,7 @@ def read_mutated(stored, chunks, what, chance, scratch):
         stages = list(map(make_stage, filters))
     except (KeyError, TypeError) as error:  # as `filter_obstacle` finds before any read
         raise ValueError from error
-    placement = Placement(out, shape.tolist(), tables, 0 if stored.stored_dtype.isnative else size)
+    placement = Placement(out, shape.tolist(), tables, make_transfer(stored.stored_dtype, out.dtype))
     pipeline = Pipeline(stages, shape[0].item() * shape[1].item() * size, size)
     read_chunks(placement, pipeline, rows, origin, bytes(size), 2**20)
     return out, random_values(stored.shape, stored.stored_dtype)[np.ix_(*(p.listed() for p in patterns))]

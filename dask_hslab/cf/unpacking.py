@@ -1,0 +1,39 @@
+"""An encoding as the kernel takes it."""
+
+from typing import Any
+
+import numpy as np
+
+from ..kernel._transfer import FLOATS, NUMBERS, Unpacker
+from .encoding import Encoding
+
+
+def make_unpacker(encoding: Encoding, stored: np.dtype[Any], dtype: np.dtype[Any]) -> Unpacker | None:
+    """Return what gives NumPy's floats bit for bit, with NaN for what is missing; None if nothing does."""
+    compared = encoding.compared
+    if compared not in NUMBERS or dtype not in FLOATS:
+        return None
+    placeholders = [value for value in encoding.placeholders if value == value]
+    limits = (-np.inf, np.inf) if compared.kind == "f" else (np.iinfo(compared).min, np.iinfo(compared).max)
+    given = [value for value in (*placeholders, encoding.minimum, encoding.maximum) if value is not None]
+    if len(placeholders) > 2 or not all(getattr(value, "dtype", None) == compared for value in given):
+        return None
+    bounds = [
+        limit if bound is None else bound
+        for bound, limit in zip((encoding.minimum, encoding.maximum), limits, strict=True)
+    ]
+    first, second = (placeholders[0], placeholders[-1]) if placeholders else (0, 0)
+
+    scaling, working = None, encoding.unpacked
+    scales = encoding.factor is not None or encoding.offset is not None
+    if working is not None and (working != compared or scales):
+        # Multiplying by 1 and adding -0.0 change no number, not even the sign of a zero.
+        factor = 1.0 if encoding.factor is None else encoding.factor
+        offset = -0.0 if encoding.offset is None else encoding.offset
+        if working not in FLOATS or np.result_type(working, factor, offset) != working:
+            return None
+        if scales or working != dtype:
+            scaling = np.array([factor, offset], working)
+    tests = np.array([first, second, *bounds], compared)
+    nan_is_missing = len(placeholders) < len(encoding.placeholders)
+    return Unpacker(stored, tests, bool(placeholders), nan_is_missing, scaling, dtype)

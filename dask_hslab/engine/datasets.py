@@ -1,0 +1,74 @@
+"""Reading one stored dataset: with the kernel where that is provably right, else with h5py."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..hdf5.fallback import read_through_h5py
+from ..hints import Settings
+from ..indexing.chunks import touched
+from ..indexing.destination import Destination
+from ..indexing.patterns import Pattern, from_sorted
+from ..kernel._transfer import Unpacker
+from ..kernel.filters import filter_obstacle
+from ..model.dataset import StoredDataset
+from ..model.records import is_part_of
+from .direct import obstacle, read_directly
+
+
+def reason_for_h5py(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
+    """Return why h5py reads this dataset into an array of `dtype`, or None if the kernel does."""
+    if settings.reader == "h5py":
+        return 'the hint reader="h5py" asks for it'
+    if not is_part_of(dtype, stored.dtype):
+        return f"HDF5 converts it from {stored.dtype} to the virtual dataset's {dtype}"
+    return obstacle(stored, dtype)
+
+
+def check_reader(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
+    """Like `reason_for_h5py`, but raise if there is a reason and the user allows only the kernel."""
+    reason = reason_for_h5py(stored, dtype, settings)
+    if reason and settings.reader == "direct":
+        raise ValueError(f'{stored.where}: the hint reader="direct" cannot be met: {reason}')
+    return reason
+
+
+def read_dataset(
+    stored: StoredDataset, destination: Destination, settings: Settings, unpacker: Unpacker | None
+) -> None:
+    """Fill a non-empty destination from a description that is current."""
+    if check_reader(stored, unpacker.stored if unpacker else destination.out.dtype, settings):
+        check_chunks(stored, destination.patterns, settings)
+        left = [destination]
+    else:
+        left = read_directly(stored, destination, settings, unpacker)
+    if left and unpacker:
+        packed = [Destination(patterns, np.empty(out.shape, unpacker.stored)) for patterns, out in left]
+        read_through_h5py(stored, packed, settings)
+        for part, (_, values) in zip(left, packed, strict=True):
+            part.out[...] = unpacker(values)
+    elif left:
+        read_through_h5py(stored, left, settings)
+
+
+def check_chunks(stored: StoredDataset, patterns: Sequence[Pattern], settings: Settings) -> None:
+    """Decode the chunks that HDF5 is about to: from one that decodes short, it returns stray memory."""
+    if (
+        not stored.chunks
+        or stored.stored_dtype.hasobject
+        or stored.file.obstacle
+        or filter_obstacle(stored.filters)
+    ):
+        return
+    opaque = np.dtype((np.void, stored.stored_itemsize))
+    one_each = [
+        from_sorted(touched(pattern, length).numbers * length)
+        for pattern, length in zip(patterns, stored.chunks, strict=True)
+    ]
+    out = np.empty([pattern.length for pattern in one_each], opaque)
+    as_bytes = replace(stored, stored_dtype=opaque, fill=None, type_obstacle=None)
+    read_directly(as_bytes, Destination(one_each, out), settings)
