@@ -18,5 +18,7 @@ class Blosc(Codec):
 
 class InPython(Codec):
     def __init__(
-        self, decode: Callable[[bytes, int], bytes], encode: Callable[[bytes], bytes | None]
+        self,
+        decode: Callable[[memoryview, memoryview], int | None],
+        encode: Callable[[memoryview], bytes | bytearray | None],
     ) -> None: ...

@@ -1,6 +1,7 @@
 """Compressors that run without the GIL. Each takes the addresses of its library's C functions, by name."""
 
-from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
@@ -23,7 +24,10 @@ cdef class Codec:
     """One compressing filter, in both directions. An instance serves one thread at a time."""
 
     cdef int64_t decode(self, const uint8_t* data, int64_t size, uint8_t* out, int64_t room) noexcept nogil:
-        """Write at most `room` bytes to `out`, and return their number or a Fault."""
+        """Write at most `room` bytes to `out`, and return their number or a Fault.
+
+        DECLINED leaves a chunk to HDF5: it may be sound, but uses a feature that is not known here.
+        """
         return BAD_STREAM
 
     cdef int64_t encode(self, const uint8_t* data, int64_t size, uint8_t* out, int64_t room) noexcept nogil:
@@ -160,9 +164,10 @@ cdef class Blosc(Codec):
 
 
 cdef class InPython(Codec):
-    """Calls `decode(data, room)` and `encode(data)` with the GIL; they should release it while they work.
+    """Calls two functions with the GIL, which they should release while they work.
 
-    `encode` returns None to decline.
+    `decode(data, out)` returns how many bytes it wrote, and `encode(data)` the compressed bytes. Either
+    returns None to decline. Their arguments are views of the kernel's memory, and must not be kept.
     """
 
     cdef object decompress, compress
@@ -173,8 +178,13 @@ cdef class InPython(Codec):
     cdef int64_t decode(self, const uint8_t* data, int64_t size, uint8_t* out, int64_t room) noexcept nogil:
         with gil:
             try:
-                decoded = self.decompress(PyBytes_FromStringAndSize(<char*>data, size), room)
-                return copy_out(decoded, out, room)
+                written = self.decompress(
+                    PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ),
+                    PyMemoryView_FromMemory(<char*>out, room, PyBUF_WRITE),
+                )
+                if written is None:
+                    return DECLINED
+                return written if 0 < written <= room else WRONG_SIZE
             except MemoryError:
                 return NO_MEMORY
             except Exception:
@@ -183,18 +193,16 @@ cdef class InPython(Codec):
     cdef int64_t encode(self, const uint8_t* data, int64_t size, uint8_t* out, int64_t room) noexcept nogil:
         with gil:
             try:
-                encoded = self.compress(PyBytes_FromStringAndSize(<char*>data, size))
-                if encoded is None or len(encoded) > room:
-                    return DECLINED
-                return copy_out(encoded, out, room)
+                encoded = self.compress(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ))
+                return DECLINED if encoded is None else copy_out(encoded, out, room)
             except MemoryError:
                 return NO_MEMORY
             except Exception:
                 return BAD_STREAM
 
 
-cdef int64_t copy_out(const uint8_t[::1] result, uint8_t* out, int64_t room) except? -1:
-    if not 0 < result.shape[0] <= room:
-        return WRONG_SIZE
-    memcpy(out, &result[0], result.shape[0])
-    return result.shape[0]
+cdef int64_t copy_out(const uint8_t[::1] encoded, uint8_t* out, int64_t room) except? -1:
+    if not 0 < encoded.shape[0] <= room:
+        return DECLINED
+    memcpy(out, &encoded[0], encoded.shape[0])
+    return encoded.shape[0]

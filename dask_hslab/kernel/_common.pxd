@@ -26,7 +26,7 @@ cdef enum Fault:
     WRONG_SIZE = -5
     NO_MEMORY = -6
     READ_FAILED = -7
-    DECLINED = -8  # by a codec that cannot compress this chunk
+    DECLINED = -8  # no damage: the codec does not take this chunk
 
 
 cdef struct Scratch:

@@ -35,7 +35,7 @@ cdef inline int64_t next_block(const uint8_t** cursor, const uint8_t* end) noexc
 cdef class Lz4Blocks(Codec):
     """The HDF5 LZ4 filter, which stores as it is any block that would not shrink."""
 
-    cdef Codec inner
+    cdef readonly Codec inner
     cdef int64_t block_size
 
     def __cinit__(self, Codec inner not None, int64_t block_size):
@@ -90,7 +90,7 @@ cdef inline int64_t default_block_length(int64_t element_size) noexcept nogil:
 cdef class Bitshuffle(Codec):
     """The bitshuffle filter. Without `inner` there is no frame, and `block_length` holds."""
 
-    cdef Codec inner
+    cdef readonly Codec inner
     cdef int64_t element_size, block_length
     cdef Scratch block, planes
 

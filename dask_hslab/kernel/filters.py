@@ -1,19 +1,18 @@
-"""The filters that the kernel applies and undoes."""
+"""The filters that the kernel applies and undoes, and what their parameters mean."""
 
 from __future__ import annotations
 
-import bz2
 import ctypes
-import importlib
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from ..model.dataset import Filter
-from ._codecs import Blosc, Codec, InPython, Lz4, Lzf, Zstd
-from ._deflate import Deflate
+from . import compressors
+from ._codecs import Codec, InPython
 from ._framing import Bitshuffle, Lz4Blocks
 from ._pipeline import Checksum, Shuffled
+from .blosc2 import Blosc2Frames
 
 Stage: TypeAlias = Checksum | Shuffled | Codec
 Parameters: TypeAlias = Sequence[int]
@@ -21,41 +20,26 @@ Parameters: TypeAlias = Sequence[int]
 _BLOSC_COMPRESSORS = {0: "blosclz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}  # often built without Snappy
 
 
-@cache
-class _Library(dict[str, int]):
-    """The addresses of the C functions in the library that a Python extension wraps.
-
-    Called through their Python wrappers, they would take the GIL twice for each chunk.
-    """
-
-    def __init__(self, module: str) -> None:
-        self._library = ctypes.CDLL(importlib.import_module(module).__file__)
-
-    def __missing__(self, name: str) -> int:
-        self[name] = ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
-        return self[name]
-
-
 def _padded(parameters: Parameters, *defaults: int) -> tuple[int, ...]:
     """Return as many parameters as there are defaults, which stand in for those that the file omits."""
     return *parameters[: len(defaults)], *defaults[len(parameters) :]
 
 
-def _deflate(parameters: Parameters) -> Codec:
-    return Deflate(_Library("deflate._deflate"), min(*_padded(parameters, 6), 9))
-
-
 def _zstd(parameters: Parameters) -> Codec:
-    return Zstd(_Library("imagecodecs._zstd"), ctypes.c_int32(*_padded(parameters, 3)).value)
-
-
-def _lz4() -> Codec:
-    return Lz4(_Library("imagecodecs._lz4"))
+    return compressors.zstd(ctypes.c_int32(*_padded(parameters, 3)).value)  # fast levels are negative
 
 
 def _blosc(parameters: Parameters) -> Codec:
     element_size, _, level, shuffle, compressor = _padded(parameters[2:], 1, 0, 5, 1, 0)
-    return Blosc(_Library("imagecodecs._blosc"), _BLOSC_COMPRESSORS[compressor], element_size, level, shuffle)
+    return compressors.blosc(_BLOSC_COMPRESSORS[compressor], element_size, level, shuffle)
+
+
+def _blosc2(parameters: Parameters) -> Codec:
+    block_size, element_size, _, level, shuffle, compressor = _padded(parameters[1:], 0, 1, 0, 5, 1, 0)
+    if compressor not in _BLOSC_COMPRESSORS:
+        raise ValueError("the compressor is one of Blosc2's plugins")
+    frames = Blosc2Frames(compressor, element_size, level, shuffle, block_size, tuple(parameters[8:]))
+    return InPython(frames.decode, frames.encode)
 
 
 def _blosc_encodes(parameters: Parameters) -> bool:
@@ -63,21 +47,22 @@ def _blosc_encodes(parameters: Parameters) -> bool:
     return element_size > 0 and level <= 9 and shuffle <= 2
 
 
+def _blosc2_encodes(parameters: Parameters) -> bool:
+    # Versions of Blosc2 differ on elements that are too wide for the one byte in a chunk's header.
+    return _blosc_encodes(parameters) and _padded(parameters[2:], 1)[0] <= 255
+
+
 def _bitshuffle(parameters: Parameters) -> Codec:
     element_size, block_length, compression = _padded(parameters[2:], 0, 0, 0)
-    inner = {2: _lz4, 3: lambda: _zstd(parameters[5:])}[compression]() if compression else None
+    inner = {2: compressors.lz4, 3: lambda: _zstd(parameters[5:])}[compression]() if compression else None
     return Bitshuffle(inner, element_size, block_length)
 
 
-def _bzip2(parameters: Parameters) -> Codec:
-    def decode(data: bytes, room: int) -> bytes:
-        decompressor = bz2.BZ2Decompressor()
-        decoded = decompressor.decompress(data, room + 1)
-        if not decompressor.eof:
-            raise ValueError("the stream is cut short, or too long")
-        return decoded
-
-    return InPython(decode, lambda data: bz2.compress(data, *_padded(parameters, 9)))
+def _szip(parameters: Parameters) -> Codec:
+    options, block_length, bits, line_length = parameters
+    if bits not in (8, 16, 32, 64) or block_length not in range(2, 33, 2) or not 0 < line_length <= 4096:
+        raise ValueError("szip is not set up for whole bytes, or is past its limits")
+    return compressors.szip(options & 0xFF, block_length, bits, line_length)
 
 
 class _Known(NamedTuple):
@@ -88,21 +73,25 @@ class _Known(NamedTuple):
 
 # By the number registered with The HDF Group. `InPython` turns any pair of functions into a stage.
 FILTERS = {
-    1: _Known("gzip", _deflate),
+    1: _Known("gzip", lambda parameters: compressors.deflate(min(*_padded(parameters, 6), 9))),
     2: _Known("shuffle", lambda parameters: Shuffled(*parameters)),
     3: _Known("fletcher32", lambda _: Checksum()),
-    4: _Known("szip"),
+    4: _Known("szip", _szip),
     5: _Known("nbit"),
     6: _Known("scaleoffset"),
     305: _Known("lzo"),
-    307: _Known("bzip2", _bzip2, lambda parameters: 1 <= _padded(parameters, 9)[0] <= 9),
-    32000: _Known("lzf", lambda _: Lzf(_Library("imagecodecs._lzf"))),
+    307: _Known(
+        "bzip2",
+        lambda parameters: compressors.bzip2(*_padded(parameters, 9)),
+        lambda parameters: 1 <= _padded(parameters, 9)[0] <= 9,
+    ),
+    32000: _Known("lzf", lambda _: compressors.lzf()),
     32001: _Known("blosc", _blosc, _blosc_encodes),
-    32004: _Known("lz4", lambda parameters: Lz4Blocks(_lz4(), *_padded(parameters, 0))),
+    32004: _Known("lz4", lambda parameters: Lz4Blocks(compressors.lz4(), *_padded(parameters, 0))),
     32008: _Known("bitshuffle", _bitshuffle),
-    32013: _Known("zfp"),
+    32013: _Known("zfp", lambda parameters: compressors.zfp(parameters[1:])),
     32015: _Known("zstd", _zstd),
-    32026: _Known("blosc2"),
+    32026: _Known("blosc2", _blosc2, _blosc2_encodes),
 }
 
 
@@ -125,6 +114,21 @@ def filter_obstacle(filters: tuple[Filter, ...]) -> str | None:
             make_stage(used)
         except ImportError:
             return f'the {filter_name(used)} filter is decoded directly only with the extra "codecs"'
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, OSError, TypeError, ValueError):
             return f"the {filter_name(used)} filter, as it is set up here, is left to HDF5"
     return None
+
+
+def slow_filter_note(filters: tuple[Filter, ...]) -> str | None:
+    """Return a note on the filters that the kernel takes by a slower route than usual in this process."""
+    if filter_obstacle(filters):
+        return None
+    names = []
+    for used in filters:
+        stage = make_stage(used)
+        codec = stage.inner if isinstance(stage, Lz4Blocks | Bitshuffle) else stage
+        if isinstance(codec, compressors.Substitute):
+            names.append(filter_name(used))
+    if not names:
+        return None
+    return f"{' and '.join(names)}: called through Python, which is slower, as the C functions were not found"

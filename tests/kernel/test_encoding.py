@@ -1,7 +1,6 @@
 """What the kernel encodes, HDF5 must read."""
 
 import io
-import itertools
 import zlib
 
 import h5py
@@ -14,29 +13,11 @@ from hypothesis import strategies as st
 from dask_hslab.kernel.encoding import encode_chunks, encode_obstacle
 from dask_hslab.model.dataset import Filter
 
-from .test_filters import FILTERS
+from .storing import FILTERS, store
 
 PLAIN = {"none": {}, "shuffle": {"shuffle": True}, "checksum": {"fletcher32": True}}
 RECORD = np.dtype([("a", ">i2"), ("b", "<f8"), ("c", [("d", ">u4", (2,)), ("e", "S3")])], align=True)
 DTYPES = [*map(np.dtype, ["u1", "?", "<i2", ">u2", "<f4", ">f4", ">i8", "<c8", ">c16", "S5", "V40"]), RECORD]
-
-
-def filters_of(dataset):
-    creation = dataset.id.get_create_plist()
-    listed = map(creation.get_filter, range(creation.get_nfilters()))
-    return tuple(Filter(number, parameters, "") for number, _, parameters, _ in listed)
-
-
-def store(dataset, block, fill=None):
-    """Write a block through the kernel, and return its chunk table."""
-    fill = fill or bytes(dataset.dtype.itemsize)
-    rows, data = encode_chunks(block, dataset.chunks, dataset.dtype, filters_of(dataset), fill)
-    corners = list(itertools.product(*map(range, [0] * block.ndim, block.shape, dataset.chunks)))
-    assert rows[:, 0].tolist() == list(range(len(corners)))
-    assert rows[:, 2].sum() == data.size
-    for position, offset, size, mask in rows.tolist():
-        dataset.id.write_direct_chunk(corners[position], data[offset : offset + size], mask)
-    return rows
 
 
 def small_values(shape, dtype, top):

@@ -1,31 +1,21 @@
 """Plugin filters, against HDF5's own plugins."""
 
+import ctypes
+import io
+from types import SimpleNamespace
+
 import h5py
 import hdf5plugin
 import numpy as np
 import pytest
 
 import dask_hslab as hs
+from dask_hslab.kernel import compressors
+from dask_hslab.kernel.filters import filter_obstacle, slow_filter_note
 
 from ..conftest import in_new_process
 from ..oracle import assert_same, h5py_values
-
-FILTERS = {
-    "gzip": {"compression": "gzip", "shuffle": True, "fletcher32": True},
-    "lzf": {"compression": "lzf", "shuffle": True},
-    "zstd": hdf5plugin.Zstd(),
-    "lz4": hdf5plugin.LZ4(),
-    "lz4 in blocks": hdf5plugin.LZ4(nbytes=1000),
-    "bzip2": hdf5plugin.BZip2(),
-    "bitshuffle": hdf5plugin.Bitshuffle(cname="none"),
-    "bitshuffle lz4": hdf5plugin.Bitshuffle(cname="lz4"),
-    "bitshuffle lz4 in small blocks": hdf5plugin.Bitshuffle(nelems=24, cname="lz4"),
-    "bitshuffle zstd": hdf5plugin.Bitshuffle(cname="zstd"),
-    "blosc lz4": hdf5plugin.Blosc("lz4"),
-    "blosc zstd bits": hdf5plugin.Blosc("zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE),
-    "blosc blosclz": hdf5plugin.Blosc("blosclz", shuffle=hdf5plugin.Blosc.NOSHUFFLE),
-    "blosc zlib": hdf5plugin.Blosc("zlib"),
-}
+from .storing import FILTERS, SZIP, filters_of, store
 
 
 @pytest.mark.parametrize("name", FILTERS)
@@ -45,7 +35,9 @@ def test_a_filter_is_decoded_directly_as_hdf5_does(tmp_path, only_direct, name):
             assert_same(slab[1::5].read(), expected[1::5])
 
 
-@pytest.mark.parametrize("used", [hdf5plugin.Bitshuffle(), hdf5plugin.Blosc2()], ids=["direct", "h5py"])
+@pytest.mark.parametrize(
+    "used", [hdf5plugin.Bitshuffle(), hdf5plugin.Blosc("snappy")], ids=["direct", "h5py"]
+)
 def test_workers_load_the_filters_that_they_need(write, client, used):
     assert hs.from_hdf(write(np.arange(1000), **used), "x", chunks=300).sum().compute() == 499_500
 
@@ -73,3 +65,42 @@ def test_without_the_libraries(write, absent, expected):
     """
     printed = in_new_process(code, path.parent)
     assert all(text in printed for text in expected), printed
+
+
+@pytest.fixture(params=["hidden", "unloadable"])
+def without_c_functions(request, monkeypatch):
+    """Act as if the extensions hid their libraries' functions, or ctypes could not load them."""
+
+    def load(path):
+        if request.param == "unloadable":
+            raise OSError(f"{path}: cannot open shared object file")
+        return ctypes.CDLL(None)  # the interpreter, which has none of them
+
+    monkeypatch.setattr(compressors, "ctypes", SimpleNamespace(CDLL=load))
+    monkeypatch.setattr(compressors, "_library", compressors._Library)
+    filter_obstacle.cache_clear()
+    yield
+    filter_obstacle.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "name", ["gzip", "lzf", "zstd", "lz4 in blocks", "bitshuffle lz4", "bitshuffle zstd", "blosc lz4", "szip"]
+)
+def test_python_functions_stand_in_for_missing_c_functions(tmp_path, only_direct, without_c_functions, name):
+    random = np.random.default_rng(0)
+    values = np.concatenate([random.integers(top, size=9001, dtype="u2") for top in (3, 1, 2**16)])
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        options = {"chunks": (9001,), **(FILTERS | {"szip": SZIP})[name]}
+        filters = filters_of(file.create_dataset("theirs", data=values, **options))
+        rows = store(file.create_dataset("ours", values.shape, values.dtype, **options), values)
+    assert "through Python" in slow_filter_note(filters)
+    assert_same(hs.open_array(tmp_path / "a.h5", "theirs").read(), values)
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert_same(file["ours"][...], values)
+    assert rows[0, 2] < values.nbytes / 6
+
+
+def test_there_is_no_note_on_the_usual_routes():
+    with h5py.File(io.BytesIO(), "w") as file:
+        for name, options in FILTERS.items():
+            assert slow_filter_note(filters_of(file.create_dataset(name, (100,), "i4", **options))) is None

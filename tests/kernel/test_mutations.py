@@ -20,7 +20,7 @@ from dask_hslab.kernel.filters import make_stage
 from dask_hslab.kernel.transfer import make_transfer
 
 from ..strategies import random_values
-from .test_filters import FILTERS
+from .storing import FILTERS
 
 MUTATIONS = int(os.environ.get("MUTATIONS", 5000))
 EXTREMES = [0, 1, -1, -2, 7, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 1, 2**60, 2**61, 2**63 - 1, -(2**63)]

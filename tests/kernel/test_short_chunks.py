@@ -8,7 +8,7 @@ import pytest
 import dask_hslab as hs
 from dask_hslab.kernel.encoding import encode_chunks
 
-from .test_encoding import filters_of
+from .storing import filters_of
 
 STORAGE = {
     "gzip": {"compression": "gzip"},
