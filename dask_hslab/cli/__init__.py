@@ -1,10 +1,12 @@
-"""The `dask-hslab` command: arguments in, library calls, text out."""
+"""The `dask-hslab` command: arguments in, library calls, text out.
+
+Each command imports what it needs when it runs, so that `--help` does not wait for dask.
+"""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 import os
 import sys
 import warnings
@@ -12,12 +14,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import __version__
-from ..api.opening import from_hdf
 from ..errors import message_of
-from ..querying import query
-from .demo import run_demo
-from .info import list_datasets
-from .stats import statistics
+from .text import byte_size, hint, json_object, placeholder, printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,11 +39,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def printable(text: str) -> str:
-    """Escape what a terminal would act on."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def _complain(message: str) -> None:
     print(f"dask-hslab: {printable(message)}", file=sys.stderr)
 
@@ -63,14 +56,19 @@ def _scheduler(options: argparse.Namespace) -> contextlib.AbstractContextManager
 
 
 def _info(options: argparse.Namespace) -> Iterator[str]:
-    return list_datasets(options.file, options.name, **_reading_options(options))
+    from .info import describe_files
+
+    return describe_files(
+        options.file, options.name, options.attributes, options.json, **_reading_options(options)
+    )
 
 
 def _stats(options: argparse.Namespace) -> Iterator[str]:
-    interpret = not options.raw
-    array = from_hdf(options.file, options.name, mask=interpret, scale=interpret, **_reading_options(options))
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{options.name!r} holds {array.dtype}, and statistics need real numbers")
+    from .stats import open_numbers, statistics
+
+    array = open_numbers(
+        options.file, options.name, options.raw, options.placeholder, **_reading_options(options)
+    )
     with _scheduler(options):
         results = statistics(array, progress=sys.stderr.isatty())
     for label, value in results.items():
@@ -78,12 +76,15 @@ def _stats(options: argparse.Namespace) -> Iterator[str]:
 
 
 def _query(options: argparse.Namespace) -> Iterator[str]:
+    from ..querying import query
+
     with _scheduler(options):
         rows = query(
             options.file,
             options.expression,
             group=options.group,
             mask=options.mask,
+            placeholder=options.placeholder,
             scale=options.scale,
             progress=sys.stderr.isatty(),
             **_reading_options(options),
@@ -91,45 +92,60 @@ def _query(options: argparse.Namespace) -> Iterator[str]:
     return map(str, [len(rows)] if options.count else rows)
 
 
-def _hint(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
-    return key, value
+def _check(options: argparse.Namespace) -> Iterator[str]:
+    from .check import check
+
+    return check(options.paths, options.limit, dict(options.hint))
 
 
-def _json_object(text: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(value := json.loads(text), dict):
-            return value
-    # The text is not repeated, as it may hold keys.
-    raise argparse.ArgumentTypeError("""expected a JSON object, such as '{"anon": true}'""")
+def _demo(options: argparse.Namespace) -> Iterator[str]:
+    from .demo import run_demo
+
+    return run_demo()
 
 
 def _parser() -> argparse.ArgumentParser:
-    reading = argparse.ArgumentParser(add_help=False)
-    reading.add_argument("file", metavar="FILE", help="a path, a quoted glob or a URL")
-    reading.add_argument(
-        "--hint", type=_hint, action="append", default=[], metavar="KEY=VALUE", help="an I/O hint"
+    hinted = argparse.ArgumentParser(add_help=False)
+    hinted.add_argument(
+        "--hint", type=hint, action="append", default=[], metavar="KEY=VALUE", help="an I/O hint"
     )
-    reading.add_argument("--storage-options", type=_json_object, metavar="JSON", help="passed to fsspec")
+    reading = argparse.ArgumentParser(add_help=False, parents=[hinted])
+    reading.add_argument("--storage-options", type=json_object, metavar="JSON", help="passed to fsspec")
     computing = argparse.ArgumentParser(add_help=False, parents=[reading])
     computing.add_argument("--scheduler", metavar="ADDRESS", help="compute on this dask cluster")
+    source = argparse.ArgumentParser(add_help=False)
+    source.add_argument("file", metavar="FILE", help="a path, a quoted glob or a URL")
+    masking = argparse.ArgumentParser(add_help=False)
+    masking.add_argument(
+        "--placeholder",
+        type=placeholder,
+        action="append",
+        metavar="VALUE",
+        help="the value that means missing, in place of those in the attributes; may be repeated",
+    )
 
-    parser = argparse.ArgumentParser(prog="dask-hslab", description="Look into HDF5 and netCDF-4 files.")
+    parser = argparse.ArgumentParser(prog="dask-hslab", description="Look into HDF5 and netCDF files.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    info = commands.add_parser("info", parents=[reading], help="list datasets, and the reader for each")
+    info = commands.add_parser(
+        "info", parents=[source, reading], help="list datasets, and the reader for each"
+    )
     info.add_argument("name", metavar="NAME", nargs="?", default="/", help="a dataset or group")
+    info.add_argument("-a", "--attributes", action="store_true", help="show attributes too")
+    info.add_argument("--json", action="store_true", help="print JSON, with nothing cut short")
     info.set_defaults(run=_info)
 
-    stats = commands.add_parser("stats", parents=[computing], help="print count, missing, min, max and mean")
+    stats = commands.add_parser(
+        "stats", parents=[source, computing, masking], help="print count, missing, min, max and mean"
+    )
     stats.add_argument("name", metavar="NAME", help="a dataset")
     stats.add_argument("--raw", action="store_true", help="neither mask nor unpack by the attributes")
     stats.set_defaults(run=_stats)
 
-    search = commands.add_parser("query", parents=[computing], help="print the samples that match")
+    search = commands.add_parser(
+        "query", parents=[source, computing, masking], help="print the samples that match"
+    )
     search.add_argument(
         "expression", metavar="EXPRESSION", help="such as: labels == 'cat' and images.mean > 100"
     )
@@ -139,6 +155,19 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("--scale", action="store_true", help="unpack by the attributes")
     search.set_defaults(run=_query)
 
+    check = commands.add_parser("check", parents=[hinted], help="compare every dataset with what h5py reads")
+    check.add_argument(
+        "paths", metavar="PATH", nargs="+", help="a file, a quoted glob, or a folder to search"
+    )
+    check.add_argument(
+        "--limit",
+        type=byte_size,
+        default="4GiB",
+        metavar="SIZE",
+        help="compare this much of each dataset (4GiB)",
+    )
+    check.set_defaults(run=_check)
+
     demo = commands.add_parser("demo", help="write a sample, read it, and compare with h5py")
-    demo.set_defaults(run=lambda _: run_demo())
+    demo.set_defaults(run=_demo)
     return parser

@@ -1,54 +1,150 @@
 """`dask-hslab info`."""
 
+from __future__ import annotations
+
+import json
+import math
 import posixpath
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..api.slab import summary
 from ..cf.options import ValueOptions
 from ..engine.joining import make_view
+from ..engine.view import View
 from ..errors import message_of
 from ..formats.trees import locate
 from ..hints import Settings, settle
-from ..model.tree import DatasetInfo, Tree, walk
+from ..kernel.filters import filter_name
+from ..model.tree import DatasetInfo, Location, walk
+from ..model.types import is_null, text_of
+from .text import printable
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")
+_WIDEST_TYPE, _WIDEST_ATTRIBUTE = 40, 100
 
 
-def list_datasets(
-    source: str, name: str, hints: Mapping[str, Any], storage_options: Mapping[str, Any] | None
+class _Entry(NamedTuple):
+    """A dataset has a `view`, what cannot be read has a `problem`, and a group has neither."""
+
+    path: str
+    attributes: Mapping[str, Any]
+    view: View | None = None
+    problem: str | None = None
+
+
+def describe_files(
+    source: str,
+    name: str,
+    with_attributes: bool,
+    as_json: bool,
+    hints: Mapping[str, Any],
+    storage_options: Mapping[str, Any] | None,
 ) -> Iterator[str]:
-    """Yield a table of the dataset `name`, or of all in the group `name`, for each file."""
+    """Describe the dataset `name`, or all in the group `name`, for each file."""
     settings = settle(hints)
     locations = locate(source, name, settings, storage_options)
-    for tree, _ in locations:
+    objects = []
+    for location in locations:
+        path = location.tree.file.path
+        entries = sorted(_entries(location, with_attributes, settings), key=lambda each: each.path.split("/"))
+        if as_json:
+            objects += [{"file": path} | _as_object(entry, with_attributes) for entry in entries]
+            continue
         if len(locations) > 1:
-            yield f"{tree.file.path}:"
-        path = posixpath.join("/", name)
-        (info,) = tree.describe([name], ())
-        if isinstance(info, DatasetInfo):
-            rows = [_row(info, path, settings)]
-        else:
-            rows = sorted(_members(tree, path, settings), key=lambda row: row[0].split("/"))
-        widths = [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
-        for row in (_HEADER, *rows):
-            yield "  ".join(map(str.ljust, row, widths)).rstrip()
+            yield f"{path}:"
+        yield from _table(entries)
+    if as_json:
+        yield from json.dumps(objects, indent=2).splitlines()
 
 
-def _row(dataset: DatasetInfo, path: str, settings: Settings) -> tuple[str, ...]:
-    return path, *summary(make_view([dataset], ValueOptions(), settings)).values()
-
-
-def _unreadable_row(path: str, cause: str) -> tuple[str, ...]:
-    return path, "-", "-", "-", "-", f"none: {cause}"
-
-
-def _members(tree: Tree, group: str, settings: Settings) -> Iterator[tuple[str, ...]]:
-    for path, contents in walk(tree, group):
+def _entries(location: Location, with_attributes: bool, settings: Settings) -> Iterator[_Entry]:
+    tree, top = location.tree, posixpath.join("/", location.name)
+    (info,) = tree.describe([location.name], None if with_attributes else ())
+    if isinstance(info, DatasetInfo):
+        yield _Entry(top, info.attributes, make_view([info], ValueOptions(), settings))
+        return
+    for group, contents in walk(tree, top, with_attributes):
+        yield _Entry(group, contents.attributes)
         for name, member in contents.datasets.items():
+            path, attributes = posixpath.join(group, name), member.info.attributes
             try:
-                yield _row(member.info, posixpath.join(path, name), settings)
+                yield _Entry(path, attributes, make_view([member.info], ValueOptions(), settings))
             except ValueError as error:
-                yield _unreadable_row(posixpath.join(path, name), message_of(error).partition(": ")[2])
-        for name, _, cause in contents.unreadable:
-            yield _unreadable_row(posixpath.join(path, name), cause)
+                yield _Entry(path, attributes, problem=message_of(error).partition(": ")[2])
+        for name, attribute, cause in contents.unreadable:
+            problem = cause if attribute is None else f"its attribute {attribute!r}: {cause}"
+            yield _Entry(posixpath.join(group, name) if name else group, {}, problem=problem)
+
+
+def _table(entries: list[_Entry]) -> Iterator[str]:
+    shown = [entry for entry in entries if entry.view or entry.problem or entry.attributes]
+    rows = [[printable(cell) for cell in _row(entry)] for entry in shown]
+    widths = [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
+    yield "  ".join(map(str.ljust, _HEADER, widths)).rstrip()
+    for entry, row in zip(shown, rows, strict=True):
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        if entry.view and len(entries) == 1:
+            yield from (f"    .{name}: {dtype}" for name, dtype in _fields(entry.view.dtype).items())
+        for name, value in entry.attributes.items():
+            yield f"    {name} = {_cut(repr(_plain(value)), _WIDEST_ATTRIBUTE)}"
+
+
+def _row(entry: _Entry) -> list[str]:
+    if entry.problem:
+        return [entry.path, "-", "-", "-", "-", f"none: {entry.problem}"]
+    if not entry.view:
+        return [entry.path, "-", "group", "-", "-", "-"]
+    cells, fields = summary(entry.view), _fields(entry.view.dtype)
+    if fields and len(cells["type"]) > _WIDEST_TYPE:
+        cells["type"] = _cut(f"{len(fields)} fields: {', '.join(fields)}", _WIDEST_TYPE)
+    return [entry.path, *(cells[key] for key in ("shape", "type", "storage chunks", "filters", "reader"))]
+
+
+def _fields(dtype: np.dtype[Any]) -> dict[str, str]:
+    return {name: str(dtype[name]) for name in dtype.names or ()}
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _as_object(entry: _Entry, with_attributes: bool) -> dict[str, Any]:
+    described: dict[str, Any] = {"name": entry.path, "kind": "group"}
+    if entry.problem:
+        described |= {"kind": "unreadable", "reason": entry.problem}
+    elif view := entry.view:
+        leaves, reason = view.source.leaves, view.reason_for_h5py()
+        chunks = {leaf.chunks for leaf in leaves}
+        described |= {
+            "kind": "dataset",
+            "shape": view.shape,
+            "type": str(view.dtype),
+            "fields": _fields(view.dtype) or None,
+            "chunks": chunks.pop() if len(chunks) == 1 else None,
+            "filters": list(dict.fromkeys(filter_name(used) for leaf in leaves for used in leaf.filters)),
+            "reader": "h5py" if reason else "direct",
+            "reason": reason,
+        }
+    if with_attributes:
+        described["attributes"] = {name: _plain(value) for name, value in entry.attributes.items()}
+    return described
+
+
+def _plain(value: Any) -> Any:
+    """Return an attribute in the types of JSON. A vector of one item is that item, as in netCDF."""
+    if is_null(value):
+        return None
+    if isinstance(value, np.ndarray):
+        return _plain(value.flat[0]) if value.size == 1 else [_plain(item) for item in value]
+    if isinstance(value, np.void):
+        names = value.dtype.names
+        return {name: _plain(value[name]) for name in names} if names else value.tobytes().hex()
+    if isinstance(value, float | np.floating):
+        # By way of its text, float32's 0.01 does not become 0.009999999776482582.
+        return float(str(value)) if math.isfinite(value) else str(value)
+    if isinstance(value, np.bool | np.integer):
+        return value.item()
+    return str(text_of(value))

@@ -7,7 +7,15 @@ import numpy as np
 from dask.core import flatten
 from numpy.typing import NDArray
 
+from ..api.opening import open_array
 from ..engine.progress import compute
+
+
+def open_numbers(source: str, name: str, raw: bool, placeholder: Any, **options: Any) -> da.Array:
+    slab = open_array(source, name, mask=not raw, placeholder=placeholder, scale=not raw, **options)
+    if slab.dtype.kind not in "biuf":
+        raise ValueError(f"{name!r} holds {slab.dtype}, and statistics need real numbers")
+    return slab.to_dask()
 
 
 def statistics(array: da.Array, progress: bool) -> dict[str, Any]:

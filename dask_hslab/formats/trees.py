@@ -5,18 +5,33 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import where
+from ..errors import FileChangedError, where
 from ..files.expanding import expand
 from ..files.file import File
 from ..hdf5.held import is_handle, locate_handle
 from ..hdf5.tree import HDF5Tree
 from ..hints import Settings
 from ..model.tree import Location, Tree
+from .netcdf3 import NetCDF3Tree
+from .netcdf3_header import SIGNATURES
 
 
 def open_tree(file: File, name: str, settings: Settings, fill_missing: bool = False) -> Tree:
     """Return the Tree of a file in any format. `name` serves only the error messages."""
+    if _signature(file, name, settings) in SIGNATURES:
+        return NetCDF3Tree(file, settings)
+    # HDF5 finds its own signature, which may lie behind a user block, and says so if there is none.
     return HDF5Tree(file, settings, fill_missing)
+
+
+def _signature(file: File, name: str, settings: Settings) -> bytes:
+    """Return the first bytes, or none if the file is HDF5's to open whatever they are."""
+    if file.obstacle or settings.reader == "h5py":
+        return b""
+    try:
+        return file.head(4, name, settings)
+    except FileChangedError:
+        return b""  # which is no error if h5py is writing the file in this process
 
 
 def locate(

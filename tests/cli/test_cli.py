@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +9,16 @@ import pytest
 
 from dask_hslab.cli import demo, main
 
+from ..conftest import in_new_process
+
 
 @pytest.fixture
 def path(write):
     attributes = {"_FillValue": -1, "scale_factor": 0.5}
     path = write(np.array([[2, -1], [4, 12]], "i2"), attrs=attributes, chunks=(1, 2), compression="gzip")
     with h5py.File(path, "r+") as file:
-        file["group/\x1b[2Jtext"], file["gone"] = ["a"], h5py.SoftLink("/nowhere")
+        file.create_dataset("group/\x1b[2Jtext", (1,), h5py.ref_dtype)
+        file["gone"] = h5py.SoftLink("/nowhere")
         file["scalar"], file["empty"], file["nan"] = 3, np.zeros((0, 2)), [np.nan, 1]
     return str(path)
 
@@ -33,11 +37,110 @@ def test_info(path, capsys):
     assert [row[0] for row in words(capsys)] == ["name", "/x"]
 
 
+def test_info_shows_attributes_on_request_and_as_text(path, capsys):
+    with h5py.File(path, "r+") as file:
+        file["group"].attrs["\x1b[31m"] = "two\nlines" + "." * 500
+    main(["info", path])
+    assert "scale_factor" not in capsys.readouterr().out
+    main(["info", path, "--attributes"])
+    lines = capsys.readouterr().out.splitlines()
+    assert "    scale_factor = 0.5" in lines
+    (line,) = (line for line in lines if line.startswith(r"    \x1b[31m = 'two\nlines"))
+    assert len(line) < 120
+
+
+def test_info_as_json(path, capsys):
+    record = np.array((1, b"a"), [("n", "i4"), ("s", "S2")])
+    odd = {
+        "nan": np.nan,
+        "small": np.float32(0.01),
+        "record": record,
+        "none": h5py.Empty("f4"),
+        "del": "\x7f\x9b",
+    }
+    with h5py.File(path, "r+") as file:
+        file.attrs.update(odd | {"table": [[1, 2], [3, 4]], "big": np.uint64(2**64 - 1)})
+    assert main(["info", path, "--json", "-a"]) == 0
+    listed = {
+        each.pop("name"): each for each in json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+    }
+    assert listed["/x"] == {
+        "file": path,
+        "kind": "dataset",
+        "shape": [2, 2],
+        "type": "int16",
+        "fields": None,
+        "chunks": [1, 2],
+        "filters": ["gzip"],
+        "reader": "direct",
+        "reason": None,
+        "attributes": {"_FillValue": -1, "scale_factor": 0.5},
+    }
+    assert listed["/"]["attributes"] == {
+        "nan": "nan",
+        "small": 0.01,
+        "record": {"n": 1, "s": "a"},
+        "none": None,
+        "del": "\x7f\x9b",
+        "table": [[1, 2], [3, 4]],
+        "big": 2**64 - 1,
+    }
+    assert (listed["/gone"]["kind"], listed["/group/\x1b[2Jtext"]["reader"]) == ("unreadable", "h5py")
+
+
+def test_info_cuts_a_wide_record_type_and_lists_its_fields_by_name(write, capsys):
+    path = str(write(np.zeros(2, [(f"column{number}", "f4") for number in range(32)])))
+    main(["info", path])
+    _, row = capsys.readouterr().out.splitlines()
+    assert "32 fields: column0, column1," in row and len(row) < 100
+    main(["info", path, "x"])
+    assert words(capsys)[-1] == [".column31:", "float32"]
+
+
+def test_help_and_version_import_nothing_heavy():
+    printed = in_new_process("""
+        import contextlib, sys
+        from dask_hslab.cli import main
+        for arguments in ["--version"], ["--help"], ["check", "--help"]:
+            with contextlib.suppress(SystemExit):
+                main(arguments)
+        print("imported:", *{"dask", "h5py", "numpy"} & sys.modules.keys())
+    """)
+    assert "usage: dask-hslab check" in printed and printed.endswith("imported:\n")
+
+
+@pytest.mark.parametrize(
+    "spelling", ["18446744073709551615", "0xFFFFFFFFFFFFFFFF", " 18_446_744_073_709_551_615"]
+)
+def test_a_placeholder_keeps_every_digit(write, capsys, spelling):
+    path = str(write(np.array([2**64 - 1, 2**64 - 2, 0], "u8")))
+    assert main(["query", path, "x > 0", "--placeholder", spelling]) == 0
+    assert words(capsys) == [["1"]]
+
+
+def test_placeholders_of_both_kinds(write, capsys):
+    path = str(write([b"NA", b"1", b"b", b"c", b"d"]))
+    with h5py.File(path, "r+") as file:
+        file["y"] = [0, 0, -1e30, 1, 0]
+    given = [f"--placeholder={each}" for each in ("NA", "'1'", "\N{MINUS SIGN}1e30")]
+    assert main(["query", path, "x != '' and y < 5", *given]) == 0
+    assert words(capsys) == [["3"], ["4"]]
+
+
+@pytest.mark.parametrize("spelling", ["4,294,967,295", "-999,9", "2**32-1", "2^32-1", "1 2"])
+def test_a_placeholder_that_is_nearly_a_number_is_refused(path, capsys, spelling):
+    with pytest.raises(SystemExit):
+        main(["query", path, "nan > 0", f"--placeholder={spelling}"])
+    assert "not one plain number" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
         (["x"], "3 1 1.0 6.0 3.0"),
         (["x", "--raw"], "4 0 -1 12 4.25"),
+        (["x", "--placeholder", "12"], "3 1 -0.5 2.0 0.8333333333333334"),
+        (["x", "--raw", "--placeholder", "-1", "--placeholder", "0xC"], "2 2 2 4 3.0"),
         (["scalar"], "1 0 3 3 3.0"),
         (["empty"], "0 0 - - -"),
         (["nan"], "1 1 1.0 1.0 1.0"),
