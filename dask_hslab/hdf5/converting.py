@@ -48,6 +48,8 @@ class TypeConverter:
         # HDF5 converts in place, and assembles records in the background.
         buffer, background = np.zeros((2, length * size), np.uint8)
         given, converted = (np.ndarray(length, dtype, buffer) for dtype in (elements.dtype, self._dtype))
+        if out.dtype == self._dtype:  # NumPy would copy records field by field
+            out, converted = (array.view((np.void, out.itemsize)) for array in (out, converted))
         try:
             memory_type = h5t.py_create(self._dtype)
             for stop in range(len(out), 0, -length):

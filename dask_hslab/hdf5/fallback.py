@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import operator
-import os
 import socket
 from collections import deque
 from collections.abc import Sequence
@@ -13,7 +11,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from h5py import h5d, h5p, h5s, h5t, h5z
+from h5py import h5d, h5s, h5t, h5z
 from numpy.typing import NDArray
 
 from ..errors import HslabError, UnsupportedFilterError
@@ -24,7 +22,8 @@ from ..indexing.patterns import Indices, Pattern
 from ..kernel._heap import decode_in_place
 from ..kernel.filters import filter_name
 from ..model.dataset import StoredDataset
-from ..model.types import encode, is_text, native
+from ..model.types import is_text, native
+from .external import in_raw_folder
 from .links import OpenObject, open_object
 from .lock import ask
 from .requests import Request, pieces, requests
@@ -69,12 +68,7 @@ def _same_dataset(opened: OpenObject, stored: StoredDataset) -> h5d.DatasetID:
     element = np.empty((), type_info(dataset.get_type()).dtype)
     if dataset.shape is None or not stored.fits(dataset.shape + element.shape, element.dtype):
         raise stored.file.changed(stored.name)
-    if stored.raw_folder is None or stored.raw_folder == os.getcwd():
-        return dataset
-    dataset.close()
-    access = h5p.create(h5p.DATASET_ACCESS)
-    access.set_efile_prefix(os.fsencode(stored.raw_folder))
-    return h5d.open(opened.handle, encode(opened.name), access)
+    return in_raw_folder(opened, stored)
 
 
 class _Reader:
@@ -108,7 +102,7 @@ class _Reader:
             self._read_points(patterns[:rank], inner, out)
             return
         for call in itertools.product(*by_axis):
-            self._read_hyperslab(call, inner, out)
+            self._read_hyperslabs(call, inner, out)
 
     def _read_points(self, patterns: Sequence[Pattern], inner: _Keeps, out: NDArray[Any]) -> None:
         lengths = tuple(pattern.length for pattern in patterns)
@@ -118,15 +112,18 @@ class _Reader:
         self._file_space.select_elements(points.reshape(-1, len(lengths)))
         self._read_selected(lengths, inner, out)
 
-    def _read_hyperslab(self, call: Sequence[Request], inner: _Keeps, out: NDArray[Any]) -> None:
+    def _read_hyperslabs(self, call: Sequence[Request], inner: _Keeps, out: NDArray[Any]) -> None:
         if not call:
             self._read_selected((), inner, out)
             return
-        slabs, positions, keeps = zip(*call, strict=True)
-        start, stride, count, block = zip(*slabs, strict=True)
-        self._file_space.select_hyperslab(start, count, stride, block)
+        slabs, lengths, positions, keeps = zip(*call, strict=True)
+        operation = h5s.SELECT_SET
+        for box in itertools.product(*slabs):
+            start, stride, count, block = zip(*box, strict=True)
+            self._file_space.select_hyperslab(start, count, stride, block, operation)
+            operation = h5s.SELECT_OR
         outer = [(axis, keep) for axis, keep in enumerate(keeps) if keep is not None]
-        self._read_selected(tuple(map(operator.mul, count, block)), outer + inner, out[positions])
+        self._read_selected(lengths, outer + inner, out[positions])
 
     def _read_selected(self, lengths: tuple[int, ...], keeps: _Keeps, out: NDArray[Any]) -> None:
         in_place = not keeps and out.flags.c_contiguous and out.dtype == self._dtype

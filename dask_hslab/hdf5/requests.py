@@ -20,14 +20,16 @@ _MOST_CHUNKS = 256
 _MOST_BYTES = 16 * 2**20
 # Costs, in bytes that HDF5 copies in the same time.
 _CALL_COST = 48_000
+_UNION_COST = 6000
 _POINT_COST = 800
 _OBJECT_COST = 2000
 
 
 class Request(NamedTuple):
-    """One axis of one call: the elements of `slab`, or those of them at `keep`, go to `positions`."""
+    """One axis of one call: the `length` indices of `slabs`, or those at `keep`, go to `positions`."""
 
-    slab: Hyperslab
+    slabs: list[Hyperslab]
+    length: int
     positions: slice
     keep: Indices | None
 
@@ -58,22 +60,23 @@ def requests(stored: StoredDataset, patterns: Sequence[Pattern]) -> list[list[Re
         return list(map(_regular, own))
     element_cost = _OBJECT_COST if stored.stored_dtype.hasobject else stored.stored_itemsize
     element_cost *= math.prod(stored.shape[stored.rank :])
+    # HDF5 maps a union of hyperslabs to chunks element by element, so there each gets a call of its own.
+    slab_cost = _CALL_COST if stored.chunks else _UNION_COST
     count = math.prod(pattern.length for pattern in own)
-    calls, covered, clusters = 1, 1, {}
-    for axis, pattern in enumerate(own):
-        if isinstance(pattern, Runs):
-            covered *= pattern.length
-            continue
-        indices = pattern.listed()
-        widest_gap = _CALL_COST // (count // pattern.length * element_cost)
-        bounds = _cluster(indices, widest_gap, stored, axis)
-        clusters[axis] = indices, bounds
-        calls *= len(bounds) - 1
-        covered *= int((indices[bounds[1:] - 1] - indices[bounds[:-1]] + 1).sum())
-    if count * _POINT_COST < (calls - 1) * _CALL_COST + (covered - count) * element_cost:
+    covers = {
+        axis: _Cover.of(pattern.listed(), slab_cost // (count // pattern.length * element_cost), stored, axis)
+        for axis, pattern in enumerate(own)
+        if not isinstance(pattern, Runs)
+    }
+    slabs, covered = 1, count
+    for cover in covers.values():
+        slabs *= len(cover.firsts)
+        covered = covered // len(cover.indices) * int(cover.lengths.sum())
+    if count * _POINT_COST < (slabs - 1) * slab_cost + (covered - count) * element_cost:
         return None
+    listing = _Cover.one_by_one if stored.chunks else _Cover.united
     return [
-        _covering(*clusters[axis]) if axis in clusters else _regular(own[axis]) for axis in range(len(own))
+        listing(covers[axis]) if axis in covers else _regular(pattern) for axis, pattern in enumerate(own)
     ]
 
 
@@ -81,26 +84,45 @@ def _regular(pattern: Pattern) -> list[Request]:
     slabs = hyperslabs(pattern)
     stops = itertools.accumulate(slab.length for slab in slabs)
     return [
-        Request(slab, slice(stop - slab.length, stop), None) for slab, stop in zip(slabs, stops, strict=True)
+        Request([slab], slab.length, slice(stop - slab.length, stop), None)
+        for slab, stop in zip(slabs, stops, strict=True)
     ]
 
 
-def _cluster(indices: Indices, widest_gap: int, stored: StoredDataset, axis: int) -> Indices:
-    """Return the bounds of the groups of indices that are read in one call, across their gaps."""
-    apart = np.diff(indices) > widest_gap + 1
-    if stored.chunks:
-        chunks_on = np.diff(indices // stored.chunks[axis])
-        if stored.filters and not stored.stored_dtype.hasobject:
-            apart &= chunks_on > 0  # each call may decode the chunk anew
-        apart |= chunks_on > 1  # a chunk that is not wanted is not read
-    return np.concatenate(([0], np.flatnonzero(apart) + 1, [len(indices)]))
+class _Cover(NamedTuple):
+    """Run `i` has `lengths[i]` indices from `firsts[i]`, among them `indices[bounds[i]:bounds[i + 1]]`."""
 
+    indices: Indices
+    bounds: Indices
+    firsts: Indices
+    lengths: Indices
 
-def _covering(indices: Indices, bounds: Indices) -> list[Request]:
-    firsts, lasts = indices[bounds[:-1]].tolist(), indices[bounds[1:] - 1].tolist()
-    covering = []
-    for (start, stop), first, last in zip(itertools.pairwise(bounds.tolist()), firsts, lasts, strict=True):
-        length = last - first + 1
-        keep = None if length == stop - start else indices[start:stop] - first
-        covering.append(Request(Hyperslab(first, length, 1, length), slice(start, stop), keep))
-    return covering
+    @classmethod
+    def of(cls, indices: Indices, widest_gap: int, stored: StoredDataset, axis: int) -> _Cover:
+        apart = np.diff(indices) > widest_gap + 1
+        if stored.chunks:
+            chunks_on = np.diff(indices // stored.chunks[axis])
+            if stored.filters and not stored.stored_dtype.hasobject:
+                apart &= chunks_on > 0  # each call may decode the chunk anew
+            apart |= chunks_on > 1  # a chunk that is not wanted is not read
+        bounds = np.concatenate(([0], np.flatnonzero(apart) + 1, [len(indices)]))
+        firsts = indices[bounds[:-1]]
+        return cls(indices, bounds, firsts, indices[bounds[1:] - 1] - firsts + 1)
+
+    def slabs(self) -> list[Hyperslab]:
+        runs = zip(self.firsts.tolist(), self.lengths.tolist(), strict=True)
+        return [Hyperslab(first, length, 1, length) for first, length in runs]
+
+    def one_by_one(self) -> list[Request]:
+        listed = []
+        for slab, (start, stop) in zip(self.slabs(), itertools.pairwise(self.bounds.tolist()), strict=True):
+            keep = None if slab.length == stop - start else self.indices[start:stop] - slab.start
+            listed.append(Request([slab], slab.length, slice(start, stop), keep))
+        return listed
+
+    def united(self) -> list[Request]:
+        length, keep = int(self.lengths.sum()), None
+        if length > len(self.indices):
+            skipped = self.firsts - (self.lengths.cumsum() - self.lengths)
+            keep = self.indices - skipped.repeat(np.diff(self.bounds))
+        return [Request(self.slabs(), length, slice(None), keep)]
