@@ -3,14 +3,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILED := setup.py $(shell find dask_hslab -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+CONDA ?= micromamba
+# What pytest runs: make test-conda TESTS="tests/files -x"
+TESTS ?= tests
 
-.PHONY: demo test lint bench sanitize test-mpio
+# Copy the sources to a folder, so that a build there leaves the one in this checkout alone.
+SOURCES := benchmarks dask_hslab docs tests setup.py pyproject.toml README.md LICENSE
+copy-sources = rm -rf $(1) && mkdir -p $(1) && \
+	tar -c --exclude='*.so' --exclude=__pycache__ --exclude=benchmarks/data -f - $(SOURCES) | tar -x -C $(1) -f -
+
+.PHONY: demo test lint bench bench-quick sanitize test-conda test-floors test-mpio
 
 demo: $(VENV)/has-package
 	$(BIN)/dask-hslab demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(TESTS)
 
 # cython-lint looks for pycodestyle on PATH.
 lint: $(VENV)/has-test $(VENV)/has-lint
@@ -23,12 +31,15 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 bench: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
 
+# Smaller data, in under 3 GB of disk.
+bench-quick: $(VENV)/has-test $(VENV)/has-bench
+	$(BIN)/python -m benchmarks --quick
+
 # The mutation test, on a copy of the package built with AddressSanitizer and UBSan.
 MUTATIONS ?= 100000
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitize: $(VENV)/has-test
-	rm -rf build/sanitize && mkdir -p build/sanitize
-	cp -r dask_hslab tests setup.py pyproject.toml README.md LICENSE build/sanitize
+	$(call copy-sources,build/sanitize)
 	cd build/sanitize && CFLAGS="$(SANITIZERS) -g" LDFLAGS="$(SANITIZERS)" \
 		$(abspath $(BIN))/python setup.py -q build_ext --inplace --force
 	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
@@ -36,17 +47,39 @@ sanitize: $(VENV)/has-test
 		PYTHONMALLOC=malloc MUTATIONS=$(MUTATIONS) \
 		$(abspath $(BIN))/python -m pytest -s tests/kernel/test_mutations.py
 
+# The tests in two more environments. Each installs a copy of the package, built for it.
+test-copy = cd build/$(1) && PATH="$(abspath .venv-$(1))/bin:$$PATH" python -m pytest $(TESTS)
+
+# conda-forge's builds link to shared libraries, where PyPI's bring their own. pip adds what is not listed.
+CONDA_CREATE = $(CONDA) create -q -y --override-channels -c conda-forge python=3.12 'pip>=25.1'
+FROM_CONDA := aiohttp boto3 cftime dask-core distributed fsspec h5netcdf h5py hdf5plugin imagecodecs \
+	netcdf4 numcodecs numpy pytables s3fs scipy xarray zarr
+test-conda:
+	test -d .venv-conda || $(CONDA_CREATE) -p $(abspath .venv-conda) $(FROM_CONDA)
+	$(call copy-sources,build/conda)
+	.venv-conda/bin/python -m pip install -q -e "build/conda[all,mpi]" --group test
+	$(call test-copy,conda)
+
+# The oldest release of each dependency that pyproject.toml allows, also for the build.
+FLOORS := $(abspath .venv-floors/floors.txt)
+test-floors:
+	$(MAKE) VENV=.venv-floors .venv-floors/has-pip
+	.venv-floors/bin/python .ci/floors.py > $(FLOORS)
+	$(call copy-sources,build/floors)
+	.venv-floors/bin/python -m pip install -q -c $(FLOORS) --build-constraint $(FLOORS) \
+		-e "build/floors[all,mpi]" --group test
+	$(call test-copy,floors)
+
 # The MPI-IO driver needs an h5py built with MPI, which conda-forge has and PyPI has not.
-CONDA ?= micromamba
 MPIO := $(abspath .venv-mpio)
 test-mpio:
-	test -d $(MPIO) || $(CONDA) create -y -p $(MPIO) -c conda-forge python=3.12 'h5py=*=mpi_mpich*' mpi4py pip
+	test -d $(MPIO) || $(CONDA_CREATE) -p $(MPIO) 'h5py=*=mpi_mpich*' mpi4py
 	$(MPIO)/bin/python -m pip install -q ".[mpi]" pytest
 	$(MPIO)/bin/pytest --noconftest --import-mode=importlib tests/check_mpio.py
 
 $(VENV)/has-pip:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --upgrade "pip>=25.1"
+	$(BIN)/python -m pip install -q --upgrade "pip>=25.3"
 	touch $@
 
 $(VENV)/has-package: $(VENV)/has-pip pyproject.toml $(COMPILED)

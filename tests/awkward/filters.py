@@ -14,7 +14,6 @@ from .tools import (
     SHAPE,
     V110,
     case,
-    case_if,
     dataset,
     narrow_int,
     noise,
@@ -162,7 +161,7 @@ def lzf(path: Path) -> None:
     write(path, np.r_[noise((256,)), np.ones(256, "u1")], chunks=(128,), compression="lzf")
 
 
-@case_if(h5z.filter_avail(h5z.FILTER_SZIP))
+@case
 def szip(path: Path) -> None:
     """The szip filter."""
     write(path, ramp(), chunks=(8, 8), compression="szip")

@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5s, h5t
+from h5py import defs, h5d, h5p, h5s, h5t
 from numpy.typing import DTypeLike, NDArray
 
 Case = Callable[[Path], None]
@@ -21,7 +21,7 @@ SHAPE = (11, 14)
 CHUNKS = (4, 5)  # divides neither axis of SHAPE
 HDF5 = h5py.version.hdf5_version_tuple
 V110 = ("v110", "v110")  # the format that brought in the newer chunk indexes
-LIB = ctypes.PyDLL(h5p.__file__)  # its symbols include those of h5py's libhdf5
+LIB = ctypes.PyDLL(defs.__file__)  # its symbols include those of h5py's libhdf5
 
 
 def case(func: Case) -> Case:

@@ -1,5 +1,6 @@
 """Files that change, move, or are open elsewhere."""
 
+import gc
 import io
 import os
 import pickle
@@ -13,6 +14,7 @@ import h5py
 import numpy as np
 import psutil
 import pytest
+import xarray as xr
 from h5py import h5f
 
 import dask_hslab as hs
@@ -22,6 +24,11 @@ from dask_hslab.hdf5 import chunks
 from ..conftest import in_new_process
 
 readers = pytest.mark.parametrize("hints", [{"reader": "direct"}, {"reader": "h5py"}], ids=str)
+
+
+def objects_open_in(path):
+    kinds = h5f.OBJ_FILE | h5f.OBJ_GROUP | h5f.OBJ_DATASET | h5f.OBJ_ATTR
+    return [opened for opened in h5f.get_obj_ids(types=kinds) if h5f.get_name(opened) == bytes(path)]
 
 
 def replace(path, write):
@@ -100,16 +107,63 @@ def test_beside_and_after_the_users_own_handle(write, hints, flags):
     assert [pickle.loads(pickle.dumps(array)).compute().tolist() for array in arrays] == [[1, 2, 3]] * 4
 
 
-def test_the_users_stale_reader_does_not_hide_a_change(write):
+@pytest.mark.parametrize("locking", [None, False])
+def test_the_users_stale_reader_does_not_hide_a_change(write, locking):
     path = write([1, 2, 3], maxshape=(None,))
-    with h5py.File(path, "r", locking=False) as file:
-        held = file["x"]
-        assert held[0] == 1
-        in_new_process(
-            "import h5py; x = h5py.File('data.h5', 'r+')['x']; x.resize((4,)); x[:] = 7; x.file.close()",
-            path.parent,
+    held = h5py.File(path, "r", locking=locking)["x"]
+    assert held[0] == 1
+    code = """
+        import h5py
+        with h5py.File("data.h5", "r+", locking=False) as file:
+            file["x"].resize((4,))
+            file["x"][:] = 7
+    """
+    in_new_process(code, path.parent)
+    assert held.shape == (3,)
+    # The first opening finds out in another way than later ones that the user holds the file.
+    assert [hs.open_array(path, "x").read().tolist() for _ in range(2)] == [[7] * 4] * 2
+
+
+@pytest.fixture
+def without_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_no_front_end_leaves_an_object_open_even_for_the_collector(tmp_path, without_collector):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["type"] = np.dtype("i4")
+        file["t"], file["text"], file["link"] = [1, 2], ["a", "b"], h5py.SoftLink("/g/x")
+        file["t"].make_scale()
+        file.create_dataset("g/x", data=[3, 4], dtype=file["type"], chunks=(1,)).dims[0].attach_scale(
+            file["t"]
         )
-        assert hs.open_array(path, "x").read().tolist() == [7] * 4
+        file["g/x"].attrs.create("typed", 5, dtype=file["type"])
+    descriptors = psutil.Process().num_fds()
+    results = [hs.open_array(path, name).read().tolist() for name in ("link", "text")]
+    results.append(hs.open_array(path, "g/x", hints={"reader": "h5py"}).read().tolist())
+    results.append(xr.open_datatree(path, engine="hslab", phony_dims="sort")["g/x"].values.tolist())
+    assert results == [[3, 4], ["a", "b"], [3, 4], [3, 4]]
+    with pytest.raises(KeyError) as kept:
+        hs.open_array(path, "g/y")
+    assert kept.traceback and not objects_open_in(path)
+    assert psutil.Process().num_fds() <= descriptors
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_many_open_datasets_need_no_search_through_all_open_objects(tmp_path, monkeypatch, mode):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for number in range(50):
+            file.create_dataset(f"reads/{number}", data=[number], compression="gzip")
+    searches = []
+    for name in "get_obj_count", "get_obj_ids":
+        search = getattr(h5f, name)
+        monkeypatch.setattr(h5f, name, lambda *given, search=search: searches.append(1) or search(*given))
+    with h5py.File(tmp_path / "a.h5", mode) as file:
+        datasets = [file[f"reads/{number}"] for number in range(50)]
+        assert hs.open_array(datasets).read().tolist() == list(range(50))
+        assert len(searches) <= 1
 
 
 def test_names_are_relative_to_a_group(tmp_path):
@@ -270,7 +324,7 @@ def test_reading_inside_a_loop_in_which_h5py_holds_its_lock(write):
 
 def test_many_threads_open_and_read_at_once(write):
     paths = [write(np.full(500, number), f"{number}.h5", chunks=(9,)) for number in range(4)]
-    before, barrier = h5f.get_obj_count(types=h5f.OBJ_FILE), threading.Barrier(8)
+    barrier = threading.Barrier(8)
 
     def total(number):
         barrier.wait()
@@ -279,7 +333,7 @@ def test_many_threads_open_and_read_at_once(write):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(total, range(160))) == [0, 500, 1000, 1500] * 40
-    assert h5f.get_obj_count(types=h5f.OBJ_FILE) <= before
+    assert not any(map(objects_open_in, paths))
 
 
 @pytest.fixture
@@ -309,6 +363,7 @@ def test_the_most_recent_indexes_are_reused_within_the_limit(write, only_direct,
 def test_a_low_limit_drops_no_other_arrays_index(write, only_direct, listed, limit):
     kept = hs.open_array(write(np.arange(5000), chunks=(1,)), "x")
     kept.read()
+    assert len(listed) == 1
     for number in range(4):
         path = write(np.arange(1000), f"{number}.h5", chunks=(1,))
         assert hs.open_array(path, "x", hints={"index_cache_size": limit}).read().sum() == 499_500

@@ -65,6 +65,26 @@ def test_arrays_with_different_prefixes_have_different_names(namesakes, name, ke
     assert (10 * there + hs.from_hdf(namesakes, name)).compute().tolist() == [21]
 
 
+@pytest.mark.parametrize(("prefix", "value"), [(b"", 1), (b"other", 2), (b"${ORIGIN}/other", 2)])
+def test_raw_files_stay_the_same_after_chdir(namesakes, monkeypatch, prefix, value):
+    with h5py.File(namesakes) as file:
+        slab = hs.open_array(opened(file, b"external", efile_prefix=prefix))
+    os.makedirs("elsewhere/other")
+    for path in "elsewhere/raw", "elsewhere/other/raw":
+        np.array([3], "i4").tofile(path)
+    monkeypatch.chdir("elsewhere")
+    assert slab.read().tolist() == [value]
+
+
+def test_raw_files_that_hdf5_cannot_be_led_back_to_are_an_error(namesakes, monkeypatch):
+    with h5py.File(namesakes, "r+") as file:
+        slab = hs.open_array(held := file["external"])
+        monkeypatch.chdir("other")
+        assert held[0] == 2
+        with pytest.raises(hs.HslabError, match=r"'/external' in .*a\.h5.*working directory"):
+            slab.read()
+
+
 @pytest.mark.parametrize("inner", [".", "a.h5"])
 def test_sources_do_not_inherit_a_prefix(namesakes, inner):
     with h5py.File(over(namesakes, inner, "virtual")) as file:

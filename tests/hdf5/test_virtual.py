@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s, h5t
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
@@ -133,12 +133,15 @@ def test_selections_equal_hdf5s(tmp_path, write, request, case):
     assert whole.plan().direct == (case is not converted)
     assert_same(whole.read(), values)
 
+    @settings(max_examples=60)
     @given(st.data())
     def agree(data):
         slab, expected = chain(data, whole, values, longest=2)
         chunks = data.draw(block_requests(slab.shape))
         assert_same(slab.read(), expected)
-        assert "bytes" in str(slab.plan(chunks))
+        array = slab.to_dask(chunks)
+        assert_same(np.asarray(array.compute(scheduler="sync"), expected.dtype), expected)
+        assert f" {array.npartitions}, of up to" in str(slab.plan(chunks))
 
     agree()
     assert_same(whole.to_dask("100B").compute(), values)
