@@ -28,8 +28,9 @@ class WebServer(ThreadingHTTPServer):
     """Serves a folder, with ranges and listings, `latency` seconds late at `rate` bytes a second each.
 
     `fault` is called with each `Request`, and returns None or what to do wrong: a status, "stall",
-    "drop" (no reply), "cut" (hang up in the body), "short" (a complete reply with half the range),
-    "shifted" (another range) or "whole" (ignore the range).
+    "drop" (no reply), "cut" (hang up in the body), "short" (half the range that it names),
+    "half" (half the range, and say so), "shifted" (another range) or "whole" (ignore the range).
+    `headers` is called with each `Request` and the headers of its reply, and may change them.
     """
 
     request_queue_size = 256
@@ -39,6 +40,7 @@ class WebServer(ThreadingHTTPServer):
         self.folder, self.latency, self.rate = Path(folder), latency, rate
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda request: None
+        self.headers = lambda request, headers: None
         self.validators = ("ETag", "Last-Modified")
         self.secret = None  # if set, a file needs it in the query or in the Authorization header
         self.requests, self.sent = [], []
@@ -82,7 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         name, _, query = self.path.partition("?")
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        request = Request(self.command, unquote(name), asked and (int(asked[1]), int(asked[2]) + 1))
+        span = asked and (int(asked[1]), int(asked[2]) + 1)
+        request = self.parsed = Request(self.command, unquote(name), span)
         server.requests.append(request)
         time.sleep(server.latency)
         fault = server.fault(request)
@@ -126,12 +129,14 @@ class _Handler(BaseHTTPRequestHandler):
             if span and start >= size:
                 self._reply(416)
                 return
-            if span and fault == "short":
-                stop = (start + stop) // 2
+            if span and fault == "half":
+                stop = (start + stop + 1) // 2
             if span and fault == "shifted":
                 start, stop = (start - 1, stop - 1) if start else (1, stop + 1)
             if span:
                 headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+            if span and fault == "short":
+                stop = (start + stop) // 2
             self._reply(206 if span else 200, headers, stop - start)
             if fault == "cut":
                 stop, self.close_connection = (start + stop) // 2, True
@@ -149,8 +154,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.sendfile(file, offset, length)
 
     def _reply(self, status, headers=(), length=0):
+        headers = {**dict(headers), "Content-Length": length}
+        self.server.headers(self.parsed, headers)
+        self.close_connection |= "Content-Length" not in headers
         self.send_response(status)
-        for key, value in {**dict(headers), "Content-Length": length}.items():
+        for key, value in headers.items():
             self.send_header(key, str(value))
         self.end_headers()
 

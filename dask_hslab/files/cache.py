@@ -5,53 +5,73 @@ Every key holds the token of a file's version, so an entry never outlives its tr
 
 import os
 import threading
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 # Counted for each entry, so that many tiny ones are bounded too.
 _OVERHEAD = 1024
 
 
+class _Entry(NamedTuple):
+    value: Any
+    size: int
+    limit: int
+
+
 class _Cache:
-    """Entries that were put with the same limit share it. So a low limit drops no other array's entries."""
+    """Entries that were put with the same limit share it. So a low limit drops no other array's entries.
+
+    No call waits for another thread, since the caller may hold HDF5's lock. A thread that finds another
+    busy with the accounts leaves its own part to that one.
+    """
 
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
-        self._lock = threading.Lock()
-        self._entries: dict[Hashable, tuple[Any, int, int]] = {}  # value, size and limit
-        self._by_age: defaultdict[int, OrderedDict[Hashable, None]] = defaultdict(OrderedDict)
+        self._accounting = threading.Lock()
+        self._entries: dict[Hashable, _Entry] = {}
+        self._uses: deque[tuple[Hashable, _Entry]] = deque()
+        self._by_age: defaultdict[int, OrderedDict[Hashable, _Entry]] = defaultdict(OrderedDict)
         self.sizes: Counter[int] = Counter()  # by limit
 
     def get(self, key: Hashable) -> Any:
-        with self._lock:
-            if key not in self._entries:
-                return None
-            value, _, limit = self._entries[key]
-            self._by_age[limit].move_to_end(key)
-            return value
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        self._use(key, entry)
+        return entry.value
 
     def put(self, key: Hashable, value: Any, size: int, limit: int) -> None:
         """Keep `value` if it fits in `limit`, and drop the least recently used entries to make room."""
-        size += _OVERHEAD
-        if size > limit:
-            return
-        with self._lock:
-            if key in self._entries:
-                self._drop(key)
-            self._entries[key], self._by_age[limit][key] = (value, size, limit), None
-            self.sizes[limit] += size
-            while self.sizes[limit] > limit:
-                self._drop(next(iter(self._by_age[limit])))
+        if size + _OVERHEAD <= limit:
+            entry = self._entries[key] = _Entry(value, size + _OVERHEAD, limit)
+            self._use(key, entry)
 
-    def _drop(self, key: Hashable) -> None:
-        _, size, limit = self._entries.pop(key)
-        del self._by_age[limit][key]
-        self.sizes[limit] -= size
+    def _use(self, key: Hashable, entry: _Entry) -> None:
+        self._uses.append((key, entry))
+        while self._uses and self._accounting.acquire(blocking=False):
+            try:
+                while self._uses:
+                    self._account(*self._uses.popleft())
+            finally:
+                self._accounting.release()
+
+    def _account(self, key: Hashable, entry: _Entry) -> None:
+        if self._entries.get(key) is not entry:
+            return
+        by_age = self._by_age[entry.limit]
+        earlier = by_age.pop(key, None)
+        by_age[key] = entry
+        self.sizes[entry.limit] += entry.size - (earlier.size if earlier else 0)
+        while self.sizes[entry.limit] > entry.limit:
+            oldest_key, oldest = by_age.popitem(last=False)
+            self.sizes[entry.limit] -= oldest.size
+            if self._entries.get(oldest_key) is oldest:
+                del self._entries[oldest_key]
 
 
 CACHE = _Cache()
-# Another thread may hold the lock at the moment of a fork.
+# Another thread may be busy with the accounts at the moment of a fork.
 os.register_at_fork(after_in_child=CACHE.clear)

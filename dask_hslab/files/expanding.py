@@ -114,7 +114,7 @@ def _concurrently(
         files = find(item)
         for file in files:
             if isinstance(file, RemoteFile):
-                file.preload(name, settings)
+                file.head(1, name, settings)
         return files
 
     with ThreadPoolExecutor(settings.concurrency, "hslab-locate") as pool:

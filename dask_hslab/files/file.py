@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeAlias
 
 import numpy as np
@@ -59,15 +60,31 @@ class File(ABC):
     def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
         """Return the file that this one refers to by `reference`, searching as HDF5 does."""
 
-    def head(self, length: int, name: str, settings: Settings) -> bytes:
-        """Return the first bytes, or all that there are."""
-        parts, length = [], min(length, self.size)
+    def read_range(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
+        """Return the bytes in a range, or those of them that the file has. It is meant for metadata."""
+        parts, length = [], min(stop, self.size) - start
 
         def keep(rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
-            parts.append(os.pread(origin, length, 0) if isinstance(origin, int) else bytes(origin))
+            for at in rows[:, ADDRESS].tolist():
+                if isinstance(origin, int):
+                    parts.append(os.pread(origin, length, at))
+                else:
+                    parts.append(bytes(origin[at : at + length]))
 
-        self.fetch(np.array([[0, 0, length, 0]]), keep, name, settings)
+        if length > 0:
+            self.fetch(np.array([[0, start, length, 0]]), keep, name, settings)
         return b"".join(parts)
+
+    def head(self, length: int, name: str, settings: Settings) -> bytes:
+        """Return the first bytes, or all that there are."""
+        return self.read_range(0, length, name, settings)
+
+    def opening(self) -> AbstractContextManager[None]:
+        """Mark the reads that belong to opening the file, such as those of coordinates.
+
+        The version was seen a moment ago, so they may use bytes that were kept, without a new check.
+        """
+        return nullcontext()
 
     def confirm(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> None:
         """Raise as a read would if the file has changed, without reading it."""

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from ..hints import Settings
-from .transport import Transport, Version
+from .replies import Version
+from .transport import Transport
 
 Span: TypeAlias = tuple[int, int]
 
@@ -72,9 +73,13 @@ class Requests:
                     yield completed, b"".join(pieces)
                     pieces.clear()
 
+        ranges = list(_merge(extents, self._settings.max_gap, longest))
+        if len(ranges) == 1 and ranges[0].stop - ranges[0].start <= longest:
+            yield ranges[0], self.read(ranges[0].start, ranges[0].stop)
+            return
         pool = ThreadPoolExecutor(concurrency, "hslab-fetch")
         try:
-            for merged in _merge(extents, self._settings.max_gap, longest):
+            for merged in ranges:
                 for start in range(merged.start, merged.stop, longest):
                     yield from collect(concurrency - 1)
                     stop = min(start + longest, merged.stop)
@@ -85,14 +90,22 @@ class Requests:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    @property
+    def proved(self) -> bool:
+        """Whether every reply so far has shown the version."""
+        return False not in self.proofs
+
     def changed(self) -> bool:
-        return (
-            self.proofs != {True} and self._transport.version(self._subject, self._settings) != self._version
-        )
+        """Ask the store whether the object has changed, unless the replies have shown that it has not."""
+        return self.proofs != {True} and self._differs(self._settings)
 
     def changed_for_certain(self) -> bool:
-        """After a failure, ask once whether a change explains it."""
+        """After a failure, ask once whether a change explains it, unless the replies would have shown that."""
         try:
-            return self._transport.version(self._subject, replace(self._settings, retries=0)) != self._version
+            return not self._transport.shows_replies and self._differs(replace(self._settings, retries=0))
         except OSError:
             return False
+
+    def _differs(self, settings: Settings) -> bool:
+        seen = self._transport.version(self._subject, settings)
+        return not self._transport.is_same(self._version, seen, self._subject, settings)

@@ -1,34 +1,37 @@
 """Requests to a remote store through fsspec: checked, retried, and reported without secrets.
 
 `cat_ranges` is not used. It returns errors among its results, or raises one and loses the rest, so
-no single range can be retried; and it holds every reply until the last has come. Neither it nor
-`cat_file` checks that a reply is the range that was asked for.
+no single range can be retried; and it holds every reply until the last has come.
 """
 
 from __future__ import annotations
 
-import errno
 import os
 import pickle
 import random
 import re
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from dask.tokenize import tokenize
 
 from ..errors import HslabError
 from ..hints import Settings
+from .cache import CACHE
+from .failures import BadReply, diagnose, pause_asked_for, status_of
+from .replies import IGNORES_RANGE, Reply, Version, get_from_s3, get_from_web
 
 _T = TypeVar("_T")
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 10.0
+# So often a server is asked for an ETag that it gave before, to see whether it still has that copy.
+_MIRROR_PROBES = 8
 _VERSION_KEYS = ("ETag", "etag", "VersionId", "generation")
 _TIME_KEYS = ("Last-Modified", "LastModified", "last_modified", "mtime", "updated", "created")
 
-_IGNORES_RANGE = 'the server ignores Range requests; put "simplecache::" before the URL to download the file'
 # The second form is a password with an unescaped "/" or "?", which no port looks like.
 _USER = re.compile(r"(?<=://)(?:[^/?]*@|[^/?:\[]*:(?!\d*(?:[/?:]|$)).*@)")
 _NEXT_IN_CHAIN = re.compile(r"(::(?=[\w+.-]+://))")
@@ -45,23 +48,8 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
-class Version(NamedTuple):
-    """What a store says about an object that changes when the object does."""
-
-    size: int
-    marks: tuple[tuple[str, str], ...]
-
-
 class Changed(Exception):
     """A reply is from another version of the object."""
-
-
-class _BadReply(Exception):
-    """A reply is not what was asked for. The message is ours, so it is fit to show."""
-
-    def __init__(self, message: str, transient: bool) -> None:
-        super().__init__(message)
-        self.transient = transient
 
 
 def is_web(url: str) -> bool:
@@ -77,6 +65,10 @@ def split_query(url: str) -> tuple[str, str]:
 def without_secrets(url: str) -> str:
     """Return a URL, or a chain of them, without user names, passwords and query strings."""
     return "".join(split_query(_USER.sub("", part))[0] for part in _NEXT_IN_CHAIN.split(url))
+
+
+def is_s3(filesystem: Any) -> bool:
+    return "s3" in type(filesystem).protocol and hasattr(filesystem, "config_kwargs")
 
 
 class Transport:
@@ -116,26 +108,79 @@ class Transport:
         with _one_at_a_time:
             return method(self.key, **options)
 
+    @property
+    def shows_replies(self) -> bool:
+        """Whether a reply's headers can be seen, which tell its range and the object's version."""
+        return self._asynchronous and (is_web(self.key) or is_s3(self.filesystem))
+
+    def _get(self, start: int, stop: int, settings: Settings, **options: bool) -> Reply:
+        from fsspec.asyn import sync
+
+        get = partial(get_from_web if is_web(self.key) else get_from_s3, **options)
+        filesystem = self.filesystem
+        reply: Reply = sync(filesystem.loop, get, filesystem, self.key, start, stop, timeout=settings.timeout)
+        return reply
+
     def version(self, subject: str, settings: Settings) -> Version:
         """Ask the store, not fsspec's cache of listings, what the object is now."""
+        return self.first_bytes(0, subject, settings)[0]
 
+    def first_bytes(self, length: int, subject: str, settings: Settings) -> tuple[Version, bytes]:
+        """Return the version, and up to `length` bytes if they come with the same request."""
         from fsspec.implementations.cached import CachingFileSystem
 
         if isinstance(self.filesystem, CachingFileSystem):
             # Some caches answer from a listing, which on the web has no sizes.
-            return Transport(self.filesystem.fs, self.key).version(subject, settings)
+            return Transport(self.filesystem.fs, self.key).version(subject, settings), b""
 
-        def ask() -> Version:
-            self.filesystem.invalidate_cache(self.key)
-            info = self._call(self.filesystem.info, settings)
-            if info["type"] == "directory":
-                raise IsADirectoryError
-            if info["size"] is None:
-                raise _BadReply("the server does not tell the size of the file", transient=False)
-            keys = [key for key in _VERSION_KEYS if info.get(key)] or [k for k in _TIME_KEYS if info.get(k)]
-            return Version(int(info["size"]), tuple((key, str(info[key])) for key in keys))
+        def ask() -> tuple[Version, bytes]:
+            try:
+                reply = self._get(0, length, settings) if self.shows_replies else None
+            except Exception as error:
+                # An empty object has no first byte. On S3, what is no object may be a folder.
+                if status_of(error)[0] not in ((416,) if is_web(self.key) else (404, 416)):
+                    raise
+                reply = None
+            if reply is None or reply.version.size < 0:
+                return self._listed_version(settings), b""
+            return reply
 
         return retrying(ask, subject, settings)
+
+    def _listed_version(self, settings: Settings) -> Version:
+        self.filesystem.invalidate_cache(self.key)
+        info = self._call(self.filesystem.info, settings)
+        if info["type"] == "directory":
+            raise IsADirectoryError
+        if info["size"] is None:
+            raise BadReply("the server does not tell the size of the file", transient=False)
+        tag = " ".join(str(info[key]) for key in _VERSION_KEYS if info.get(key))
+        modified = " ".join(str(info[key]) for key in _TIME_KEYS if info.get(key))
+        return Version(int(info["size"]), tag.removeprefix("W/"), modified)
+
+    def is_same(self, version: Version, seen: Version, subject: str, settings: Settings) -> bool:
+        """Tell whether what the store has just said of the object fits `version`."""
+        if seen.size not in (version.size, -1):
+            return False
+        if not (version.tag and seen.tag):
+            return not (version.modified and seen.modified) or version.modified == seen.modified
+        if version.tag == seen.tag:
+            return True
+        if not (version.modified and version.modified == seen.modified and is_web(self.key)):
+            return False
+        # Either mirrors give one file their own ETags, or it was replaced within a second.
+        return version.host != seen.host or self._has_both(version, seen, subject, settings)
+
+    def _has_both(self, version: Version, seen: Version, subject: str, settings: Settings) -> bool:
+        """A replaced object's ETag never comes back, but a mirror's does."""
+        key = "mirror", self.key, version, seen.tag
+        if not CACHE.get(key) and self.shows_replies:
+            probe = partial(self._get, 0, 0, settings, hang_up=True)
+            tags = (retrying(probe, subject, settings).version.tag for _ in range(_MIRROR_PROBES))
+            if version.tag not in tags:
+                return False
+            CACHE.put(key, True, 0, settings.index_cache_size)
+        return self.shows_replies
 
     def members(self, subject: str, settings: Settings) -> dict[str, bool]:
         """Return the names in the folder, and whether each is a folder itself."""
@@ -162,47 +207,33 @@ class Transport:
         abandoned: threading.Event,
     ) -> tuple[bytes, bool]:
         """Return the bytes from `start` to `stop`, and whether the reply proved them to be of `version`."""
-        proved = False
+        if not self.shows_replies:
+            return retrying(partial(self._cat, start, stop, settings), subject, settings, abandoned), False
 
-        async def check_headers(reply: Any) -> None:
-            nonlocal proved
-            reply.raise_for_status()
+        def ask() -> Reply:
             try:
-                proved = _check_http_reply(reply.status, reply.headers, start, stop, version)
-            except (Changed, _BadReply):
-                reply.close()
+                return self._get(start, stop, settings)
+            except Exception as error:
+                if status_of(error)[0] == 416:
+                    raise Changed from None  # it has shrunk
                 raise
 
-        def ask() -> bytes:
-            options: dict[str, Any] = {"start": start, "end": stop}
-            if self._asynchronous and is_web(self.key):
-                # aiohttp calls this before the body is read, which might be the whole file.
-                headers = {**self.filesystem.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-                options |= {"raise_for_status": check_headers, "headers": headers}
-            data: bytes = self._call(self.filesystem.cat_file, settings, **options)
-            if len(data) > stop - start:
-                raise _BadReply(_IGNORES_RANGE, transient=False)
-            if len(data) < stop - start:
-                raise _BadReply(
-                    f"a reply had {len(data)} of the {stop - start} bytes asked for", transient=True
-                )
-            return data
+        parts = []
+        while start < stop:  # a server may send less than was asked for
+            seen, data = retrying(ask, subject, settings, abandoned)
+            if not data or not self.is_same(version, seen, subject, settings):
+                raise Changed
+            parts.append(data)
+            start += len(data)
+        return b"".join(parts), True
 
-        return retrying(ask, subject, settings, abandoned), proved
-
-
-def _check_http_reply(status: int, headers: Any, start: int, stop: int, version: Version) -> bool:
-    if any(headers.get(key, mark) != mark for key, mark in version.marks):
-        raise Changed
-    if status == 206:
-        given = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", headers.get("Content-Range", ""))
-        if given and given[2] not in ("*", str(version.size)):
-            raise Changed
-        if not given or int(given[1]) != start:
-            raise _BadReply("a reply was for another range than was asked for", transient=True)
-    elif (start, stop) != (0, version.size):
-        raise _BadReply(_IGNORES_RANGE, transient=False)
-    return bool(version.marks) and all(key in headers for key, _ in version.marks)
+    def _cat(self, start: int, stop: int, settings: Settings) -> bytes:
+        data: bytes = self._call(self.filesystem.cat_file, settings, start=start, end=stop)
+        if len(data) > stop - start:
+            raise BadReply(IGNORES_RANGE, transient=False)
+        if len(data) < stop - start:
+            raise BadReply(f"a reply had {len(data)} of the {stop - start} bytes asked for", transient=True)
+        return data
 
 
 def retrying(
@@ -217,11 +248,16 @@ def retrying(
         except (Changed, ImportError, MemoryError):
             raise
         except Exception as error:
-            number, cause, transient = _diagnose(error)
+            number, cause, transient = diagnose(error)
+            asked = pause_asked_for(error)
         # Raised out here, the error is not chained to the client's, whose text holds the whole URL.
         if not transient:
             raise OSError(number, f"{subject}: {cause}") if number else HslabError(f"{subject}: {cause}")
-        if attempt > settings.retries or _pause(delay * random.uniform(0.5, 1), abandoned):
+        if asked > settings.timeout:
+            raise HslabError(
+                f"{subject}: {cause} and asks for a pause of {asked:.0f} s, over the hint timeout"
+            )
+        if attempt > settings.retries or _pause(max(asked, 0) + delay * random.uniform(0.5, 1), abandoned):
             raise HslabError(f"{subject}: {cause}" + f", after {attempt} attempts" * (attempt > 1))
         delay = min(2 * delay, _LONGEST_DELAY)
 
@@ -229,50 +265,3 @@ def retrying(
 def _pause(seconds: float, abandoned: threading.Event | None) -> bool:
     """Wait, and tell whether the reply has ceased to be wanted."""
     return (abandoned or threading.Event()).wait(seconds)
-
-
-def _diagnose(error: Exception) -> tuple[int | None, str, bool]:
-    """Return the errno that a user would expect, the cause, and whether it may pass.
-
-    The client's own text is never passed on, since it may hold keys.
-    """
-    if isinstance(error, _BadReply):
-        return None, str(error), error.transient
-    if isinstance(error, IsADirectoryError):
-        return errno.EISDIR, "this is a directory", False
-    # The HTTP file system reports every failure to get an object's size as FileNotFoundError.
-    *_, root = chain = list(_causes(error))
-    status, code = next(filter(None, map(_status, chain)), (None, ""))
-    if status == 404 or (status is None and isinstance(root, FileNotFoundError)):
-        return errno.ENOENT, f"there is no such object (404 Not Found{code})", False
-    if status in (401, 403) or (status is None and isinstance(root, PermissionError)):
-        refusal = "401 Unauthorized" if status == 401 else "403 Forbidden"
-        return errno.EACCES, f"access is denied ({refusal}{code})", False
-    if status is not None:
-        return None, f"the server replied with status {status}{code}", status in (408, 429) or status >= 500
-    if any(isinstance(link, TimeoutError) for link in chain):
-        return None, "the request timed out", True
-    cause = chain[1] if isinstance(error, FileNotFoundError) else error
-    kind = type(cause).__name__
-    if option := isinstance(cause, TypeError) and re.search(r"keyword argument ('\w+')", str(cause)):
-        return None, f"the store has no option {option[1]}", False
-    if "Credential" in kind:
-        return errno.EACCES, f'there are no usable keys ({kind}); public data needs {{"anon": True}}', False
-    lasting = isinstance(cause, TypeError | ValueError | LookupError | NotImplementedError)
-    refused = ": the connection was refused" if isinstance(root, ConnectionRefusedError) else ""
-    return None, f"the request failed with {kind}{refused}", not lasting
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
-def _status(error: BaseException) -> tuple[int, str] | None:
-    """Return the failing HTTP status in an error of aiohttp or botocore, and S3's word for it."""
-    status, code = getattr(error, "status", None), ""
-    if isinstance(response := getattr(error, "response", None), dict):
-        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        code = str(response.get("Error", {}).get("Code") or "")
-    return (status, f", {code}" * code.isalpha()) if isinstance(status, int) and status >= 300 else None

@@ -1,9 +1,15 @@
-"""HDF5's lock, and the one way into HDF5 for a read."""
+"""HDF5's lock, and the one way into HDF5 for a read.
+
+Any thread may need the lock at any moment, since the garbage collector takes it to free an h5py object.
+So whoever holds it must never wait for another thread, and that includes the one that talks to the network.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from h5py import h5o
+
+from ..files.postponing import ERRANDS, Errands, repeating
 
 _T = TypeVar("_T")
 
@@ -17,6 +23,13 @@ def this_thread_holds_the_lock() -> bool:
     return bool(HDF5_LOCK._is_owned())
 
 
-def ask(question: Callable[[], _T]) -> _T:
-    """Run a function that opens files with HDF5, closes them, and returns plain data. It may run again."""
-    return question()
+def ask(question: Callable[[], _T], confirm: bool = True) -> _T:
+    """Run a function that opens files with HDF5, closes them, and returns plain data.
+
+    It is run again whenever it needs bytes of a remote file that have not been fetched. Remote files that
+    it read only from the cache are then checked to be unchanged. A question that returns no values of a
+    dataset can do without: `confirm=False` leaves that to the read that follows.
+    """
+    if ERRANDS.get():
+        return question()
+    return repeating(question, Errands(confirm))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -10,13 +9,14 @@ from h5py import h5f, h5fd, h5i, h5p
 
 from ..files.file import File
 from ..files.local import LocalFile
+from ..files.postponing import complete
 from ..files.remote import RemoteFile
 from ..hints import Settings
 from .drivers import close_all, is_writable, open_with_driver
 from .held import HeldFile
 from .lock import HDF5_LOCK
 from .messages import opening_failure
-from .stream import cached_stream
+from .stream import FetchedStream
 
 
 def open_file(file: File, name: str, settings: Settings) -> AbstractContextManager[tuple[File, h5f.FileID]]:
@@ -57,11 +57,12 @@ def _open_local(file: LocalFile, name: str, settings: Settings) -> Iterator[tupl
 
 @contextmanager
 def _open_remote(file: RemoteFile, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
-    with cached_stream(file, name, settings) as stream, HDF5_LOCK, _no_garbage_collection():
+    with complete(), HDF5_LOCK:
         access = h5p.create(h5p.FILE_ACCESS)
         try:
-            access.set_fileobj_driver(h5fd.fileobj_driver, stream)
-            handle = h5f.open(b"remote", h5f.ACC_RDONLY, access)
+            access.set_fileobj_driver(h5fd.fileobj_driver, FetchedStream(file, name, settings))
+            with complete():
+                handle = h5f.open(b"remote", h5f.ACC_RDONLY, access)
         except OSError as error:
             raise opening_failure(error, file, name, settings) from None
         finally:
@@ -71,15 +72,3 @@ def _open_remote(file: RemoteFile, name: str, settings: Settings) -> Iterator[tu
             yield file, handle
         finally:
             close_all(handle)
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Freeing an h5py object takes HDF5's lock. In fsspec's thread, while we wait for it, that deadlocks."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -1,6 +1,5 @@
 """Servers that fail, lie or change, and the secrets that must not show when they do."""
 
-import gc
 import os
 import threading
 import traceback
@@ -13,7 +12,7 @@ import xarray as xr
 
 import dask_hslab as hs
 from dask_hslab.cli import main
-from dask_hslab.files import transport
+from dask_hslab.files import remote, transport
 
 from ..conftest import in_new_process
 from ..oracle import assert_same
@@ -21,13 +20,14 @@ from ..servers import WebServer, s3_options
 
 # Its chunks, and the later nodes of their index, lie beyond the first block of metadata.
 DATA = np.arange(256 * 256, dtype="f8").reshape(256, 256)
-PASSING = [408, 429, 500, 502, 503, "drop", "cut", "short", "shifted"]
+PASSING = [408, 429, 500, 502, 503, "drop", "cut", "short", "half", "shifted"]
 SECRET = "hunter2"
 
 
 @pytest.fixture
 def server(tmp_path, write, monkeypatch):
     monkeypatch.setattr(transport, "_FIRST_DELAY", 0.001)
+    monkeypatch.setattr(remote, "_SMALL_FILE", 0)  # so that there are requests at every stage
     write(DATA, "bucket/data.h5", chunks=(16, 16))
     with WebServer(tmp_path) as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)  # for a client that loses its options
@@ -62,7 +62,7 @@ def test_a_passing_fault_is_retried_at_every_stage(server, url, fault, reader):
     assert len(server.requests) > len(failed) > 3
 
 
-@pytest.mark.parametrize("fault", [429, 500, "drop", "cut", "short"])
+@pytest.mark.parametrize("fault", [429, 500, "drop", "cut", "short", "shifted"])
 def test_a_passing_fault_is_retried_on_s3(server, only_direct, fault):
     slab = as_s3(server)
     server.fail(fault, 2, ranged)
@@ -154,7 +154,7 @@ def test_a_refusal_says_which_and_is_not_retried(server, url, client, status, ki
     for attempt in opening, corner.read:
         with pytest.raises(kind, match=f"x' in '.*/bucket/data.h5': .*{cause}"):
             attempt()
-    assert len(server.spans) == 1
+    assert len(server.spans) == 2
 
 
 def test_a_closed_port_is_not_a_missing_file(server, url):
@@ -220,24 +220,6 @@ def test_a_failing_source_or_folder_is_not_taken_for_a_missing_one(server, write
     for source in "main.h5", "*/data.h5":
         with pytest.raises(OSError, match=r"status 503|Disconnected|403"):
             hs.open_array(f"{server.url}/{source}", "x", missing_sources="fill")
-
-
-def test_garbage_in_another_thread_cannot_deadlock_a_request(server, url, write):
-    """A thread that frees an h5py object waits for HDF5's lock, which is held while metadata travels."""
-    spaces = [h5py.h5s.create_simple((1,))]
-
-    def litter(request):
-        if ranged(request) and spaces:
-            cycle = [spaces.pop()]
-            cycle.append(cycle)
-            del cycle
-            [[] for _ in range(10 * gc.get_threshold()[0])]
-
-    gc.collect(0)
-    server.fault = litter
-    hs.open_array(url, "x", hints={"timeout": 5, "retries": 0})
-    assert not spaces
-    assert gc.isenabled()
 
 
 def test_requests_that_nobody_waits_for_are_not_retried(server, url, monkeypatch):

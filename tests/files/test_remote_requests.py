@@ -54,8 +54,8 @@ def test_metadata_is_fetched_once_and_a_chunk_alone(server, write, only_direct):
         chunk = file["x"].id.get_chunk_info(300)
     warm(server)
     assert_same(hs.open_array(f"{server.url}/data.h5", "x")[300].read(), ROWS[300])
-    assert [request.method for request in server.requests] == ["HEAD", "GET"]
-    assert server.spans == [(chunk.byte_offset, chunk.byte_offset + chunk.size)]
+    spans = [request.span for request in server.requests]
+    assert spans == [(0, 2**16), (chunk.byte_offset, chunk.byte_offset + chunk.size)]
 
 
 @pytest.mark.parametrize(("max_gap", "requests"), [(0, 8), (8192, 8), (8193, 1)])
@@ -122,7 +122,8 @@ def test_the_nodes_of_an_index_are_fetched_together(server, only_direct, userblo
     assert sum(server.sent) < 2**16
 
 
-def test_the_blocks_of_an_extensible_array_are_fetched_together(server, only_direct):
+def test_the_blocks_of_an_extensible_array_are_fetched_together(server, only_direct, monkeypatch):
+    monkeypatch.setattr("dask_hslab.files.remote._SMALL_FILE", 0)
     with h5py.File(server.folder / "data.h5", "w", libver="latest", meta_block_size=1) as file:
         file.create_dataset("x", data=ROWS[:240], chunks=(1, 1024), maxshape=(None, 1024))
     slab = hs.open_array(f"{server.url}/data.h5", "x", hints={"retries": 0})
@@ -163,7 +164,7 @@ def test_many_files_are_opened_together(server, write, source):
     barrier = gather(server, 12, lambda request: request.span)
     slab = hs.open_array(urls if source == "list" else f"{server.url}/*.h5", "x", stack=True)
     assert not barrier.broken
-    assert len([request for request in server.requests if request.path[1:2].isdigit()]) == 2 * 12
+    assert len([request for request in server.requests if request.path[1:2].isdigit()]) == 12
     assert_same(slab.read(), ROWS[:12, :9])
 
 
@@ -172,9 +173,9 @@ def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
         "model.dataset._CONTIGUOUS_CHUNK": 200,
         "files.ranges._SHORTEST_REQUEST": 1500,
         "hdf5.stream._LONGEST_METADATA": 4000,
-        "hdf5.stream.METADATA_BLOCK": 512,
+        "files.remote._SMALL_FILE": 0,
         "files.remote.METADATA_BLOCK": 512,
-        "hdf5.stream._MOST_NEW_BYTES": 8000,
+        "hdf5.stream._MOST_GUESSED_BYTES": 8000,
     }.items():
         monkeypatch.setattr(f"dask_hslab.{constant}", size)
     data = np.random.default_rng(0).integers(1000, size=(9, 10, 11)).astype(">i4")

@@ -1,0 +1,120 @@
+"""One range request to a web server or to S3, with the headers of its reply.
+
+fsspec's `cat_file` returns the body alone. It cannot tell which range came, nor of which version.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from .failures import BadReply
+
+IGNORES_RANGE = 'the server ignores Range requests; put "simplecache::" before the URL to download the file'
+_COMPRESSIONS = ("gzip", "deflate", "br", "zstd")
+_LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
+
+
+class Version(NamedTuple):
+    """What a store says about an object that changes when the object does. What it does not say is empty."""
+
+    size: int
+    tag: str = ""  # an ETag, or the store's number for the version
+    modified: str = ""
+    host: str = ""  # where a redirect led
+
+
+class Reply(NamedTuple):
+    """The start of a range, or all of it. The size in `version` is -1 if the reply does not tell it."""
+
+    version: Version
+    data: bytes
+
+
+async def get_from_web(filesystem: Any, url: str, start: int, stop: int, hang_up: bool = False) -> Reply:
+    """With `hang_up` the connection is not used again, so the next may lead to another mirror."""
+    headers = {**filesystem.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+    headers |= {"Range": _range(start, stop)} | ({"Connection": "close"} if hang_up else {})
+    session = await filesystem.set_session()
+    async with session.get(_as_given(filesystem, url), **filesystem.kwargs | {"headers": headers}) as reply:
+        reply.raise_for_status()
+        if stop > start and reply.headers.get("content-encoding") in _COMPRESSIONS:
+            raise BadReply(IGNORES_RANGE.replace("ignores", "compresses its replies to"), transient=False)
+        host = reply.url.raw_authority.rpartition("@")[2] if reply.history else ""
+        return await _checked(reply.status, reply.headers, reply.content.read, start, stop, host)
+
+
+async def get_from_s3(filesystem: Any, path: str, start: int, stop: int) -> Reply:
+    bucket, key, version_id = filesystem.split_path(path)
+    if not key:
+        raise IsADirectoryError
+    options = filesystem.req_kw | ({"VersionId": version_id} if version_id else {})
+    reply = await filesystem._call_s3(
+        "get_object", filesystem.kwargs, Bucket=bucket, Key=key, Range=_range(start, stop), **options
+    )
+    try:
+        status, headers = (reply["ResponseMetadata"][part] for part in ("HTTPStatusCode", "HTTPHeaders"))
+        return await _checked(status, headers, reply["Body"].read, start, stop)
+    finally:
+        reply["Body"].close()
+
+
+def _range(start: int, stop: int) -> str:
+    """An empty range cannot be asked for. One byte brings the headers as well."""
+    return f"bytes={start}-{max(stop - 1, start)}"
+
+
+def _as_given(filesystem: Any, url: str) -> Any:
+    """Keep the escapes of a URL with a query, since a signature covers them. aiohttp turns %2F into "/"."""
+    parsed = filesystem.encode_url(url)
+    parts = urlsplit(url)
+    if not parts.query:
+        return parsed
+    path, query = (
+        quote(_LONE_PERCENT.sub("%25", text), safe="%/?:@!$&'()*+,;=[]") for text in (parts.path, parts.query)
+    )
+    return parsed.build(
+        scheme=parsed.scheme, authority=parsed.raw_authority, path=path, query_string=query, encoded=True
+    )
+
+
+async def _checked(
+    status: int,
+    headers: Mapping[str, str],
+    read: Callable[[int], Awaitable[bytes]],
+    start: int,
+    stop: int,
+    host: str = "",
+) -> Reply:
+    """Look at the headers before the body, which might be the whole of a large file."""
+    most = max(stop - start, 1)
+    if status == 206:
+        given = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", headers.get("content-range", ""))
+        if not given or int(given[1]) != start or not 0 <= int(given[2]) - start < most:
+            raise BadReply("a reply was for another range than was asked for", transient=True)
+        size, promised = -1 if given[3] == "*" else int(given[3]), int(given[2]) + 1 - start
+        data = await _up_to(promised + 1, read)
+        if len(data) != promised:
+            raise BadReply(f"a reply had {len(data)} of the {promised} bytes that it named", transient=True)
+    elif start == stop:
+        plain = headers.get("content-encoding") not in _COMPRESSIONS
+        size, data = int(headers.get("content-length", -1)) if plain else -1, b""
+    elif start or int(headers.get("content-length", 0)) > most:
+        raise BadReply(IGNORES_RANGE, transient=False)
+    else:
+        data = await _up_to(most + 1, read)
+        if (size := len(data)) > most:
+            raise BadReply(IGNORES_RANGE, transient=False)
+    # Proxies mark an ETag as weak on some replies and not on others.
+    tag = headers.get("etag", "").removeprefix("W/")
+    return Reply(Version(size, tag, headers.get("last-modified", ""), host), data[: stop - start])
+
+
+async def _up_to(most: int, read: Callable[[int], Awaitable[bytes]]) -> bytes:
+    parts = []
+    while most and (part := await read(most)):
+        parts.append(part)
+        most -= len(part)
+    return b"".join(parts)
