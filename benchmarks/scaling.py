@@ -37,6 +37,7 @@ def share_outside_the_kernel(path):
         start = time.perf_counter()
         incomplete = read_chunks(*arguments)
         inside.append(time.perf_counter() - start)
+        return incomplete
 
     def once():
         inside.clear()

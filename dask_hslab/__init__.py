@@ -14,13 +14,18 @@ from .errors import (
 if TYPE_CHECKING:
     from h5py import MultiBlockSlice
 
+    from .api.indexing import save_index
     from .api.opening import from_hdf, open_array
     from .api.plan import Plan
     from .api.slab import Slab
+    from .api.writing import to_hdf
     from .formats.dense_array import from_dense_array
     from .formats.matlab import from_mat
+    from .formats.sparse import from_sparse
     from .hints import Hints
     from .querying import query
+    from .xarray.archives import open_mfdataset
+    from .xarray.writing import to_netcdf
 
 __version__ = "0.2.0"
 
@@ -55,8 +60,13 @@ __all__ = [
     "from_dense_array",
     "from_hdf",
     "from_mat",
+    "from_sparse",
     "open_array",
+    "open_mfdataset",
     "query",
+    "save_index",
+    "to_hdf",
+    "to_netcdf",
 ]
 
 

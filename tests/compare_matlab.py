@@ -14,8 +14,8 @@ import numpy as np
 import scipy.io
 
 import dask_hslab as hs
+from dask_hslab.cli.check import hdf5_files
 
-from .compare_folder import hdf5_files
 from .oracle import assert_same
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -11,8 +11,9 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from .compare_folder import LARGEST, hdf5_files
+from dask_hslab.cli.check import hdf5_files
 
+LARGEST = 2**31  # bytes; a sparse or virtual dataset can declare far more than its file holds
 WAYS = ({}, {"decode_cf": False}, {"decode_cf": False, "phony_dims": "sort"})
 IDENTICAL = "identical"
 # These two are where h5netcdf's dataset is not identical even to a copy of itself.

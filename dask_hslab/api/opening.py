@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import dask.array as da
-import numpy as np
 from numpy.typing import DTypeLike
 
 from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
+from ..engine.fields import dataset_of_fields, names_fields
+from ..engine.graph import to_dask, transposed
 from ..engine.joining import describe_all, make_view
+from ..engine.view import View
 from ..errors import warn
-from ..formats.trees import locate
+from ..formats.trees import locate_all
 from ..hints import settle
 from ..model.tree import BARE_DIMENSION, NOT_A_COORDINATE
 from .slab import Slab
@@ -21,7 +23,7 @@ from .slab import Slab
 
 def open_array(
     source: Any,
-    name: str | None = None,
+    name: str | Sequence[str] | None = None,
     *,
     mask: Mask = False,
     placeholder: Any = None,
@@ -33,14 +35,15 @@ def open_array(
     hints: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Slab:
-    """Open a dataset, or the same dataset in several files, as a lazy `Slab`.
+    """Open a dataset, or several that are joined, as a lazy `Slab`.
 
     Parameters
     ----------
     source
         A path, glob or fsspec URL, a list of them, an open h5py object or an open fsspec file.
     name
-        The dataset's path in the file. An h5py dataset needs none.
+        The dataset's path in the file; or a list or glob of paths, which are joined as files are.
+        An h5py dataset needs none.
     mask
         `True` gives masked arrays, and `"nan"` floats with NaN, where the attributes say data is missing.
     placeholder
@@ -50,7 +53,7 @@ def open_array(
     dtype
         Cast after masking. `str` decodes fixed-length strings.
     axis, stack
-        Join several files along this stored axis or, with `stack`, along a new one there.
+        Join several datasets along this stored axis or, with `stack`, along a new one there.
     missing_sources
         What a read does that touches a missing source of a virtual dataset: `"raise"` or `"fill"`.
     hints
@@ -58,20 +61,55 @@ def open_array(
     storage_options
         Passed to fsspec.
     """
+    return Slab(
+        *_open(
+            None,
+            source,
+            name,
+            mask,
+            placeholder,
+            scale,
+            dtype,
+            axis,
+            stack,
+            missing_sources,
+            hints,
+            storage_options,
+        )
+    )
+
+
+def _open(
+    fields: str | Sequence[str] | None,
+    source: Any,
+    name: str | Sequence[str] | None,
+    mask: Mask = False,
+    placeholder: Any = None,
+    scale: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    stack: bool = False,
+    missing_sources: str = "raise",
+    hints: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> tuple[View, Mapping[str, Any]]:
+    """Return the view of the datasets, or of these `fields` of their records, and the first's attributes."""
     settings = settle(hints)
     options = ValueOptions(mask, placeholder, scale, dtype)
-    datasets = describe_all(locate(source, name, settings, storage_options, missing_sources))
+    datasets = describe_all(locate_all(source, name, settings, storage_options, missing_sources))
     if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):
         warn(
             f"{datasets[0].subject}: this is a netCDF dimension without values, so it reads as zeros; "
             f"a variable of the same name is stored with the prefix {NOT_A_COORDINATE!r}"
         )
-    return Slab(make_view(datasets, options, settings, axis, stack), datasets[0].attributes)
+    if fields is not None:
+        datasets = [dataset_of_fields(dataset, fields, options.relied_on) for dataset in datasets]
+    return make_view(datasets, options, settings, axis, stack), datasets[0].attributes
 
 
 def from_hdf(
     source: Any,
-    name: str | None = None,
+    name: str | Sequence[str] | None = None,
     *,
     chunks: Any = "auto",
     select: Any = ...,
@@ -86,15 +124,12 @@ def from_hdf(
         Whatever dask accepts. `"auto"` gives blocks of whole storage chunks, enough to keep the cores busy.
     select
         For each axis an integer, a slice, a `MultiBlockSlice`, integers, a boolean vector or `...`.
-        Axes are indexed independently.
+        Axes are indexed independently. A name, or a list of names, selects fields of records.
     transpose
         `True` reverses the axes; a tuple permutes them.
     """
-    slab = open_array(source, name, **options)
-    if isinstance(transpose, bool | np.bool):
-        slab = slab.T if transpose else slab
-    elif isinstance(transpose, Iterable) and not isinstance(transpose, str):
-        slab = slab.transpose(transpose)
-    else:
-        raise ValueError(f"{slab}: transpose is True, False or a tuple of axes, not {transpose!r}")
-    return slab[select].to_dask(chunks)
+    if unknown := options.keys() - open_array.__kwdefaults__.keys():  # type: ignore[union-attr]
+        raise TypeError(f"from_hdf() got an unexpected keyword argument {min(unknown)!r}")
+    fields, select = (select, ...) if names_fields(select) else (None, select)
+    view, _ = _open(fields, source, name, **options)
+    return to_dask(transposed(view, transpose).index(select), chunks)

@@ -38,7 +38,7 @@ class Scope:
         """Add phony dimensions until each axis of each dataset without scales finds one of its size."""
         needed: Counter[int] = Counter()
         for axes in datasets:
-            if not axes.is_scale and not any(axes.attached):
+            if not axes.is_scale and not any(axes.attached) and not any(self._by_number(axes)):
                 needed |= Counter(axes.shape)
         real = Counter(dimension.size for dimension in self.own.values() if not dimension.unlimited)
         for size, count in needed.items():
@@ -66,11 +66,16 @@ class Scope:
     def _of_size(self, size: int, real_too: bool) -> Iterator[Dimension]:
         return (each for each in self.own.values() if each.size == size and (real_too or not each.identity))
 
+    def _by_number(self, axes: Axes) -> list[str | None]:
+        if axes.numbers is None:
+            return []
+        names = {dimension.number: name for name, dimension in self._visible.items()}
+        return [names.get(number) for number in axes.numbers]
+
     def _claimed(self, axes: Axes) -> list[str | None]:
         claimed = list(axes.attached)
-        if axes.is_scale and axes.numbers is not None:
-            names = {dimension.number: name for name, dimension in self._visible.items()}
-            claimed = [names.get(number) for number in axes.numbers]
+        if axes.numbers is not None:
+            claimed = self._by_number(axes)
         elif not any(claimed) and axes.name in self._visible:
             known = self._visible[axes.name]
             if axes.is_scale or axes.shape == (known.size,):

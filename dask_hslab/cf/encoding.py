@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from ..model.types import is_null, text_of, variable_item
 
 PLACEHOLDERS = ("_FillValue", "missing_value", "missing-value-placeholder")
 BOUNDS = ("valid_range", "valid_min", "valid_max")
-PACKING = ("_Unsigned", "scale_factor", "add_offset")
+_ENDS = dict(zip(BOUNDS, [(0, 1), (0,), (1,)], strict=True))
+_SCALING = ("scale_factor", "add_offset")
+PACKING = ("_Unsigned", *_SCALING)
 
 # What netCDF writes where nothing was written. It has none that counts for one-byte types.
-_NETCDF_FILL = {
+NETCDF_FILL = {
     "i2": -32767,
     "u2": 65535,
     "i4": -2147483647,
@@ -32,7 +35,7 @@ _NETCDF_FILL = {
 
 def is_netcdf_fill(element: Any) -> bool:
     """Tell whether a NumPy scalar, or None, is netCDF's default fill value for its type."""
-    default = None if element is None else _NETCDF_FILL.get(element.dtype.str[1:])
+    default = None if element is None else NETCDF_FILL.get(element.dtype.str[1:])
     return default is not None and bool(element == element.dtype.type(default))
 
 
@@ -94,8 +97,11 @@ class EncodingReader:
     def make(self, mask: bool, placeholder: Any, scale: bool, netcdf_fill: bool) -> Encoding:
         """A `placeholder` replaces all that the attributes and netCDF's default mark as missing."""
         if mask or scale:
-            self._compared = self._use("_Unsigned", self._signedness) or self._dtype
-        fields: dict[str, Any] = self._packing() if scale else {}
+            unsigned = self._is_unsigned_by_range() and "_Unsigned" not in self._attributes
+            self._compared = (
+                np.dtype("u1") if unsigned else self._use("_Unsigned", self._signedness) or self._dtype
+            )
+        fields: dict[str, Any] = dict(self._packing) if scale else {}
         if placeholder is not None:
             try:
                 fields["placeholders"] = tuple(self._placeholders(placeholder))
@@ -122,9 +128,28 @@ class EncodingReader:
             return self._dtype
         return np.dtype(f"{'u' if words == ['true'] else 'i'}{self._dtype.itemsize}")
 
+    def _is_unsigned_by_range(self) -> bool:
+        """Before `_Unsigned`, netCDF marked unsigned bytes by a range in a wider type that reaches past 127."""
+        bounds = [
+            item
+            for name in BOUNDS
+            if name in self._attributes and not self._is_unpacked(self._attributes[name])
+            for item in _items(self._attributes[name])
+        ]
+        whole = self._dtype == "i1" and all(isinstance(item, np.integer) for item in bounds)
+        return whole and min(bounds, default=0) >= 0 and 127 < max(bounds, default=0) <= 255
+
+    def _is_unpacked(self, bounds: Any) -> bool:
+        """As in netCDF-Java, a range of the scale's type, if wider than the stored type, is in unpacked units."""
+        scaling = [item for name in _SCALING for item in _items(self._attributes.get(name, ()))]
+        width = max(map(_width, scaling), default=())
+        return width > _width(self._dtype) and all(_width(item) == width for item in _items(bounds))
+
+    @cached_property
     def _packing(self) -> dict[str, Any]:
         factor, offset = self._use("scale_factor", self._number), self._use("add_offset", self._number)
-        if factor is None and offset is None:
+        given = sum(name in self._attributes for name in _SCALING)
+        if sum(number is not None for number in (factor, offset)) < max(given, 1):  # never half unpacked
             return {"unpacked": self._compared}
         # xarray's choice: float32 if the attributes are float32, unless that is known to lose digits.
         wide_integer = self._dtype.kind in "iu" and self._dtype.itemsize == 4
@@ -144,15 +169,11 @@ class EncodingReader:
 
     def _missing(self, netcdf_fill: bool) -> dict[str, Any]:
         found = [value for name in PLACEHOLDERS for value in self._use(name, self._placeholders) or ()]
-        default = _NETCDF_FILL.get(self._dtype.str[1:])
+        default = NETCDF_FILL.get(self._dtype.str[1:])
         if netcdf_fill and default is not None and "_FillValue" not in self._attributes:
             found += self._placeholders(default)
-        low, high = self._use("valid_range", lambda value: self._bounds(value, (math.ceil, math.floor))) or (
-            None,
-            None,
-        )
-        lows = low, *(self._use("valid_min", lambda value: self._bounds(value, (math.ceil,))) or ())
-        highs = high, *(self._use("valid_max", lambda value: self._bounds(value, (math.floor,))) or ())
+        ranges = [self._use(name, partial(self._range, ends)) for name, ends in _ENDS.items()]
+        lows, highs = zip(*(each or (None, None) for each in ranges), strict=True)
         return {
             "placeholders": tuple({repr(value): value for value in found}.values()),
             "minimum": max((bound for bound in lows if bound is not None), default=None),
@@ -162,26 +183,38 @@ class EncodingReader:
     def _placeholders(self, value: Any) -> list[Any]:
         return [element for item in _items(value) if (element := self._element(item)) is not None]
 
-    def _bounds(self, value: Any, roundings: tuple[Any, ...]) -> list[Any]:
+    def _range(self, ends: tuple[int, ...], value: Any) -> tuple[Any, Any]:
+        """Return the least and the greatest valid element, or None. The attribute gives `ends` of the two."""
         items = _items(value)
-        if len(items) != len(roundings) or not all(map(_is_real, items)) or self._dtype.kind not in "iuf":
+        if len(items) != len(ends) or not all(map(_is_real, items)) or self._dtype.kind not in "iuf":
             raise _Unusable(f"does not bound {self._dtype}")
-        if self._dtype.kind != "f" and any(isinstance(item, float | np.floating) for item in items):
-            if "scale_factor" in self._attributes or "add_offset" in self._attributes:
-                if any(np.isfinite(item) and self._element(item) is None for item in items):
-                    raise _Unusable("is in unpacked units, not those of the stored integers")
-                warn(
-                    f"{self._subject}: the valid range {value!r} is applied to the packed integers, though "
-                    "as floats it may be meant for unpacked values; placeholder= masks without it"
-                )
-            items = [
-                rounding(item) if np.isfinite(item) else item
-                for rounding, item in zip(roundings, items, strict=True)
-            ]
-        bounds: list[Any] = [self._element(item) if item == item else None for item in items]
-        if len(bounds) == 2 and None not in bounds and bounds[0] > bounds[1]:
+        bounds: list[Any] = [None, None]
+        if self._is_unpacked(value) and (packing := self._packing).keys() > {"unpacked"}:
+            for end, item in zip(ends, items, strict=True):
+                bounds[end] = item if item == item else None
+            bounds = list(_packed_range(Encoding(self._compared, **packing), *bounds))
+        else:
+            for end, item in zip(ends, self._rounded_inwards(value, ends), strict=True):
+                bounds[end] = self._element(item) if item == item else None
+        if None not in bounds and bounds[0] > bounds[1]:
             raise _Unusable("is an empty range")
-        return bounds
+        return bounds[0], bounds[1]
+
+    def _rounded_inwards(self, value: Any, ends: tuple[int, ...]) -> list[Any]:
+        items = _items(value)
+        if self._dtype.kind == "f" or not any(isinstance(item, float | np.floating) for item in items):
+            return items
+        if any(name in self._attributes for name in _SCALING):
+            if any(np.isfinite(item) and self._element(item) is None for item in items):
+                raise _Unusable("is in unpacked units, but not of the type of the scale")
+            warn(
+                f"{self._subject}: the valid range {value!r} is applied to the packed integers, though "
+                "as floats it may be meant for unpacked values; placeholder= masks without it"
+            )
+        return [
+            (math.ceil, math.floor)[end](item) if np.isfinite(item) else item
+            for end, item in zip(ends, items, strict=True)
+        ]
 
     def _element(self, item: Any) -> Any:
         """Return the element that equals `item`, or None if the type has none."""
@@ -209,6 +242,47 @@ class EncodingReader:
         return None
 
 
+def _packed_range(encoding: Encoding, low: Any, high: Any) -> tuple[Any, Any]:
+    """Return the least and the greatest element that unpack to between two bounds, which may be None."""
+    dtype, factor = encoding.compared, 1 if encoding.factor is None else float(encoding.factor)
+    # Floats are in the order of their bits, so they are numbered by those, the negative ones from 0 down.
+    bits = np.dtype(f"u{dtype.itemsize}")
+    if dtype.kind == "f":
+        most = int(np.array(np.finfo(dtype).max).view(bits))
+        least = -most
+    else:
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+
+    def element(number: int) -> Any:
+        if dtype.kind != "f":
+            return dtype.type(number)
+        return np.copysign(np.array(abs(number), bits).view(dtype), dtype.type(number >= 0) - 0.5)[()]
+
+    def rising(number: int) -> float:
+        return math.copysign(1, factor) * float(encoding.unpack(np.array(element(number))))
+
+    def slack(bound: float) -> float:
+        """A value that was packed exactly at a bound may unpack a rounding error beyond it."""
+        return 0 if dtype.kind == "f" else min(1e-6 * abs(bound), abs(factor) / 2)
+
+    low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    if factor < 0:
+        low, high = -high, -low
+    first = _first(lambda number: rising(number) >= low - slack(low), least, most + 1)
+    stop = _first(lambda number: rising(number) > high + slack(high), least, most + 1)
+    if first >= stop:
+        raise _Unusable(f"leaves no value that {dtype} can hold")
+    return None if first == least else element(first), None if stop > most else element(stop - 1)
+
+
+def _first(holds: Callable[[int], bool], start: int, stop: int) -> int:
+    """Bisect. The module `bisect` takes no range of 2**64 numbers."""
+    while start < stop:
+        middle = (start + stop) // 2
+        start, stop = (start, middle) if holds(middle) else (middle + 1, stop)
+    return start
+
+
 def _items(value: Any) -> list[Any]:
     if is_null(value):
         return [b""] if value.dtype.kind == "S" else []
@@ -216,6 +290,12 @@ def _items(value: Any) -> list[Any]:
         return list(value.flat)
     # Not through one array, in which a large integer beside a float would be rounded.
     return list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
+
+
+def _width(item: Any) -> tuple[int, ...]:
+    """Order types, and numbers by their types: integers by size, then floats by size."""
+    dtype = item if isinstance(item, np.dtype) else np.asarray(item).dtype
+    return (dtype.kind in "fc", dtype.itemsize) if dtype.kind in "iufc" else ()
 
 
 def _is_real(item: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,15 +45,21 @@ class _Ancestry(NamedTuple):
 
 
 def read_groups(
-    location: Location, *, nested: bool, sort: bool, dropped: Collection[str]
+    location: Location,
+    *,
+    nested: bool,
+    phony_dims: str | None,
+    dropped: Collection[str],
+    hdfeos_names: Callable[[str], Mapping[str, tuple[str, ...]]],
 ) -> dict[str, Group]:
     """Return the group at `location`, and if `nested` those below it, by their paths.
 
-    With `sort`, phony dimensions are numbered as netCDF does, which takes a walk over the whole file.
+    With `phony_dims="sort"`, phony dimensions are numbered as netCDF does, which takes a walk over the
+    whole file. With "hdfeos", axes take the names that `hdfeos_names` gives for the path of their group.
     One warning names all that cannot be read, but for the variables in `dropped`.
     """
     tree, path = location.tree, posixpath.normpath("/" + location.name.lstrip("/"))
-    reader = _Reader(Location(tree, path), nested, sort, dropped)
+    reader = _Reader(Location(tree, path), nested, phony_dims, dropped, hdfeos_names)
     reader.visit("/", _Ancestry())
     if path not in reader.groups:
         tree.contents(path)  # raises the error that says why
@@ -67,10 +73,18 @@ def _within(path: str, ancestor: str) -> bool:
 
 
 class _Reader:
-    def __init__(self, location: Location, nested: bool, sort: bool, dropped: Collection[str]) -> None:
+    def __init__(
+        self,
+        location: Location,
+        nested: bool,
+        phony_dims: str | None,
+        dropped: Collection[str],
+        hdfeos_names: Callable[[str], Mapping[str, tuple[str, ...]]],
+    ) -> None:
         self._tree, self._path = location
-        self._nested, self._sort, self._dropped = nested, sort, dropped
-        self._numbering = Numbering(count_real=sort)
+        self._nested, self._sort, self._dropped = nested, phony_dims == "sort", dropped
+        self._phony_dims, self._hdfeos_names = phony_dims, hdfeos_names
+        self._numbering = Numbering(count_real=self._sort)
         self._visits, self._distinct = 0, set[Hashable]()
         self.groups: dict[str, Group] = {}
         self.left_out: list[str] = []
@@ -95,6 +109,10 @@ class _Reader:
         scope.provide_for(member.axes for member in contents.datasets.values())
         # Naming can add phony dimensions, so it is done in every group, for numbers that never vary.
         dimensions = {name: scope.dimensions_of(member.axes) for name, member in contents.datasets.items()}
+        if wanted and self._phony_dims == "hdfeos":
+            dimensions |= _renamed(contents.subject, dimensions, self._hdfeos_names(path))
+        elif wanted and self._phony_dims is None:
+            _warn_of_wrong_guess(contents.subject, dimensions, self._hdfeos_names(path))
         here = _Ancestry(
             (*above.identities, contents.identity),
             scope,
@@ -141,6 +159,42 @@ class _Reader:
                 _type_name(member.info.source, here),
             )
         return variables
+
+
+def _renamed(
+    subject: str, guessed: Mapping[str, list[Dimension]], names: Mapping[str, tuple[str, ...]]
+) -> dict[str, list[Dimension]]:
+    """Return the dimensions of the fields that have a name for each axis, with those for the phony ones."""
+    sizes = {each.name: each.size for dimensions in guessed.values() for each in dimensions if each.identity}
+    renamed: dict[str, list[Dimension]] = {}
+    for field, dimensions in guessed.items():
+        if len(names.get(field, ())) == len(dimensions) > 0:
+            renamed[field] = [
+                each if each.identity else each._replace(name=name)
+                for each, name in zip(dimensions, names[field], strict=True)
+            ]
+            for name, size, *_ in renamed[field]:
+                if sizes.setdefault(name, size) != size:
+                    raise RefusedError(
+                        f"{subject}: the HDF-EOS dimension {name!r} has the length {size} in {field!r}, "
+                        f'and {sizes[name]} elsewhere; phony_dims="access" opens the group'
+                    )
+    return renamed
+
+
+def _warn_of_wrong_guess(
+    subject: str, guessed: Mapping[str, list[Dimension]], names: Mapping[str, tuple[str, ...]]
+) -> None:
+    meanings: dict[str, str] = {}
+    for field in names.keys() & guessed.keys():
+        for dimension, name in zip(guessed[field], names[field], strict=False):
+            if not dimension.identity and (other := meanings.setdefault(dimension.name, name)) != name:
+                both = " and ".join(map(repr, sorted([name, other])))
+                warn(
+                    f"{subject}: {dimension.name} stands for both of the HDF-EOS dimensions {both}, "
+                    'which are equally long; phony_dims="hdfeos" gives the true names'
+                )
+                return
 
 
 def _padded(member: GroupMember, shape: tuple[int, ...], attributes: dict[str, Any]) -> Source | None:

@@ -48,6 +48,13 @@ class ValueOptions:
         if not isinstance(self.scale, bool | np.bool):
             raise ValueError(f"scale is True or False, not {self.scale!r}")
 
+    @property
+    def relied_on(self) -> tuple[str, ...]:
+        """The attributes that decide values under these options."""
+        if self.mask and self.placeholder is None:
+            return *PLACEHOLDERS, *BOUNDS, *PACKING
+        return PACKING if self.scale else ("_Unsigned",) * (self.placeholder is not None)
+
     def conversion(self, stored: np.dtype[Any], members: Sequence[Member], axis: int = 0) -> Conversion:
         subject = members[0].subject
         mask: Mask = "nan" if self.mask == "nan" else bool(self.mask) or self.placeholder is not None

@@ -139,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     stats = commands.add_parser(
         "stats", parents=[source, computing, masking], help="print count, missing, min, max and mean"
     )
-    stats.add_argument("name", metavar="NAME", help="a dataset")
+    stats.add_argument("name", metavar="NAME", help="a dataset, or DATASET.FIELD")
     stats.add_argument("--raw", action="store_true", help="neither mask nor unpack by the attributes")
     stats.set_defaults(run=_stats)
 

@@ -7,15 +7,25 @@ import numpy as np
 from dask.core import flatten
 from numpy.typing import NDArray
 
-from ..api.opening import open_array
+from ..api.opening import from_hdf
 from ..engine.progress import compute
 
 
 def open_numbers(source: str, name: str, raw: bool, placeholder: Any, **options: Any) -> da.Array:
-    slab = open_array(source, name, mask=not raw, placeholder=placeholder, scale=not raw, **options)
-    if slab.dtype.kind not in "biuf":
-        raise ValueError(f"{name!r} holds {slab.dtype}, and statistics need real numbers")
-    return slab.to_dask()
+    """As in a query, a field of records is named after a dot."""
+    options |= {"mask": not raw, "placeholder": placeholder, "scale": not raw}
+    try:
+        array = from_hdf(source, name, **options)
+    except KeyError:
+        dataset, _, field = name.rpartition(".")
+        if not dataset:
+            raise
+        array = from_hdf(source, dataset, select=field, **options)
+    if fields := array.dtype.names:
+        raise ValueError(f"{name!r} holds records; name a field, as in {name + '.' + fields[0]!r}")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name!r} holds {array.dtype}, and statistics need real numbers")
+    return array
 
 
 def statistics(array: da.Array, progress: bool) -> dict[str, Any]:

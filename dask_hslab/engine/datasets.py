@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,8 @@ from ..kernel.filters import filter_obstacle
 from ..model.dataset import StoredDataset
 from ..model.records import is_part_of
 from .direct import obstacle, read_directly
+from .opaque import as_opaque, only_needs_converting, read_and_convert
+from .strings import descriptors_of, read_strings
 
 
 def reason_for_h5py(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
@@ -26,7 +27,7 @@ def reason_for_h5py(stored: StoredDataset, dtype: np.dtype[Any], settings: Setti
         return 'the hint reader="h5py" asks for it'
     if not is_part_of(dtype, stored.dtype):
         return f"HDF5 converts it from {stored.dtype} to the virtual dataset's {dtype}"
-    return obstacle(stored, dtype)
+    return obstacle(descriptors_of(stored)) if stored.heap else obstacle(stored, dtype)
 
 
 def check_reader(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
@@ -41,11 +42,17 @@ def read_dataset(
     stored: StoredDataset, destination: Destination, settings: Settings, unpacker: Unpacker | None
 ) -> None:
     """Fill a non-empty destination from a description that is current."""
-    if check_reader(stored, unpacker.stored if unpacker else destination.out.dtype, settings):
-        check_chunks(stored, destination.patterns, settings)
-        left = [destination]
+    dtype = unpacker.stored if unpacker else destination.out.dtype
+    if not check_reader(stored, dtype, settings):
+        if stored.heap:
+            left = read_strings(stored, stored.heap, destination, settings)
+        else:
+            left = read_directly(stored, destination, settings, unpacker)
+    elif settings.reader != "h5py" and not unpacker and only_needs_converting(stored, dtype):
+        left = read_and_convert(stored, destination, settings)
     else:
-        left = read_directly(stored, destination, settings, unpacker)
+        check_chunks(descriptors_of(stored) if stored.heap else stored, destination.patterns, settings)
+        left = [destination]
     if left and unpacker:
         packed = [Destination(patterns, np.empty(out.shape, unpacker.stored)) for patterns, out in left]
         read_through_h5py(stored, packed, settings)
@@ -64,11 +71,10 @@ def check_chunks(stored: StoredDataset, patterns: Sequence[Pattern], settings: S
         or filter_obstacle(stored.filters)
     ):
         return
-    opaque = np.dtype((np.void, stored.stored_itemsize))
+    opaque = as_opaque(stored, None)
     one_each = [
         from_sorted(touched(pattern, length).numbers * length)
         for pattern, length in zip(patterns, stored.chunks, strict=True)
     ]
-    out = np.empty([pattern.length for pattern in one_each], opaque)
-    as_bytes = replace(stored, stored_dtype=opaque, fill=None, type_obstacle=None)
-    read_directly(as_bytes, Destination(one_each, out), settings)
+    out = np.empty([pattern.length for pattern in one_each], opaque.stored_dtype)
+    read_directly(opaque, Destination(one_each, out), settings)

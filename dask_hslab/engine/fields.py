@@ -22,6 +22,7 @@ from ..model.mosaic import Source
 from ..model.records import is_part_of
 from ..model.tree import DatasetInfo
 from ..model.types import decode, is_text, native
+from ..model.versions import relying_on
 from .sources import read_into
 
 _decoded = np.frompyfunc(decode, 1, 1)
@@ -34,10 +35,12 @@ def names_fields(key: Any) -> bool:
     return isinstance(key, str)
 
 
-def dataset_of_fields(dataset: DatasetInfo, names: str | Sequence[str]) -> DatasetInfo:
+def dataset_of_fields(
+    dataset: DatasetInfo, names: str | Sequence[str], relied_on: Sequence[str]
+) -> DatasetInfo:
     """Like `with_fields`. Attributes that are records, such as a `_FillValue`, are narrowed too."""
     try:
-        fields = with_fields(dataset.source, names)
+        fields = with_fields(relying_on(dataset.source, dataset.attributes, relied_on), names)
     except KeyError as error:
         raise KeyError(f"{dataset.subject}: {message_of(error)}") from None
     attributes = dict(dataset.attributes)
@@ -46,7 +49,7 @@ def dataset_of_fields(dataset: DatasetInfo, names: str | Sequence[str]) -> Datas
             dataset.source.dtype, native(value.dtype)
         ):
             attributes[name] = _only(np.asarray(value), names)[()]
-    return dataset._replace(source=fields, attributes=attributes)
+    return DatasetInfo(fields, dataset.subject, attributes)
 
 
 def with_fields(source: Source, names: str | Sequence[str]) -> Fields:

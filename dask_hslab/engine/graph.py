@@ -1,13 +1,19 @@
 """The dask array of a view."""
 
 import hashlib
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from numpy.typing import NDArray
 
+from ..indexing.blocks import Sizes
+from .sparse import SparseMatrix
 from .view import View
+
+_Transposable = TypeVar("_Transposable", View, SparseMatrix)
 
 
 class BlockReader:
@@ -32,4 +38,34 @@ def to_dask(view: View, chunks: Any) -> da.Array:
     name = hashlib.sha256(view.token.encode() + repr(blocks).encode()).hexdigest()[:32]
     # With getitem=, or fancy=False, dask would no longer fold slices into the read.
     array: da.Array = da.from_array(BlockReader(view), blocks, name=f"hslab-{name}", meta=meta, asarray=False)
-    return array
+    return _RecordArray.of(array, view, blocks) if view.dtype.names and not da.array_expr_enabled() else array
+
+
+class _RecordArray(da.Array):
+    """dask picks a field from whole records. This array reads only the field."""
+
+    __slots__ = ("_origin",)
+    _origin: tuple[str, View, tuple[Sizes, ...]]
+
+    @classmethod
+    def of(cls, array: da.Array, view: View, blocks: tuple[Sizes, ...]) -> da.Array:
+        records = cls(array.dask, array.name, blocks, meta=meta_from_array(array))
+        records._origin = array.name, view, blocks
+        return records
+
+    def __getitem__(self, key: Any) -> Any:
+        name, view, blocks = getattr(self, "_origin", (None,) * 3)
+        # Assigning to elements gives the array another name. dask's records of several fields keep their gaps.
+        if isinstance(key, str) and name == self.name and view.conversion.keeps(view.source.dtype):
+            field = view.index(key)
+            return to_dask(field, (*blocks, *((length,) for length in field.shape[len(blocks) :])))
+        return super().__getitem__(key)
+
+
+def transposed(array: _Transposable, transpose: Any) -> _Transposable:
+    """Apply a user's `transpose` argument."""
+    if isinstance(transpose, bool | np.bool):
+        return array.transpose() if transpose else array
+    if isinstance(transpose, Iterable) and not isinstance(transpose, str):
+        return array.transpose(transpose)
+    raise ValueError(f"{array.subject}: transpose is True, False or a tuple of axes, not {transpose!r}")

@@ -2,28 +2,52 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..cf.conversion import Conversion
 from ..cf.encoding import is_netcdf_fill
 from ..cf.options import ATTRIBUTES, Member, ValueOptions
+from ..files.postponing import side_by_side
+from ..hdf5.lock import this_thread_holds_the_lock
 from ..hints import Settings
 from ..indexing.selection import Selection
 from ..model.dataset import StoredDataset
 from ..model.mosaic import Source, joined
-from ..model.tree import DatasetInfo, Location
+from ..model.tree import DatasetInfo, Location, Tree, as_dataset
 from ..model.types import enum_members, is_string
+from ..model.versions import relying_on
 from .datasets import check_reader
 from .view import View
 
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+
 
 def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
-    """Describe each dataset. Of all but the first, read only the attributes that decide values."""
-    return [locations[0].dataset(), *(location.dataset(ATTRIBUTES) for location in locations[1:])]
+    """Describe each dataset. Of all but the first, read only the attributes that decide values.
+
+    Neighbours in one file are described in one visit to it, and remote files side by side.
+    """
+    visits = [
+        (tree, [name for _, name in alike], ATTRIBUTES)
+        for tree, alike in itertools.groupby(locations[1:], operator.attrgetter("tree"))
+    ]
+    first = locations[0]
+    described = visit_all(
+        lambda visit: visit[0].describe(*visit[1:]), [(first.tree, [first.name], None), *visits], first.tree
+    )
+    return [as_dataset(info) for infos in described for info in infos]
+
+
+def visit_all(visit: Callable[[_T], _U], items: list[_T], like: Tree) -> list[_U]:
+    """Return `visit` of each item. If the files are remote, like that of `like`, many are visited at once."""
+    together = like.file.remote and not this_thread_holds_the_lock()
+    return side_by_side(visit, items, like.settings.concurrency if together else 1)
 
 
 def make_view(
@@ -35,12 +59,13 @@ def make_view(
 ) -> View:
     """Return the view of all of one dataset, or of several joined."""
     first = datasets[0]
-    source, subject = first.source, first.subject
+    sources = [relying_on(dataset.source, dataset.attributes, options.relied_on) for dataset in datasets]
+    source, subject = sources[0], first.subject
     if several := len(datasets) > 1 or stack:
         axis = _joined_axis(first, axis, stack)
         for other in datasets[1:]:
             _check_joinable(first, other, None if stack else axis)
-        source = joined([dataset.source for dataset in datasets], axis, stack)
+        source = joined(sources, axis, stack)
         subject += f" and {len(datasets) - 1} more" * (len(datasets) > 1)
     elif axis != 0:
         _joined_axis(first, axis, stack)
@@ -48,7 +73,7 @@ def make_view(
         Member(
             dataset.subject,
             dataset.attributes,
-            _has_netcdf_fill(dataset),
+            has_netcdf_fill(dataset),
             dataset.source.shape[axis] if several and not stack else 1,
         )
         for dataset in datasets
@@ -64,7 +89,7 @@ def whole_view(source: Source, subject: str, conversion: Conversion, settings: S
     return View(source, Selection.everything(source.shape), conversion, settings, subject)
 
 
-def _has_netcdf_fill(dataset: DatasetInfo) -> bool:
+def has_netcdf_fill(dataset: DatasetInfo) -> bool:
     return dataset.is_netcdf or is_netcdf_fill(_fill(dataset.source))
 
 

@@ -19,6 +19,7 @@ from ..indexing.patterns import Indices, Pattern, fingerprint, from_sorted
 from ..model.dataset import StoredDataset
 from ..model.derived import Derived
 from ..model.mosaic import Mosaic, Source, Tile, everything
+from ..model.versions import current
 from .datasets import check_reader
 from .decoder import ChunkDecoder
 from .sources import read, side_by_side
@@ -129,7 +130,7 @@ def _read_points(source: Source, request: _Request, settings: Settings) -> NDArr
         _read_tiles(source, request, values, settings)
         return values
     if isinstance(source, StoredDataset):
-        source = source.tree.current(source)
+        source = current(source, settings)
     order, borders = group_by_chunk(source, request.axes, request.coordinates)
     request = request.only(order)
     if not (

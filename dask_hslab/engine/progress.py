@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import dask.array as da
@@ -14,43 +14,71 @@ from dask.callbacks import Callback
 Report: TypeAlias = Callable[[int, int], object]
 
 _BAR_WIDTH = 30
+_GATHERED_AT_ONCE = 4  # results may be as large as blocks
 
 
 def compute(graph: Any, weights: Mapping[Any, int], progress: bool | Report, unit: str) -> list[Any]:
     """Return the result of each key in `weights`, which counts as that many `unit` of progress."""
-    if callable(progress) or not progress:
-        return _compute(graph, weights, progress if callable(progress) else lambda done, total: None)
-    with _bar(unit) as draw:
-        return _compute(graph, weights, draw)
+    results: dict[Any, Any] = {}
+    with reporting(progress, unit) as report:
+        deliver(graph, weights, report, results.__setitem__)
+    return [results[key] for key in weights]
 
 
-def _compute(graph: Any, weights: Mapping[Any, int], report: Report) -> list[Any]:
+def reporting(progress: bool | Report, unit: str) -> AbstractContextManager[Report]:
+    """Turn a user's `progress` argument into a function to call."""
+    if callable(progress):
+        return nullcontext(progress)
+    return _bar(unit) if progress else nullcontext(lambda done, total: None)
+
+
+def deliver(
+    graph: Any,
+    weights: Mapping[Any, int],
+    report: Report,
+    receive: Callable[[Any, Any], object],
+    scheduler: str | None = None,
+) -> None:
+    """Call `receive` in this thread, once with each key of `weights` and its result, as soon as it is ready."""
     keys, pending = list(weights), dict(weights)
     done, total = 0, sum(weights.values())
 
-    def finish(key: Any, *_: Any) -> None:
+    def finish(key: Any, result: Any, *_: Any) -> None:
         nonlocal done
-        if weight := pending.pop(key, 0):
-            done += weight
-            report(done, total)
+        if key in pending:
+            receive(key, result)
+            if weight := pending.pop(key):
+                done += weight
+                report(done, total)
 
     report(0, total)
-    get = get_scheduler(cls=da.Array)
+    if not keys:
+        return
+    get = get_scheduler(scheduler=scheduler, cls=da.Array)
     if hasattr(getattr(get, "__self__", None), "gather"):
-        from distributed import as_completed
+        _deliver_futures(get(graph, keys, sync=False), finish)
+        return
+    # Passed, not registered: registered callbacks are shared with the computations of other threads.
+    results = get(graph, keys, callbacks=[*Callback.active, (None, None, None, finish, None)])
+    for key, result in zip(keys, results, strict=True):  # a scheduler of the user's own need not call back
+        finish(key, result)
 
-        futures = get(graph, keys, sync=False)
-        for future in as_completed(futures, loop=futures[0].client.loop):
-            if future.status != "finished":
-                future.result()
-            finish(future.key)
-        results = futures[0].client.gather(futures)
-    else:
-        # Passed, not registered: registered callbacks are shared with the computations of other threads.
-        results = get(graph, keys, callbacks=[*Callback.active, (None, None, None, finish, None)])
-    for key in keys:  # a scheduler of the user's own need not call back
-        finish(key)
-    return list(results)
+
+def _deliver_futures(futures: list[Any], finish: Callable[[Any, Any], None]) -> None:
+    from distributed import as_completed
+
+    client = futures[0].client
+    try:
+        for batch in as_completed(futures, loop=client.loop).batches():
+            for start in range(0, len(batch), _GATHERED_AT_ONCE):
+                some = batch[start : start + _GATHERED_AT_ONCE]
+                for future, result in zip(some, client.gather(some), strict=True):
+                    finish(future.key, result)
+                    future.release()
+    finally:
+        # A traceback would keep them, and the cluster would go on working.
+        for future in futures:
+            future.release()
 
 
 @contextmanager

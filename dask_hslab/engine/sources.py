@@ -20,6 +20,7 @@ from ..kernel._transfer import Unpacker
 from ..model.dataset import StoredDataset
 from ..model.mosaic import Missing, Mosaic, Reshaped, Source, TileRead
 from ..model.records import assign
+from ..model.versions import current
 from .datasets import read_dataset
 from .memory import empty_block
 
@@ -43,7 +44,7 @@ def read_into(
     if destination.out.size == 0:
         return
     if isinstance(source, StoredDataset):
-        read_dataset(source.tree.current(source), destination, settings, unpacker)
+        read_dataset(current(source, settings), destination, settings, unpacker)
     elif isinstance(source, Mosaic):
         _read_mosaic(source, destination, settings, unpacker)
     elif unpacker:
@@ -76,7 +77,7 @@ def _read_mosaic(
     mosaic: Mosaic, destination: Destination, settings: Settings, unpacker: Unpacker | None
 ) -> None:
     if mosaic.virtual:
-        mosaic.virtual.tree.current(mosaic.virtual)
+        current(mosaic.virtual, settings)
     tile_reads = list(mosaic.tile_reads(destination.patterns))
     covered = sum(math.prod(along.length for along in each.positions) for each in tile_reads)
     needs_background = covered < destination.out.size or not mosaic.disjoint

@@ -88,9 +88,6 @@ class View:
         conversion = self.conversion.at_points(axes, coordinates)
         return View(points, rest.replacing(axes, leading), conversion, self.settings, self.subject)
 
-    def read_points(self, key: tuple[Any, ...]) -> NDArray[Any]:
-        return self.points(key).read()
-
     def transpose(self, order: Any = None) -> View:
         try:
             return replace(self, selection=self.selection.transpose(order))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeAlias
 
@@ -24,7 +24,7 @@ Consumer: TypeAlias = Callable[[Indices, int | bytes | NDArray[np.uint8]], None]
 WriterProbe: TypeAlias = Callable[["File", str, Settings], bool]
 
 _OTHER_FORMATS = {
-    b"CDF": 'a netCDF-3 file, not HDF5; open it with xarray\'s engine="netcdf4" or engine="scipy"',
+    b"CDF": 'a netCDF-3 file, which HDF5 cannot open; give its path, with no driver and no reader="h5py"',
     b"MATLAB 5": "a MAT file from before version 7.3, not HDF5; use scipy.io.loadmat, or save with -v7.3",
     b"\x0e\x03\x13\x01": "an HDF4 file, not HDF5; use pyhdf, or convert it with h4toh5",
     b"GRIB": 'a GRIB file, not HDF5; open it with xarray\'s engine="cfgrib"',
@@ -44,6 +44,11 @@ class File(ABC):
     remote = False
 
     @property
+    def may_change(self) -> bool:
+        """Whether it is open for writing, so that `token` does not vouch for its contents."""
+        return False
+
+    @property
     @abstractmethod
     def obstacle(self) -> str | None:
         """Why the bytes of the file cannot be read directly, if so."""
@@ -57,7 +62,7 @@ class File(ABC):
         """Give `consume` the bytes of every row, then check that the file is unchanged."""
 
     @abstractmethod
-    def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
+    def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         """Return the file that this one refers to by `reference`, searching as HDF5 does."""
 
     def read_range(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
@@ -90,10 +95,11 @@ class File(ABC):
         """Raise as a read would if the file has changed, without reading it."""
         self.current(name, settings, written_here)
 
-    def changed(self, name: str) -> FileChangedError:
+    def changed(self, name: str, what: str = "the file") -> FileChangedError:
         return FileChangedError(
-            f"{where(self.path, name)}: the file has changed since the array was made; open it again "
-            "(workers with their own copies of a file need the hint check_unchanged=False)"
+            f"{where(self.path, name)}: {what} has changed since the array was made; open it again. "
+            "If a result was being saved over it, it has been overwritten: hs.to_netcdf and hs.to_hdf "
+            "save over a source safely. Workers with their own copies need the hint check_unchanged=False"
         )
 
     def not_hdf5(self, name: str, settings: Settings) -> NotHDF5Error:

@@ -59,6 +59,13 @@ def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
     return tuple(map(_stamp, statuses))
 
 
+def is_open_as(path: str, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    except OSError:
+        return False
+
+
 def system_error(number: int | None, path: str, name: str) -> OSError:
     cause = os.strerror(number or errno.EIO)
     return OSError(number, f"{where(path, name)}: {cause} on host {socket.gethostname()}")
@@ -105,6 +112,10 @@ class LocalFile(File):
     @property
     def size(self) -> int:  # type: ignore[override]
         return self.stamps[0].size
+
+    @property
+    def may_change(self) -> bool:
+        return bool(self.live)
 
     @property
     def obstacle(self) -> str | None:

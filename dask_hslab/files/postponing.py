@@ -129,7 +129,7 @@ def gather(function: Callable[[_T], _U], items: Iterable[_T]) -> list[_U]:
 
 def side_by_side(function: Callable[[_T], _U], items: list[_T], concurrency: int) -> list[_U]:
     """Return `function` of each item, with so many calls waiting for the network at once."""
-    if len(items) < 2:
+    if len(items) < 2 or concurrency < 2:
         return [function(item) for item in items]
     with ThreadPoolExecutor(concurrency, "hslab-open") as pool:
         return list(pool.map(function, items))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -197,7 +197,7 @@ class RemoteFile(File):
             return None
         return Transport(self.transport.filesystem, f"{scheme}{mark}{root}{slash}{path}{query}")
 
-    def find(self, reference: str, prefix_variable: str, name: str, settings: Settings) -> File | None:
+    def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         def look() -> File | None:
             transport = self.beside(reference)
             try:

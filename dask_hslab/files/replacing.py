@@ -22,8 +22,8 @@ import dask.config
 
 from ..errors import FileChangedError
 from ..hints import Settings
-from .expanding import _transport_of_url, is_url
-from .transport import Transport, is_web, retrying
+from .expanding import is_url, transport_of_url
+from .transport import Transport, is_local, is_s3, is_web, retrying
 
 _UPLOAD_STEP = 8 * 2**20
 
@@ -34,8 +34,8 @@ def target_of(path: Any, settings: Settings, storage_options: Mapping[str, Any] 
         raise TypeError(f"cannot write to {type(path).__name__}; give a path or a URL")
     target: Target
     if is_url(path := os.fsdecode(path)):
-        transport = _transport_of_url(path, "/", settings, storage_options or {})
-        local = type(transport.filesystem).protocol == ("file", "local")
+        transport = transport_of_url(path, "/", settings, storage_options or {})
+        local = is_local(transport.filesystem)
         target = LocalTarget(transport.key) if local else RemoteTarget(transport, settings)
     else:
         target = LocalTarget(os.path.expanduser(path))
@@ -60,7 +60,7 @@ class Target(ABC):
 
     @abstractmethod
     def sibling(self, name: str) -> Target:
-        """Return the place of that name in the same folder."""
+        """Return the place of that name in the same folder, for a file with the permissions of this one."""
 
     @abstractmethod
     def download(self, path: str) -> None:
@@ -74,18 +74,18 @@ class Target(ABC):
     def remove(self) -> None:
         """Delete the file, if it is there."""
 
-    def temporary_path(self) -> str:
-        """Return a new hidden path in `scratch`, which no pattern for the real file matches."""
-        return os.path.join(self.scratch, f".{self.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
+    def temporary_path(self, folder: str | None = None) -> str:
+        """Return a new hidden path, which no pattern for the real file matches. `folder` is in `scratch`."""
+        return os.path.join(folder or self.scratch, f".{self.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
 
     def create(self, path: str) -> None:
         """Create an empty temporary file."""
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
     @contextmanager
-    def temporary(self) -> Iterator[str]:
+    def temporary(self, folder: str | None = None) -> Iterator[str]:
         """Yield the path of an empty file, which is gone afterwards."""
-        path = self.temporary_path()
+        path = self.temporary_path(folder)
         try:
             with self.explaining():
                 self.create(path)
@@ -95,9 +95,9 @@ class Target(ABC):
                 os.unlink(path)
 
     @contextmanager
-    def replacing(self, exclusive: bool = False) -> Iterator[str]:
+    def replacing(self, exclusive: bool = False, folder: str | None = None) -> Iterator[str]:
         """Yield the path of an empty local file, which takes this place unless the block fails."""
-        with self.temporary() as path:
+        with self.temporary(folder) as path:
             yield path
             self.publish(path, exclusive)
 
@@ -121,7 +121,8 @@ class Target(ABC):
 class LocalTarget(Target):
     """A path on a mounted file system. Symbolic links are followed to `real`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, model: LocalTarget | None = None) -> None:
+        self._model = model
         self.path, self.real = os.path.join(os.getcwd(), path), os.path.realpath(path)
         self.scratch, self.name = os.path.split(self.real)
 
@@ -129,6 +130,9 @@ class LocalTarget(Target):
         with self.explaining(), suppress(FileNotFoundError):
             return os.stat(self.real)
         return None
+
+    def _predecessor(self) -> os.stat_result | None:
+        return (self._model or self)._status()
 
     def check(self) -> None:
         if not os.path.isdir(self.scratch):
@@ -149,11 +153,11 @@ class LocalTarget(Target):
         return (status.st_ino, status.st_size, status.st_mtime_ns) if status and status.st_size else None
 
     def sibling(self, name: str) -> LocalTarget:
-        return LocalTarget(os.path.join(self.scratch, name))
+        return LocalTarget(os.path.join(self.scratch, name), self)
 
     def create(self, path: str) -> None:
         # The successor of a private file is private from the start.
-        mode = 0o600 if self._status() else 0o666
+        mode = 0o600 if self._predecessor() else 0o666
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
 
     def download(self, path: str) -> None:
@@ -163,7 +167,7 @@ class LocalTarget(Target):
     def publish(self, temporary: str, exclusive: bool = False) -> None:
         with self.explaining():
             _sync(temporary)
-            if old := self._status():
+            if old := self._predecessor():
                 for owner in (-1, old.st_gid), (old.st_uid, -1):
                     with suppress(OSError):  # only root gives files away
                         os.chown(temporary, *owner)
@@ -210,7 +214,7 @@ class RemoteTarget(Target):
         filesystem, key = self._transport.filesystem, self._transport.key
         if is_web(key):
             raise ValueError(f"{self._subject}: a web server is only read from")
-        if "s3" in type(filesystem).protocol:
+        if is_s3(filesystem):
             bucket = key.partition("/")[0]
             if not retrying(lambda: filesystem.exists(bucket), self._subject, self._settings):
                 raise self.error(errno.ENOENT, f"there is no bucket {bucket!r}, or access to it is denied")

@@ -67,6 +67,10 @@ def without_secrets(url: str) -> str:
     return "".join(split_query(_USER.sub("", part))[0] for part in _NEXT_IN_CHAIN.split(url))
 
 
+def is_local(filesystem: Any) -> bool:
+    return bool(type(filesystem).protocol == ("file", "local"))
+
+
 def is_s3(filesystem: Any) -> bool:
     return "s3" in type(filesystem).protocol and hasattr(filesystem, "config_kwargs")
 

@@ -69,7 +69,7 @@ def open_dense_array(
     directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None, labelled: bool = False
 ) -> DenseArray:
     _check_object(object_file(directory, settings, storage_options), settings)
-    tree = open_tree(_inside(directory, "array.h5", settings, storage_options), _GROUP, settings)
+    tree = open_tree(file_inside(directory, "array.h5", _GROUP, settings, storage_options), _GROUP, settings)
 
     def member(name: str) -> DatasetInfo:
         return Location(tree, f"{_GROUP}/{name}").dataset([PLACEHOLDER])
@@ -93,21 +93,24 @@ def open_dense_array(
     return DenseArray(view.transpose() if transposed else view, labels)
 
 
-def _inside(directory: Any, name: str, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
+def file_inside(
+    directory: Any, name: str, group: str, settings: Settings, storage_options: Mapping[str, Any] | None
+) -> File:
+    """Return the file `name` in a directory, local or remote. `group` serves only the error messages."""
     path = os.fsdecode(directory)
     # A query, or the rest of a chain of URLs, stays at the end.
     rest = _URL_TAIL.search(path, path.find("://")) if is_url(path) else None
     head, tail = (path[: rest.start()], path[rest.start() :]) if rest else (path, "")
-    file, *others = expand([os.path.join(head, name) + tail], _GROUP, settings, storage_options or {})
+    file, *others = expand([os.path.join(head, name) + tail], group, settings, storage_options or {})
     if others:
-        raise ValueError(f"{where(file.path, _GROUP)}: {len(others) + 1} files were given, and one is needed")
+        raise ValueError(f"{where(file.path, group)}: {len(others) + 1} files were given, and one is needed")
     return file
 
 
 def object_file(directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
     """Return the file that marks a directory as a Bioconductor object."""
     try:
-        return _inside(directory, "OBJECT", settings, storage_options)
+        return file_inside(directory, "OBJECT", _GROUP, settings, storage_options)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise FileNotFoundError(
             errno.ENOENT,

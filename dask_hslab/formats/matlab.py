@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,12 @@ from ..cf.options import ValueOptions
 from ..engine.graph import to_dask
 from ..engine.joining import make_view
 from ..engine.sources import read
+from ..engine.sparse import SparseMatrix, sparse_matrix
 from ..engine.view import View
 from ..errors import NotHDF5Error, RefusedError, near_matches
 from ..hints import Settings, settle
 from ..model.mosaic import Mosaic, everything
-from ..model.tree import DatasetInfo, GroupInfo, Tree, as_dataset
+from ..model.tree import DatasetInfo, GroupInfo, Location, Tree
 from ..model.types import text_of
 from .trees import locate_one
 
@@ -41,17 +43,22 @@ def from_mat(
 ) -> da.Array:
     """Open a numeric, logical or char variable of a MATLAB v7.3 file as a dask array.
 
-    Its axes are as MATLAB shows them. A struct's field is named `a/b` or `a.b`.
+    Its axes are as MATLAB shows them, and a sparse one has SciPy blocks. A struct's field is named `a/b` or `a.b`.
     The other arguments are those of `from_hdf`.
     """
     settings = settle(hints)
     try:
         tree, name = locate_one(path, name, settings, storage_options)
-        view = _open_variable(tree, [part for part in name.replace(".", "/").split("/") if part], settings)
+        parts = [part for part in name.replace(".", "/").split("/") if part]
+        variable = _find_variable(tree, parts)
     except NotHDF5Error as error:
         advice = "" if "loadmat" in str(error) else "; for MAT files before version 7.3, use scipy.io.loadmat"
         raise NotHDF5Error(f"{error}{advice}") from None
-    return to_dask(view.transpose().index(select), chunks)
+    if isinstance(variable, GroupInfo):
+        return (
+            sparse_variable(Location(tree, "/".join(parts)), variable, settings).index(select).to_dask(chunks)
+        )
+    return to_dask(_dense_variable(variable, settings).transpose().index(select), chunks)
 
 
 def _find_variable(tree: Tree, parts: list[str]) -> DatasetInfo | GroupInfo:
@@ -70,7 +77,7 @@ def _find_variable(tree: Tree, parts: list[str]) -> DatasetInfo | GroupInfo:
             )
         path, whole, member = f"{path}/{name}", "struct", "field"
         (info,) = tree.describe([path], _ATTRIBUTES)
-    if problem := _why_not_dense(info):
+    if problem := _why_unreadable(info):
         raise RefusedError(f"{info.subject}: {problem}")
     if parts:
         raise KeyError(f"{info.subject}: this is a {_class_of(info)} array, so it has no field {parts[0]!r}")
@@ -81,8 +88,24 @@ def _class_of(info: DatasetInfo | GroupInfo) -> Any:
     return text_of(info.attributes.get("MATLAB_class"))
 
 
-def _open_variable(tree: Tree, parts: list[str], settings: Settings) -> View:
-    variable = as_dataset(_find_variable(tree, parts))
+def sparse_variable(location: Location, group: GroupInfo, settings: Settings) -> SparseMatrix:
+    """Its group has the number of rows in `MATLAB_sparse`. A matrix of zeros has neither `data` nor `ir`."""
+    if str(kind := _class_of(group)) not in _DTYPES:
+        raise RefusedError(f"{group.subject}: a sparse matrix cannot have the MATLAB_class {kind!r}")
+
+    def member(name: str) -> DatasetInfo:
+        if name in group.members or name == "jc":
+            return Location(location.tree, f"{location.name}/{name}").dataset(())
+        return DatasetInfo(Mosaic((0,), np.zeros((), np.uint8), []), group.subject, {})
+
+    data = member("data")
+    values = make_view([data], _options(data, np.dtype(_DTYPES[kind])), settings)
+    indices, pointers = (make_view([member(name)], ValueOptions(), settings) for name in ("ir", "jc"))
+    shape = [*np.ravel(group.attributes["MATLAB_sparse"]).tolist(), math.prod(pointers.shape) - 1]
+    return sparse_matrix(group.subject, shape, False, values, indices, pointers, ascending=True)
+
+
+def _dense_variable(variable: DatasetInfo, settings: Settings) -> View:
     kind, attributes, data = _class_of(variable), variable.attributes, variable._replace(attributes={})
     dtype = np.dtype(_DTYPES[kind])
     if attributes.get("MATLAB_empty"):
@@ -90,10 +113,10 @@ def _open_variable(tree: Tree, parts: list[str], settings: Settings) -> View:
     return make_view([data], _options(data, dtype), settings)
 
 
-def _why_not_dense(info: DatasetInfo | GroupInfo) -> str | None:
+def _why_unreadable(info: DatasetInfo | GroupInfo) -> str | None:
     kind, attributes = _class_of(info), info.attributes
-    if "MATLAB_sparse" in attributes:
-        return f"this is a MATLAB sparse matrix; {_OTHER_TOOL}, or save full(x)"
+    if "MATLAB_sparse" in attributes and isinstance(info, GroupInfo):
+        return None
     if kind == "cell":
         return f"this is a MATLAB cell array; {_OTHER_TOOL}"
     if kind == "struct":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cf.encoding import _NETCDF_FILL
+from ..cf.encoding import NETCDF_FILL
 from ..errors import near_matches, where
 from ..files.cache import CACHE
 from ..files.file import File
@@ -42,7 +42,7 @@ class NetCDF3Tree:
         datasets = {}
         for name, variable in header.variables.items():
             stored = self._stored(header, name)
-            info = DatasetInfo(stored, stored.where, _arrays(variable.attributes, only))
+            info = DatasetInfo(stored, stored.where, _arrays(variable.attributes, only), is_netcdf=True)
             axes = Axes(name, stored.shape, variable.dimensions, is_scale=variable.dimensions == (name,))
             datasets[name] = GroupMember(info, axes, None)
         subject = where(self.file.path, "/")
@@ -95,7 +95,7 @@ class NetCDF3Tree:
         if not name:
             return GroupInfo(where(self.file.path, "/"), attributes, list(header.variables))
         stored = self._stored(header, name)
-        return DatasetInfo(stored, stored.where, attributes)
+        return DatasetInfo(stored, stored.where, attributes, is_netcdf=True)
 
     def _stored(self, header: Header, name: str) -> StoredDataset:
         variable = header.variables[name]
@@ -116,7 +116,7 @@ class NetCDF3Tree:
             layout="contiguous",
             chunks=None,
             filters=(),
-            fill=np.array(_NETCDF_FILL.get(variable.dtype.str[1:], 0), variable.dtype).tobytes(),
+            fill=np.array(NETCDF_FILL.get(variable.dtype.str[1:], 0), variable.dtype).tobytes(),
             address=None if 0 in shape else variable.address,
             type_obstacle=None,
             raw_files=(),

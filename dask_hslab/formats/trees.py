@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import fnmatch
+import posixpath
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import FileChangedError, where
 from ..files.expanding import expand
 from ..files.file import File
+from ..files.globs import WILDCARD, natural
 from ..hdf5.held import is_handle, locate_handle
 from ..hdf5.tree import HDF5Tree
 from ..hints import Settings
-from ..model.tree import Location, Tree
+from ..model.tree import GroupInfo, Location, Tree
 from .netcdf3 import NetCDF3Tree
 from .netcdf3_header import SIGNATURES
 
@@ -52,7 +55,7 @@ def locate(
         raise ValueError(f"the list of files for {name!r} is empty")
     if is_handle(source):
         file, path = locate_handle(source, name, settings)
-        return [Location(HDF5Tree(file, settings, fill_missing), path)]
+        return [Location(open_tree(file, path, settings, fill_missing), path)]
     if any(is_handle(item) or isinstance(item, list | tuple) for item in items):
         return [
             each for item in items for each in locate(item, name, settings, storage_options, missing_sources)
@@ -61,6 +64,56 @@ def locate(
         raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
     files = expand(items, name, settings, storage_options or {})
     return [Location(open_tree(file, name, settings, fill_missing), name) for file in files]
+
+
+def locate_all(
+    source: Any,
+    name: str | Sequence[str] | None,
+    settings: Settings,
+    storage_options: Mapping[str, Any] | None,
+    missing_sources: str = "raise",
+) -> list[Location]:
+    """Like `locate`, for a name that may be a glob or a list. The datasets of one file come together."""
+    if not isinstance(name, list | tuple) and not (isinstance(name, str) and WILDCARD.search(name)):
+        return locate(source, name, settings, storage_options, missing_sources)  # type: ignore[arg-type]
+    names = [name] if isinstance(name, str) else list(name)
+    if not names or not all(isinstance(each, str) for each in names):
+        raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
+    locations = []
+    for tree, first in locate(source, names[0].lstrip("/"), settings, storage_options, missing_sources):
+        group = first.removesuffix(names[0].lstrip("/"))  # that of an open h5py object
+        locations += [Location(tree, path) for each in names for path in _paths(tree, group, each)]
+    return locations
+
+
+def _paths(tree: Tree, group: str, name: str) -> list[str]:
+    """Return the paths that a name stands for, in natural order. One that exists is never a glob."""
+    path = posixpath.join(group, name)
+    if not WILDCARD.search(name):
+        return [path]
+    try:
+        tree.describe([path], ())
+    except KeyError:
+        parts = [part for part in name.split("/") if part]
+        if matches := _matches(tree, ["/" if name.startswith("/") else group or "/"], parts):
+            return sorted(set(matches), key=lambda match: (natural(match), match))
+        raise
+    return [path]
+
+
+def _matches(tree: Tree, paths: list[str], parts: list[str]) -> list[str]:
+    """Go down one level of groups at a time, so that each level is one visit to the file."""
+    for part in parts:
+        infos = tree.describe(paths, ())
+        members = {
+            path: info.members for path, info in zip(paths, infos, strict=True) if isinstance(info, GroupInfo)
+        }
+        paths = [
+            posixpath.join(path, name)
+            for path, names in members.items()
+            for name in ([part] if part in names else fnmatch.filter(names, part))
+        ]
+    return paths
 
 
 def locate_one(

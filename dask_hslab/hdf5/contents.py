@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from h5py import h5d, h5g, h5r, h5s
+from h5py import h5a, h5d, h5g, h5l, h5r, h5s
 from numpy.typing import NDArray
 
 from ..errors import FileChangedError, HslabError, message_of
@@ -58,6 +58,23 @@ def read_contents(
     return _GroupReader(group, resolver, settings, with_attributes).read(inherited)
 
 
+def is_netcdf(dataset: OpenObject) -> bool:
+    """Tell whether netCDF wrote a dataset. Before version 4.4.1 it marked only the dimensions."""
+    if h5a.exists(dataset.handle, b"_NCProperties") or _has_netcdf_marks(dataset.id):
+        return True
+    if h5a.exists(dataset.id, b"DIMENSION_LIST"):
+        with contextlib.suppress(*_BROKEN_REFERENCE):
+            reference = read_attribute(dataset.id, "DIMENSION_LIST")[0][-1]
+            return _has_netcdf_marks(h5r.dereference(reference, dataset.handle))
+    return bool(h5a.exists(dataset.handle, b"_nc3_strict"))
+
+
+def _has_netcdf_marks(dataset: h5d.DatasetID) -> bool:
+    if h5a.exists(dataset, b"_Netcdf4Dimid") or h5a.exists(dataset, b"_Netcdf4Coordinates"):
+        return True
+    return bool(h5a.exists(dataset, b"NAME")) and BARE_DIMENSION in str(read_attribute(dataset, "NAME"))
+
+
 def _identity(opened: OpenObject, identifier: Any = None) -> Hashable:
     # h5o.get_info would walk a dataset's chunk index, to measure it.
     return opened.file.path, h5g.get_objinfo(identifier or opened.id).objno
@@ -95,7 +112,9 @@ class _GroupReader:
             except _UNREADABLE as error:
                 cause = message_of(error).partition(f"{group.file.path!r}: ")
                 self._unreadable.append(Unreadable(name, None, cause[2] or cause[0]))
-        dimensions = [self._at_full_length(each) if each.unlimited else each for each in self._dimensions]
+        dimensions = [
+            self._at_full_length(each, bool(groups)) if each.unlimited else each for each in self._dimensions
+        ]
         scale_names = {each.identity: each.name for each in (*inherited, *dimensions)}
         return Contents(
             subject=group.where,
@@ -117,7 +136,7 @@ class _GroupReader:
             return read_attribute(opened.id, attribute)[()] if attribute in names else None
 
         is_scale = bool(source.shape) and str(text_of(hidden("CLASS"))) == "DIMENSION_SCALE"
-        numbers = hidden("_Netcdf4Coordinates") if is_scale else None
+        numbers = hidden("_Netcdf4Coordinates") if is_scale or "DIMENSION_LIST" not in names else None
         if is_scale:
             self._dimensions.append(_dimension(opened, name, source, hidden("_Netcdf4Dimid")))
         is_variable = not (is_scale and BARE_DIMENSION in str(text_of(hidden("NAME"))))
@@ -126,8 +145,9 @@ class _GroupReader:
             [self._last_scale(opened, each) for each in references] if np.ndim(references) else []
         )
         self._identities[name] = _identity(opened)
+        attributes = self._attributes(opened, name, names if is_variable else [])
         self._datasets[name] = GroupMember(
-            DatasetInfo(source, opened.where, self._attributes(opened, name, names if is_variable else [])),
+            DatasetInfo(source, opened.where, attributes, is_netcdf(opened)),
             Axes(name, source.shape, (), is_scale, None if numbers is None else np.ravel(numbers).tolist()),
             _padding(opened, source),
             is_variable,
@@ -170,7 +190,7 @@ class _GroupReader:
         member = self._datasets[name]
         return member._replace(axes=member.axes._replace(attached=attached))
 
-    def _at_full_length(self, dimension: Dimension) -> Dimension:
+    def _at_full_length(self, dimension: Dimension, has_groups: bool) -> Dimension:
         """Return an unlimited dimension as long as the longest axis that it is on, in whatever group."""
         known = {
             (self._identities[name], axis): length
@@ -179,10 +199,14 @@ class _GroupReader:
             if scale and scale.identity == dimension.identity
         }
         lengths = [dimension.size, *known.values()]
+        for member in self._datasets.values():
+            lengths += _lengths_along(dimension, member.axes.numbers or (), member.axes.shape)
         with (
             follow(self._group, dimension.name, self._settings) as scale,
             contextlib.suppress(*_BROKEN_REFERENCE),
         ):
+            if has_groups and dimension.number is not None and not h5a.exists(scale.id, b"REFERENCE_LIST"):
+                lengths += _lengths_below(self._group.id, dimension)
             users = read_attribute(scale.id, "REFERENCE_LIST")
             # Usually all of them are in this group, and need not be opened again.
             for reference, axis in users if len(users) != len(known) else ():
@@ -191,6 +215,26 @@ class _GroupReader:
                     if not scale.file.remote or user.get_create_plist().get_layout() != h5d.VIRTUAL:
                         lengths.append(user.shape[axis])
         return dimension._replace(size=max(lengths))
+
+
+def _lengths_along(dimension: Dimension, numbers: Sequence[int], shape: Sequence[int]) -> list[int]:
+    return [length for number, length in zip(numbers, shape, strict=False) if number == dimension.number]
+
+
+def _lengths_below(group: h5g.GroupID, dimension: Dimension) -> list[int]:
+    """Find the variables in and below a group that name a dimension by its id, with no scale attached."""
+    names: list[bytes] = []
+    group.links.visit(
+        lambda name, link: names.append(name) if link.type == h5l.TYPE_HARD else None, info=True
+    )
+    lengths = []
+    for name in names:
+        if h5a.exists(group, b"_Netcdf4Coordinates", obj_name=name):
+            with contextlib.suppress(*_BROKEN_REFERENCE):
+                dataset = h5d.open(group, name)
+                numbers = np.ravel(read_attribute(dataset, "_Netcdf4Coordinates")).tolist()
+                lengths += _lengths_along(dimension, numbers, dataset.shape)
+    return lengths
 
 
 def _dimension(opened: OpenObject, name: str, source: Source, number: Any) -> Dimension:

@@ -17,7 +17,7 @@ def is_writable(handle: h5f.FileID) -> bool:
     return bool(handle.get_intent() & h5f.ACC_RDWR)
 
 
-def close_all(handle: h5f.FileID) -> None:
+def _close_all(handle: h5f.FileID) -> None:
     """Close a handle and whatever was opened through it. To find that, HDF5 checks every open object."""
     kinds = h5f.OBJ_LOCAL | h5f.OBJ_DATASET | h5f.OBJ_GROUP | h5f.OBJ_DATATYPE | h5f.OBJ_ATTR
     for opened in *h5f.get_obj_ids(handle, kinds), handle:
@@ -30,7 +30,7 @@ def closing(handle: h5f.FileID) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        close_all(handle)
+        _close_all(handle)
         raise
     _close(handle)
 

@@ -17,7 +17,8 @@ from h5py import h5f, h5g, h5i, h5r
 from ..errors import HslabError, where
 from ..files.expanding import is_fsspec_file, is_url
 from ..files.file import Consumer, File, WriterProbe
-from ..files.local import DatasetAccess, LocalFile
+from ..files.local import DatasetAccess, LocalFile, is_open_as
+from ..files.streams import file_behind
 from ..files.transport import without_secrets
 from ..hints import Settings
 from ..indexing.patterns import Indices
@@ -32,12 +33,19 @@ def is_handle(source: Any) -> bool:
     return is_stream or isinstance(source, h5py.HLObject)
 
 
+def group_of(source: Any) -> Any:
+    """Return an h5py group itself, and the group of an open h5py dataset. For anything else, None."""
+    if isinstance(source, h5py.Dataset) and source:
+        return source.parent
+    return source if isinstance(source, h5py.Group) else None
+
+
 def locate_handle(handle: Any, name: str | None, settings: Settings) -> tuple[File, str]:
     """Return the file behind an open object, and the path of `name` in it."""
     if not isinstance(handle, h5py.HLObject):
         if name is None:
             raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
-        return _in_stream(handle, name), name
+        return _in_stream(handle, name, settings), name
     if not handle:
         raise ValueError(f"the h5py object for {name or 'the dataset'!r} is closed")
     file = h5i.get_file_id(handle.id)
@@ -70,17 +78,20 @@ def _leads_to(file: h5f.FileID, name: bytes, handle: h5py.HLObject) -> bool:
     return bool(found.fileno == own.fileno and found.objno == own.objno)
 
 
-def _in_stream(stream: Any, name: str) -> File:
+def _in_stream(stream: Any, name: str, settings: Settings) -> File:
     label = getattr(stream, "name", None)
     if not isinstance(label, str):
         label = f"<{type(stream).__name__}>"
-    subject = where(without_secrets(label) if is_url(label) else label, name)
+    shown = without_secrets(label) if is_url(label) else label
+    subject = where(shown, name)
     if isinstance(stream, io.TextIOBase):
         raise TypeError(f"{subject}: the file is open as text; open it with 'rb'")
     try:
-        return HeldFile(h5py.File(stream, "r"), None)
+        return file_behind(stream, shown, name, settings) or HeldFile(h5py.File(stream, "r"), None)
+    except HslabError:
+        raise
     except (OSError, ValueError) as error:
-        raise HslabError(f"{subject}: HDF5 cannot open the file: {error}") from None
+        raise HslabError(f"{subject}: the file cannot be opened: {error}") from None
 
 
 def _file_of(handle: h5f.FileID, name: str, settings: Settings) -> LocalFile | HeldFile:
@@ -88,20 +99,13 @@ def _file_of(handle: h5f.FileID, name: str, settings: Settings) -> LocalFile | H
     descriptor = descriptor_of(handle)
     if descriptor is not None:
         path = os.path.join(os.getcwd(), os.fsdecode(handle.name))
-        if _is_open_as(path, descriptor):
+        if is_open_as(path, descriptor):
             return LocalFile.at(path, name, settings)
         # The working directory has changed since the handle was opened, or the file its name.
-        if _is_open_as(path := os.path.realpath(f"/dev/fd/{descriptor}"), descriptor):
+        if is_open_as(path := os.path.realpath(f"/dev/fd/{descriptor}"), descriptor):
             return LocalFile.at(path, name, settings)
     file = h5py.File(handle)
     return HeldFile(file, _on_disk(file, name, settings))
-
-
-def _is_open_as(path: str, descriptor: int) -> bool:
-    try:
-        return os.path.samestat(os.stat(path), os.fstat(descriptor))
-    except OSError:
-        return False
 
 
 def _on_disk(handle: h5py.File, name: str, settings: Settings) -> LocalFile | None:
@@ -141,6 +145,10 @@ class HeldFile(File):
             raise TypeError(f"{self.path} exists only in this process; compute with threads, or use a path")
         file = self._on_disk
         return LocalFile, (file.path, file.driver, file.stamps, file.live, file.access)
+
+    @property
+    def may_change(self) -> bool:
+        return bool(self._handle) and is_writable(self._handle.id)
 
     @property
     def obstacle(self) -> str:

@@ -11,8 +11,9 @@ from ..files.file import File
 from ..files.local import LocalFile
 from ..files.postponing import complete
 from ..files.remote import RemoteFile
+from ..files.streams import CopiedFile
 from ..hints import Settings
-from .drivers import close_all, is_writable, open_with_driver
+from .drivers import closing, is_writable, open_with_driver
 from .held import HeldFile
 from .lock import HDF5_LOCK
 from .messages import opening_failure
@@ -25,8 +26,8 @@ def open_file(file: File, name: str, settings: Settings) -> AbstractContextManag
         return _open_local(file, name, settings)
     if isinstance(file, HeldFile):
         return file.open()
-    assert isinstance(file, RemoteFile)
-    return _open_remote(file, name, settings)
+    assert isinstance(file, RemoteFile | CopiedFile)
+    return _open_stream(file, name, settings)
 
 
 def is_written_here(file: File, name: str, settings: Settings) -> bool:
@@ -46,29 +47,28 @@ def _open_local(file: LocalFile, name: str, settings: Settings) -> Iterator[tupl
                 handle = open_with_driver(file.path, file.driver, settings)
             except OSError as error:
                 raise opening_failure(error, file, name, settings) from None
-            try:
+            with closing(handle):
                 file = file.as_live() if is_writable(handle) else file
                 yield file, handle
-            finally:
-                close_all(handle)
         finally:
             file.check_stamps(name)
 
 
 @contextmanager
-def _open_remote(file: RemoteFile, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
+def _open_stream(
+    file: RemoteFile | CopiedFile, name: str, settings: Settings
+) -> Iterator[tuple[File, h5f.FileID]]:
     with complete(), HDF5_LOCK:
         access = h5p.create(h5p.FILE_ACCESS)
         try:
-            access.set_fileobj_driver(h5fd.fileobj_driver, FetchedStream(file, name, settings))
+            stream = FetchedStream(file, name, settings) if isinstance(file, RemoteFile) else file.stream()
+            access.set_fileobj_driver(h5fd.fileobj_driver, stream)
             with complete():
-                handle = h5f.open(b"remote", h5f.ACC_RDONLY, access)
+                handle = h5f.open(b"stream", h5f.ACC_RDONLY, access)
         except OSError as error:
             raise opening_failure(error, file, name, settings) from None
         finally:
             # A traceback would keep it until exit, where HDF5 crashes releasing the stream in it.
             h5i.dec_ref(access)
-        try:
+        with closing(handle):
             yield file, handle
-        finally:
-            close_all(handle)

@@ -13,12 +13,11 @@ from ..model.dataset import StoredDataset
 from ..model.tree import Contents, DatasetInfo, Dimension, GroupInfo
 from .attributes import read_attributes
 from .chunks import chunk_index
-from .contents import read_contents
-from .describing import creation_properties, describe
+from .contents import is_netcdf, read_contents
 from .links import follow, member_names, open_object, open_root
 from .lock import ask
 from .opening import is_written_here
-from .virtual import Resolver
+from .virtual import Resolver, describe_alone
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +54,7 @@ class HDF5Tree:
                         if source is None:
                             infos.append(GroupInfo(opened.where, values, member_names(opened)))
                         else:
-                            infos.append(DatasetInfo(source, opened.where, values))
+                            infos.append(DatasetInfo(source, opened.where, values, is_netcdf(opened)))
 
         if names:
             ask(question)
@@ -65,9 +64,8 @@ class HDF5Tree:
         return chunk_index(stored, wanted, self.settings)
 
     def current(self, stored: StoredDataset) -> StoredDataset:
-        if stored.layout == "virtual":
+        if stored.layout == "virtual":  # no bytes of its own are read, whose reply would show a change
             stored.file.confirm(stored.name, self.settings, is_written_here)
-            return stored
         for raw_file in stored.raw_files:
             raw_file.current(stored.name, self.settings)
         file = stored.file.current(stored.name, self.settings, is_written_here)
@@ -76,13 +74,13 @@ class HDF5Tree:
         if file.obstacle:
             if not stored.file.obstacle and not ask(lambda: self._survives_in(file, stored)):
                 raise file.changed(stored.name)
-            return replace(stored, file=file)
+            return replace(stored, file=file, tree=self._of(file))
         key = "description", file.token, stored.name
         fresh: StoredDataset | None = CACHE.get(key)
         if fresh is None:
             fresh = ask(lambda: self._describe_in(file, stored.name))
             CACHE.put(key, fresh, 0, self.settings.index_cache_size)
-        if not stored.fits(fresh.shape, fresh.dtype):
+        if not stored.fits(fresh.shape, fresh.dtype) or fresh.mappings != stored.mappings:
             raise file.changed(stored.name)
         return replace(fresh, tree=self._of(fresh.file))
 
@@ -94,13 +92,13 @@ class HDF5Tree:
 
     def _describe_in(self, file: File, name: str) -> StoredDataset:
         with open_object(file, name, self.settings) as opened:
-            return describe(opened, self, self.settings, creation_properties(opened))
+            return describe_alone(opened, self, self.settings)
 
     def _survives_in(self, file: File, stored: StoredDataset) -> bool:
         """Tell a file that this process has opened to add to from one that it is writing anew."""
         try:
             with open_object(file, stored.name, self.settings) as opened:
-                now = describe(opened, self, self.settings, creation_properties(opened))
+                now = describe_alone(opened, self, self.settings)
                 emptied = stored.chunks and 0 not in stored.shape and not opened.id.chunk_iter(lambda _: True)
         except (KeyError, ValueError):
             return False

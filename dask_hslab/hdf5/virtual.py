@@ -6,11 +6,13 @@ even for want of a file descriptor.
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,14 +77,11 @@ class Resolver:
         return self._mosaics[key]
 
     def _mosaic(self, opened: OpenObject, creation: Any) -> Mosaic:
-        # Asked for the shape, HDF5 would open the sources of unlimited mappings.
-        shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else None
-        virtual = describe(opened, self._tree_of(opened.file), self._settings, creation, shape)
-        element = everything(virtual.shape[virtual.rank :])
+        virtual, mappings = _describe_virtual(opened, self._tree_of(opened.file), self._settings, creation)
         holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess())
         tiles: list[Tile] = []
         growing: set[int] = set()
-        for mapping in _mappings(creation, element):
+        for mapping in mappings:
             axis = _endless_axis(mapping.target)
             if axis is None:
                 tiles += self._tiles(self._source(holder, mapping, 0), mapping.target, mapping.selection)
@@ -172,6 +171,24 @@ class Resolver:
             if self._fill_missing and file.size:
                 warn(f"{error}; it is read as a missing source")
             return Missing(message_of(error))
+
+
+def describe_alone(opened: OpenObject, tree: Tree, settings: Settings) -> StoredDataset:
+    """Describe a dataset of any layout, and open none of its sources."""
+    creation = creation_properties(opened)
+    if creation.get_layout() == h5d.VIRTUAL:
+        return _describe_virtual(opened, tree, settings, creation)[0]
+    return describe(opened, tree, settings, creation)
+
+
+def _describe_virtual(
+    opened: OpenObject, tree: Tree, settings: Settings, creation: Any
+) -> tuple[StoredDataset, list[_Mapping]]:
+    # Asked for the shape, HDF5 would open the sources of unlimited mappings.
+    shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else None
+    virtual = describe(opened, tree, settings, creation, shape)
+    mappings = list(_mappings(creation, everything(virtual.shape[virtual.rank :])))
+    return replace(virtual, mappings=hashlib.sha256(ascii(mappings).encode()).hexdigest()), mappings
 
 
 def _mappings(creation: Any, element: tuple[Pattern, ...]) -> Iterator[_Mapping]:

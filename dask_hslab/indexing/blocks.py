@@ -20,7 +20,7 @@ Sizes = tuple[int, ...]
 
 # Below this, scheduling a block costs more than sharing its work between cores saves.
 SMALLEST_SHARE = 2 * 2**20
-_BLOCKS_PER_CORE = 4
+BLOCKS_PER_CORE = 4
 # A shuffled list revisits chunks in every block that it is cut into, so its blocks may be larger.
 _SHUFFLED_ALLOWANCE = 4
 MOST_CHUNKS = 2**20
@@ -100,7 +100,7 @@ def auto_sizes(
         return sizes
     cuts = [_cuts(axis, grid, budget.whole_chunks) for axis, grid in zip(axes, grids, strict=True)]
     totals = [max(int(cut.costs[-1]), axis.length) for cut, axis in zip(cuts, axes, strict=True)]
-    share = math.prod(totals) * budget.itemsize / (budget.cores * _BLOCKS_PER_CORE)
+    share = math.prod(totals) * budget.itemsize / (budget.cores * BLOCKS_PER_CORE)
     target = min(budget.block_size, max(share, SMALLEST_SHARE)) / budget.itemsize
 
     # Each axis starts at the least that it can cost, and grows from the last axis to the first.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ._tables import regular_table
-from .patterns import Indices, Pattern, Runs
+from .patterns import Indices, Pattern, Ranges, Runs
 
 
 class TouchedChunks(NamedTuple):
@@ -60,12 +60,17 @@ def axis_table(pattern: Pattern, chunk_length: int) -> AxisTable:
                 pattern.first, pattern.length, pattern.stride, pattern.block, pattern.phase, chunk_length
             )
         )
-    indices = pattern.listed()
-    numbers = indices // chunk_length
-    new_chunk = np.diff(numbers, prepend=-1) != 0
-    starts = np.flatnonzero(new_chunk | (np.diff(indices, prepend=-1) != 1))
-    pieces = plain_pieces(indices[starts] % chunk_length, np.append(starts, pattern.length))
-    return AxisTable(numbers[new_chunk], np.append(np.flatnonzero(new_chunk[starts]), len(starts)), pieces)
+    if isinstance(pattern, Ranges):
+        starts = np.union1d(pattern.bounds, touched(pattern, chunk_length).bounds)[:-1]
+        firsts = pattern.at(starts)
+    else:
+        indices = pattern.listed()
+        starts = np.flatnonzero((np.diff(indices, prepend=-2) != 1) | (indices % chunk_length == 0))
+        firsts = indices[starts]
+    numbers, within = np.divmod(firsts, chunk_length)
+    new_chunk = np.flatnonzero(np.diff(numbers, prepend=-1))
+    pieces = plain_pieces(within, np.append(starts, pattern.length))
+    return AxisTable(numbers[new_chunk], np.append(new_chunk, len(starts)), pieces)
 
 
 def plain_pieces(firsts: Indices, bounds: Indices) -> Indices:

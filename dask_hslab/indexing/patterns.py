@@ -152,6 +152,49 @@ def from_sorted(indices: Indices) -> Pattern:
     return Listed(indices, int(indices[0]), len(indices))
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Ranges(Pattern):
+    """Runs of any lengths. Run `i` starts at `starts[i]`, and has positions `bounds[i]` to `bounds[i + 1]`."""
+
+    starts: Indices
+    bounds: Indices
+    first: int
+    length: int
+
+    def at(self, position: Index) -> Index:
+        run = self.bounds[:-1].searchsorted(position, "right") - 1
+        index = self.starts[run] + (position - self.bounds[run])
+        return cast(Index, int(index) if isinstance(position, int) else index)
+
+    def rank(self, index: Index) -> Index:
+        run = np.maximum(self.starts.searchsorted(index, "right") - 1, 0)
+        below = np.clip(self.bounds[run] + (index - self.starts[run]), 0, self.bounds[run + 1])
+        return cast(Index, int(below) if isinstance(index, int) else below)
+
+    def window(self, start: int, stop: int) -> Pattern:
+        low, high = self.bounds.searchsorted(start, "right") - 1, self.bounds.searchsorted(stop)
+        bounds = np.clip(self.bounds[low : high + 1], start, stop)
+        starts = self.at(bounds[:-1])
+        return from_ranges(starts, starts + np.diff(bounds))
+
+    def shifted(self, by: int) -> Ranges:
+        return Ranges(self.starts + by, self.bounds, self.first + by, self.length)
+
+    def __repr__(self) -> str:
+        return f"Ranges({fingerprint(self.starts)}, {fingerprint(self.bounds)})"
+
+
+def from_ranges(starts: Indices, stops: Indices) -> Pattern:
+    """Return the pattern of ascending ranges that do not overlap."""
+    starts, stops = starts[stops > starts], stops[stops > starts]
+    apart = starts[1:] > stops[:-1]
+    if not apart.any():
+        return runs(int(starts[:1].sum()), int((stops - starts).sum()))
+    starts, stops = starts[np.append(True, apart)], stops[np.append(apart, True)]
+    bounds = np.append(0, (stops - starts).cumsum())
+    return Ranges(starts, bounds, int(starts[0]), int(bounds[-1]))
+
+
 @dataclass(frozen=True, slots=True)
 class Nested(Pattern):
     """A regular selection from a regular selection, such as every third of "4 in every 10"."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..errors import CorruptChunkError, where
 from ..files.file import File
 from ..indexing.blocks import Grid
 from .heap import Heap
-from .types import native
+from .types import enum_members, native
 
 if TYPE_CHECKING:
     from .tree import Tree
@@ -46,10 +46,12 @@ class StoredDataset:
     type_obstacle: str | None
     raw_files: tuple[File, ...]  # of external storage
     raw_folder: str | None  # where their relative names were looked up
-    file_dtype: np.dtype[Any] | None = None  # despite `type_obstacle`, what of an element the kernel can read
     record_stride: int = 0  # in bytes, along axis 0 of contiguous data, if other data lies between
     heap: Heap | None = None  # of variable-length strings, if the kernel can find them
     file_dtype: np.dtype[Any] | None = None  # despite `type_obstacle`, what of an element the kernel can read
+    mappings: str = ""  # a digest of those of a virtual dataset
+    # The attributes by which a view decodes the elements, which another version of the file must have too.
+    relied_on: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -87,6 +89,10 @@ class StoredDataset:
     def leaves(self) -> tuple[StoredDataset, ...]:
         return (self,)
 
+    def as_type(self, dtype: np.dtype[Any]) -> StoredDataset:
+        """Return a description for planning, which must not take a conversion of ours for one by HDF5."""
+        return self if self.dtype == dtype else replace(self, stored_dtype=dtype, fill=None, file_dtype=None)
+
     def corrupt_chunk(self, corner: Sequence[int], cause: str) -> CorruptChunkError:
         part = f"the chunk at {tuple(corner[: self.rank])}" if self.chunks else "its data"
         return CorruptChunkError(f"{self.where}: {part} {cause}")
@@ -94,4 +100,5 @@ class StoredDataset:
     def fits(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
         """Tell whether a dataset of this shape and type can be the described one, which may have grown."""
         same_rank = len(shape) == len(self.shape)
-        return same_rank and native(dtype) == self.dtype and all(map(int.__ge__, shape, self.shape))
+        same_type = native(dtype) == self.dtype and enum_members(dtype) == enum_members(self.stored_dtype)
+        return same_rank and same_type and all(map(int.__ge__, shape, self.shape))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import near_matches
 from ..files.file import File
+from ..hints import Settings
 from .chunks import ChunkIndex
 from .dataset import StoredDataset
 from .mosaic import Source
@@ -52,7 +53,7 @@ class Axes(NamedTuple):
     shape: tuple[int, ...]
     attached: Sequence[str | None]  # the name of the dimension on each axis
     is_scale: bool = False
-    numbers: Sequence[int] | None = None  # the ids of the dimensions; a scale can have no scales attached
+    numbers: Sequence[int] | None = None  # netCDF's ids of the dimensions, where no scales are attached
 
 
 class GroupMember(NamedTuple):
@@ -92,6 +93,9 @@ class Tree(Protocol):
     @property
     def file(self) -> File: ...
 
+    @property
+    def settings(self) -> Settings: ...
+
     def contents(
         self, group: str, inherited: Sequence[Dimension] = (), with_attributes: bool = True
     ) -> Contents:
@@ -121,6 +125,10 @@ class Location(NamedTuple):
 
 def as_dataset(info: DatasetInfo | GroupInfo) -> DatasetInfo:
     if isinstance(info, GroupInfo):
+        if "jc" in info.members or {"indices", "indptr"} <= set(info.members):
+            raise ValueError(
+                f"{info.subject}: this is a group that holds a sparse matrix; open it with from_sparse"
+            )
         raise ValueError(f"{info.subject}: this is a group, not a dataset{near_matches('', info.members)}")
     return info
 

@@ -9,16 +9,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cf.conversion import Conversion
 from ..cf.options import Member, ValueOptions
+from ..engine.fields import dataset_of_fields
 from ..engine.joining import describe_all, make_view
 from ..engine.view import View
 from ..errors import near_matches, where
+from ..formats.anndata import ENCODING, is_column, open_column
 from ..formats.trees import locate
+from ..hdf5.held import group_of
 from ..hints import settle
 from ..indexing.chunks import touched
 from ..indexing.patterns import Indices, Runs
@@ -40,19 +42,17 @@ _OTHER_OPTIONS = ("axis", "stack", "missing_sources", "hints", "storage_options"
 class Column(Node):
     """A dataset, or one field of it.
 
-    The view converts whole elements; for a field or the items of a sequence, `inner` does that.
-    If the field is an array, `picked` has the places of its elements in a flattened sample.
+    The view converts whole elements; for the items of a sequence, `inner` does that.
+    `missing` marks elements as missing where a format keeps that apart from the values.
     """
 
     view: View
-    fields: tuple[str, ...] = ()
     inner: Conversion | None = None
-    picked: Indices | None = None
+    missing: View | None = None
 
     @cached_property
     def key(self) -> str:
-        picked = None if self.picked is None else self.picked.tolist()
-        return f"{self.view.token}{self.fields!a}{self.inner and self.inner.token!a}{picked}"
+        return f"{self.view.token}{self.inner and self.inner.token!a}{self.missing and self.missing.token}"
 
     @cached_property
     def cost(self) -> int:
@@ -76,23 +76,21 @@ class Column(Node):
         return {self.key: self.cost}
 
     def indexed(self, key: tuple[Any, ...]) -> Column:
-        shape = self.shape if self.picked is not None else self.view.shape[1:]
-        selection = Selection.everything(shape).index(key)  # also so that errors count axes within a sample
-        if self.picked is not None:
-            picked = self.picked[np.ix_(*(pattern.listed() for pattern in selection.patterns))]
-            return replace(self, picked=selection.arrange(picked), shape=selection.shape)
-        shape = selection.shape + self.shape[len(shape) :]
-        return replace(self, view=self.view.index((slice(None), *key)), shape=shape)
+        shape = self.view.shape[1:]
+        selection = Selection.everything(shape).index(key)  # so that errors count axes within a sample
+        whole = (slice(None), *key)
+        return replace(
+            self,
+            view=self.view.index(whole),
+            missing=self.missing and self.missing.index(whole),
+            shape=selection.shape + self.shape[len(shape) :],
+        )
 
     def read(self, rows: Indices) -> Values:
         """Read the samples at ascending `rows`, of which there is at least one."""
         first, last = int(rows[0]), int(rows[-1])
-        block = self.view.index(slice(first, last + 1) if last - first < len(rows) else rows).read_block()
-        for field in self.fields:
-            block = block[field]
-        if self.picked is not None:
-            block = block.reshape(len(rows), -1)[:, self.picked.ravel()]
-        bounds = None
+        key = slice(first, last + 1) if last - first < len(rows) else rows
+        block, bounds = self.view.index(key).read_block(), None
         if self.shape == RAGGED:
             sequences = block.tolist()
             bounds = bounds_of(list(map(len, sequences)))
@@ -101,9 +99,9 @@ class Column(Node):
         else:
             block = block.reshape((len(rows), math.prod(self.shape)) if self.shape else len(rows))
         data, mask = np.ma.getdata(block), np.ma.getmask(block)
+        if self.missing:
+            mask = mask | self.missing.index(key).read_block().reshape(data.shape)
         missing = mask if isinstance(mask, np.ndarray) else None
-        if self.fields and data.dtype.hasobject:
-            data = _decoded(data)  # in a record, even variable-length strings are bytes
         if self.inner:
             data, missing = _convert(self.inner, data, rows, bounds)
         if data.dtype.kind == "S":
@@ -137,38 +135,41 @@ class Catalog:
         self._groups = self._locate(source, group, options.get("storage_options"))
         others = len(self._groups) - 1
         self.subject = repr(self._groups[0].tree.file.path) + f" and {others} more" * bool(others)
-        self._opened: dict[str, list[DatasetInfo] | None] = {}
+        self._described: dict[str, DatasetInfo | GroupInfo] = {}
+        self._opened: dict[str, tuple[list[DatasetInfo], list[DatasetInfo]]] = {}
         self._lengths: tuple[str, list[int]] | None = None
         self.columns: dict[tuple[str, ...], Column] = {}
 
     def _locate(self, source: Any, group: str, storage_options: Any) -> list[Location]:
         if isinstance(source, list | tuple) and source:
             return [place for item in source for place in self._locate(item, group, storage_options)]
-        if isinstance(source, h5py.Dataset) and source:
-            source = source.parent
         # The default must not lead from an open group back to the root.
-        own = isinstance(source, h5py.Group) and group == "/"
-        return locate(source, "" if own else group, self.settings, storage_options, self._missing_sources)
+        own = group_of(source)
+        source, group = (source, group) if own is None else (own, "" if group == "/" else group)
+        return locate(source, group, self.settings, storage_options, self._missing_sources)
 
     def find(self, names: Sequence[tuple[str, int]]) -> tuple[Column, int]:
         """Follow dotted names, each with its position, to a column. Also return how many that took."""
-        path, datasets, used = "", None, 0
-        while datasets is None:
-            if used == len(names):
-                raise Mistake(names[-1][1], f"{path!r} is a group; name a dataset in it after a dot")
+        path, used, start = "", 0, names[0][1]
+        while True:
             name, at = names[used]
             path, used = posixpath.join(path, name), used + 1
             try:
-                datasets = self._open(path)
+                group = self._group_at(path)
+                encoded = group and (used == len(names) or names[used][0] not in group.members)
+                if not group or (encoded and is_column(group)):
+                    datasets, marks = self._open(path)
+                    break
             except KeyError as error:
-                tree, group = self._groups[0]
-                problem = error.args[0].removeprefix(
-                    f"{where(tree.file.path, posixpath.join(group, path))}: "
-                )
+                tree, top = self._groups[0]
+                problem = error.args[0].removeprefix(f"{where(tree.file.path, posixpath.join(top, path))}: ")
                 raise Mistake(at, problem, UnknownNameError) from None
-        dtype, start = datasets[0].source.dtype, names[0][1]
-        fields: tuple[str, ...] = ()
-        while known := dtype.base.names:
+            if used == len(names):
+                raise Mistake(at, f"{path!r} is a group; name a dataset in it after a dot")
+        if not (datasets[0].source.shape or self._stack):
+            raise Mistake(start, f"{path!r} is a scalar, so it has no axis of samples")
+        key: tuple[str, ...] = (path,)
+        while known := datasets[0].source.dtype.names:
             if used == len(names):
                 raise Mistake(start, f"{path!r} holds records; name a field{near_matches('', known)}")
             name, at = names[used]
@@ -176,67 +177,76 @@ class Catalog:
                 raise Mistake(
                     at, f"{path!r} has no field {name!r}{near_matches(name, known)}", UnknownNameError
                 )
-            field = dtype.base[name]
-            dtype = np.dtype((field.base, dtype.shape + field.shape)) if dtype.shape else field
-            fields, used = (*fields, name), used + 1
-        if (path, *fields) not in self.columns:
-            self.columns[path, *fields] = self._column(start, path, datasets, fields, dtype)
-        return replace(self.columns[path, *fields], at=start), used
+            datasets = [dataset_of_fields(each, name, self._options.relied_on) for each in datasets]
+            key, used = (*key, name), used + 1
+        if key not in self.columns:
+            self.columns[key] = self._column(start, path, datasets, marks)
+        return replace(self.columns[key], at=start), used
 
-    def _open(self, path: str) -> list[DatasetInfo] | None:
-        """Return the dataset at `path` in each file, or None for a group."""
+    def _locations(self, path: str) -> list[Location]:
+        return [Location(tree, posixpath.join(group, path)) for tree, group in self._groups]
+
+    def _group_at(self, path: str) -> GroupInfo | None:
+        if path not in self._described:
+            tree, name = self._locations(path)[0]
+            (self._described[path],) = tree.describe([name], [ENCODING])
+        info = self._described[path]
+        return info if isinstance(info, GroupInfo) else None
+
+    def _open(self, path: str) -> tuple[list[DatasetInfo], list[DatasetInfo]]:
+        """Return the dataset at `path` in each file, and any datasets that mark its missing elements."""
         if path not in self._opened:
-            locations = [Location(tree, posixpath.join(group, path)) for tree, group in self._groups]
-            (first,) = locations[0].tree.describe([locations[0].name], ())
-            self._opened[path] = None if isinstance(first, GroupInfo) else describe_all(locations)
+            locations = self._locations(path)
+            self._opened[path] = open_column(locations, self._described[path]) or (
+                describe_all(locations),
+                [],
+            )
         return self._opened[path]
 
-    def _column(
-        self, at: int, path: str, datasets: list[DatasetInfo], fields: tuple[str, ...], dtype: np.dtype[Any]
-    ) -> Column:
-        if not (datasets[0].source.shape or self._stack):
-            raise Mistake(at, f"{path!r} is a scalar, so it has no axis of samples")
-        item = None if is_text(dtype.base) else variable_item(dtype.base)
-        element = dtype.base if item is None else native(np.dtype(item))
+    def _column(self, at: int, path: str, datasets: list[DatasetInfo], marks: list[DatasetInfo]) -> Column:
+        dtype = datasets[0].source.dtype
+        item = None if is_text(dtype) else variable_item(dtype)
+        element = dtype if item is None else native(np.dtype(item))
         text = item is None and (element.kind == "S" or is_text(element))
-        if not (text or element.kind in "biuf") or (item is not None and dtype.shape):
+        if not (text or element.kind in "biuf"):
             raise Mistake(at, f"{path!r} holds {element}; a query works on real numbers and strings")
-        sample_shape = datasets[0].source.shape[0 if self._stack else 1 :] + dtype.shape
+        sample_shape = datasets[0].source.shape[0 if self._stack else 1 :]
         classes = (
             None if text else _classes(element, sample_shape if item is None else (), datasets[0].attributes)
         )
         options = self._applicable(text, bool(classes))
-        nested = bool(fields) or item is not None
+
         bare = [dataset._replace(attributes={}) for dataset in datasets]  # `inner` heeds them instead
-        whole = (bare, ValueOptions()) if nested else (datasets, options)
+        whole = (datasets, options) if item is None else (bare, ValueOptions())
         view = make_view(*whole, self.settings, self._axis, self._stack)
         end_to_end = not self._stack and self._axis % len(view.shape) == 0
         lengths = [dataset.source.shape[0] for dataset in datasets] if end_to_end else [view.shape[0]]
         self._check_lengths(at, path, lengths)
         inner = None
-        if nested:
+        if item is not None:
             members = [
-                Member(subject, _of_field(attributes, fields), None, source.shape[0] if end_to_end else 1)
-                for source, subject, attributes in datasets
+                Member(each.subject, each.attributes, False, each.source.shape[0] if end_to_end else 1)
+                for each in datasets
             ]
             inner = options.conversion(element, members)
             if inner.borders is not None and self._axis % len(view.shape):
                 raise Mistake(at, f"the files of {path!r} differ in their attributes, so join them on axis 0")
+
         result = inner.dtype if inner else view.dtype
         if not text and result.kind not in "biuf":
             raise Mistake(at, f"a query works on real numbers and strings, not on dtype={result}")
         kind: Kind = "text" if text else "truth" if result.kind == "b" else "number"
-        shape = view.shape[1:] + dtype.shape
         return Column(
             at=at,
             kind=kind,
-            shape=shape if item is None else shape + RAGGED,
+            shape=view.shape[1:] if item is None else view.shape[1:] + RAGGED,
             classes=classes,
             precision=result if result.kind == "f" and result.itemsize < 8 else None,
             view=view,
-            fields=fields,
             inner=inner,
-            picked=np.arange(math.prod(shape)).reshape(shape) if dtype.shape else None,
+            missing=make_view(marks, ValueOptions(dtype=bool), self.settings, self._axis, self._stack)
+            if marks
+            else None,
         )
 
     def _applicable(self, text: bool, labels: bool) -> ValueOptions:
@@ -272,13 +282,3 @@ def _classes(
     if element.kind in "bf" and len(names) > 1 and shape[-1:] == (len(names),):
         return None  # a flag or a score for each class: the names are those of positions, not of values
     return dict(enumerate(names)) if names and all(isinstance(name, str) for name in names) else None
-
-
-def _of_field(attributes: Mapping[str, Any], fields: tuple[str, ...]) -> Mapping[str, Any]:
-    """Narrow the attributes that are records, such as a `_FillValue`, to one field."""
-    for field in fields:
-        attributes = {
-            name: value[field] if field in (np.asarray(value).dtype.names or ()) else value
-            for name, value in attributes.items()
-        }
-    return attributes

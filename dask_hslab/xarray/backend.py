@@ -17,7 +17,7 @@ from . import DECODING_OPTIONS, SUFFIXES
 class HslabBackendEntrypoint(BackendEntrypoint):
     """Opens netCDF and plain HDF5 files, saved indexes, and Bioconductor dense arrays.
 
-    Beside xarray's decoding options it takes `group`, `phony_dims` ("access" or "sort"), and
+    Beside xarray's decoding options it takes `group`, `phony_dims` ("access", "sort" or "hdfeos"), and
     `hints`, `missing_sources` and `storage_options` as in `dask_hslab.open_array`.
     """
 

@@ -6,16 +6,19 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from xarray.backends import AbstractDataStore, StoreBackendEntrypoint
 
 from ..cf import netcdf
 from ..cf.conversion import Conversion
 from ..cf.encoding import Encoding
-from ..cf.like_xarray import decoding_like_xarray, is_time
+from ..cf.like_xarray import INTERPRETED, decoding_like_xarray, is_time
 from ..engine.joining import whole_view
 from ..hints import Settings
+from ..model.versions import relying_on
 from .arrays import lazy_data
+from .attributes import undecodable
 from .encoding import shown_dtype, storage_encoding
 
 _CALLER = 5  # the frames from a warning up to the call of the engine
@@ -26,13 +29,35 @@ def group_dataset(
 ) -> xr.Dataset:
     """`options` are xarray's for decoding, and `path` is that of the file."""
     left_to_xarray = {*dropped, *_bounds_of_times(group)}
-    variables = {}
+    variables, kept_back = {}, {}
     for name, variable in group.variables.items():
+        if odd := undecodable(variable.subject, variable.source.dtype, variable.attributes, options):
+            kept_back[name] = odd
+        sound = {key: value for key, value in variable.attributes.items() if key not in odd}
         unpack = name not in left_to_xarray and _option(options, "mask_and_scale", name)
-        variables[name] = _variable(name, variable, path, settings, unpack)
-    store = _Store(variables, group.attributes, {"unlimited_dims": group.unlimited, "source": path})
+        source = relying_on(variable.source, variable.attributes, _relied_on(variable, name, options))
+        variables[name] = _variable(
+            name, variable._replace(source=source, attributes=sound), path, settings, unpack
+        )
+    # Of a group's attributes, xarray reads one.
+    listing = {key: value for key, value in group.attributes.items() if key == "coordinates"}
+    odd = undecodable(f"a group of {path!r}", np.dtype(float), listing, options) if listing else {}
+    attributes = {key: value for key, value in group.attributes.items() if key not in odd}
+    store = _Store(variables, attributes, {"unlimited_dims": group.unlimited, "source": path})
     # Dropping is left to xarray, since a dropped variable still gives its units to its bounds.
-    return StoreBackendEntrypoint().open_dataset(store, drop_variables=dropped, **options)
+    dataset = StoreBackendEntrypoint().open_dataset(store, drop_variables=dropped, **options)
+    for name in kept_back.keys() - set(dropped):
+        dataset.variables[name].attrs.update(kept_back[name])
+    dataset.attrs.update(odd)
+    return dataset
+
+
+def _relied_on(variable: netcdf.Variable, name: str, options: Mapping[str, Any]) -> list[str]:
+    """Return the attributes by which the variable's values are decoded."""
+    names = [*INTERPRETED, "_Encoding"] if _option(options, "mask_and_scale", name) else []
+    if is_time(variable.attributes) and _option(options, "decode_times", name):
+        names += ["units", "calendar"]
+    return names
 
 
 def _option(options: Mapping[str, Any], option: str, variable: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import xarray as xr
 
 from ..cf import netcdf
+from ..formats.hdfeos import AxisNames
 from ..formats.trees import locate_one
 from ..hints import settle
 from . import DECODING_OPTIONS
@@ -33,15 +34,21 @@ def open_groups(
     """Return the dataset of `group`, and if `nested` of each group below it, by their paths."""
     if unknown := decoding.keys() - DECODING_OPTIONS:
         raise TypeError(f'the engine "hslab" has no option {min(unknown)!r}')
-    if phony_dims not in (None, "access", "sort"):
-        raise ValueError(f'phony_dims is "access" or "sort", not {phony_dims!r}')
+    if phony_dims not in (None, "access", "sort", "hdfeos"):
+        raise ValueError(f'phony_dims is "access", "sort" or "hdfeos", not {phony_dims!r}')
     settings = settle(hints)
     dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
     if isinstance(source, bytes | memoryview):
         source = io.BytesIO(source)
     try:
         location = locate_one(source, group or ".", settings, storage_options, missing_sources)
-        groups = netcdf.read_groups(location, nested=nested, sort=phony_dims == "sort", dropped=dropped)
+        groups = netcdf.read_groups(
+            location,
+            nested=nested,
+            phony_dims=phony_dims,
+            dropped=dropped,
+            hdfeos_names=AxisNames(location.tree, settings),
+        )
     except OSError as error:
         if not is_directory(source, error, settings, storage_options):
             raise

@@ -5,7 +5,6 @@ import struct
 import zlib
 
 import h5py
-import netCDF4
 import numpy as np
 import pytest
 
@@ -68,7 +67,6 @@ def test_bad_names(tmp_path, name, error, message):
 
 
 def test_bad_files(tmp_path, write):
-    netCDF4.Dataset(tmp_path / "classic.nc", "w", format="NETCDF3_CLASSIC").close()
     (tmp_path / "text.h5").write_text("time,value\n")
     (tmp_path / "empty.h5").touch()
     (tmp_path / "cut.h5").write_bytes(write(VALUES).read_bytes()[:-10])
@@ -76,7 +74,6 @@ def test_bad_files(tmp_path, write):
         ("gone.h5", FileNotFoundError, "No such file"),
         ("gone*.h5", FileNotFoundError, "no file matches"),
         ("", IsADirectoryError, "directory"),
-        ("classic.nc", ValueError, "netCDF-3"),
         ("text.h5", ValueError, "not an HDF5"),
         ("empty.h5", hs.HslabError, "empty"),
         ("cut.h5", hs.HslabError, "truncated"),

@@ -15,7 +15,6 @@ from dask_hslab.hdf5 import chunks as hdf5_chunks
 from dask_hslab.hdf5.tree import HDF5Tree
 from dask_hslab.indexing import blocks
 
-from .. import compare_folder
 from ..awkward import CASES
 from ..oracle import assert_same, h5py_values, outer
 from ..strategies import block_requests, chain, chunk_shapes, keys, random_values, shapes
@@ -146,7 +145,12 @@ def test_awkward_files_equal_h5py(tmp_path, monkeypatch, case, lookup):
         with pytest.raises(ValueError, match="null dataspace"):
             hs.open_array(path, "x")
     else:
-        compare_folder.compare(path, "x", ..., expected)
+        slab = hs.open_array(path, "x", missing_sources="fill")
+        assert_same(slab.read(), expected)
+        if expected.ndim:
+            assert_same(slab.to_dask().compute(), expected)
+            key = tuple(slice(None, None, -2) if n % 2 else slice(1, None, 3) for n in range(expected.ndim))
+            assert_same(slab[key].T.read(), outer(expected, key).T)
         assert_same(
             hs.open_array(path, "x", missing_sources="fill", hints={"reader": "h5py"}).read(), expected
         )
@@ -180,15 +184,6 @@ def test_unwritten_chunks_read_as_the_fill_value(write, direct_but_for_edges, da
         values = h5py_values(file["x"])
     key = data.draw(keys(values.shape))
     assert_same(hs.open_array(path, "x")[key].read(), outer(values, key))
-
-
-def test_the_folder_command_counts_and_notices_differences(write, tmp_path, capsys, monkeypatch):
-    write(np.arange(5), "a/numbers.h5")
-    write(["text"], "strings.h5")
-    assert compare_folder.main([tmp_path]) == 0
-    assert "2 datasets: 1 direct, 1 through h5py, 0 different" in capsys.readouterr().out
-    monkeypatch.setattr(hs.Slab, "read", lambda slab: np.zeros(slab.shape, slab.dtype))
-    assert compare_folder.main([tmp_path]) == 1
 
 
 @pytest.fixture

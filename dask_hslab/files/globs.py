@@ -1,0 +1,107 @@
+"""Matching a pattern against folders, local or remote. No folder is passed over, and no file found twice."""
+
+from __future__ import annotations
+
+import errno
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from ..errors import warn, where
+from .local import system_error
+
+WILDCARD = re.compile(r"[*?[]")
+
+
+def matching(
+    folder: str,
+    pattern: Sequence[str],
+    members: Callable[[str], Mapping[str, bool]],
+    plain: Callable[[str], str],
+) -> Iterator[str]:
+    """Yield the files under `folder`, which ends in a slash, whose paths match the parts of `pattern`.
+
+    `members` gives the names in a folder, and whether each is a folder. `plain` removes a name's escapes.
+    """
+    first, *rest = pattern
+    if first == "**":
+        yield from matching(folder, rest or ["*"], members, plain)
+    for member, is_folder in members(folder).items():
+        hidden = member.startswith(".") and not first.startswith(".")
+        if hidden or not fnmatch.fnmatchcase(plain(member), plain(first)):
+            continue
+        if is_folder and (rest or first == "**"):
+            yield from matching(f"{folder}{member}/", pattern if first == "**" else rest, members, plain)
+        elif not is_folder and not rest and first != "**":
+            yield folder + member
+
+
+def in_order(matches: set[str], pattern: str, name: str, plain: Callable[[str], str] = str) -> list[str]:
+    """Sort the matches of a glob naturally: f2 before f10."""
+    if not matches:
+        raise FileNotFoundError(errno.ENOENT, f"{where(pattern, name)}: no file matches")
+    return sorted(matches, key=lambda path: (natural(plain(path)), path))
+
+
+def natural(text: str) -> list[str | int]:
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", text))]
+
+
+def local_matches(pattern: str, name: str) -> list[str]:
+    """Return the files that match a pattern, in order. Leading folders that exist are taken as they are."""
+    parts = [part for part in os.path.join(os.getcwd(), pattern).split(os.sep) if part]
+    top = os.sep
+    while len(parts) > 1 and (not WILDCARD.search(parts[0]) or os.path.isdir(top + parts[0])):
+        top += parts.pop(0) + os.sep
+
+    def members(folder: str) -> dict[str, bool]:
+        found = _local_members(folder, name)
+        return found | {part: True for part in (".", "..") if part in parts and found}
+
+    matches = in_order(set(matching(top, parts, members, str)), pattern, name)
+    return _each_once(matches, top, "**" in parts, where(pattern, name))
+
+
+def _local_members(folder: str, name: str) -> dict[str, bool]:
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.is_dir() for entry in entries if not _leads_back(entry, folder)}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise system_error(error.errno, folder, name) from None
+
+
+def _leads_back(entry: os.DirEntry[str], folder: str) -> bool:
+    """Tell whether an entry is a link to a folder that the path to it has passed through."""
+    if not (entry.is_symlink() and os.path.isdir(entry)):
+        return False
+    passed = (folder[: slash.end()] for slash in re.finditer(os.sep, folder))
+    return any(os.path.samefile(entry, above) for above in passed)
+
+
+def _each_once(matches: list[str], top: str, recursive: bool, subject: str) -> list[str]:
+    """Drop the paths that reach a matched folder again through a link, such as one named `latest`."""
+    folders = {folder: os.path.realpath(folder) for folder in map(os.path.dirname, matches)}
+    real_top = os.path.realpath(top)
+    chosen = {real: folder for folder, real in reversed(folders.items())} if recursive else {}
+    for folder, real in folders.items():
+        if real == os.path.normpath(os.path.join(real_top, os.path.relpath(folder, top))):
+            chosen[real] = folder
+    kept: dict[tuple[str, str], str] = {}
+    for path in matches:
+        folder, last = os.path.split(path)
+        key = chosen.get(folders[folder], folder), last
+        if key not in kept or folder == key[0]:
+            kept[key] = path
+    wanted, first = set(kept.values()), dict[str, str]()
+    once = [path for path in matches if path in wanted]
+    for path in once:
+        folder, last = os.path.split(path)
+        real = os.path.realpath(path) if os.path.islink(path) else os.path.join(folders[folder], last)
+        if first.setdefault(real, path) != path:
+            # Links to one file may be meant to repeat it.
+            warn(f"{subject}: {first[real]!r} and {path!r} are one file, which is read for both")
+            break
+    return once
