@@ -1,5 +1,6 @@
 """What masking, small reads, sparse selections and large graphs cost, in time and memory."""
 
+import shutil
 import tracemalloc
 from functools import partial
 
@@ -11,7 +12,18 @@ import dask_hslab as hs
 from dask_hslab.codecs import Shuffle
 
 from .datasets import GZIP, dataset
-from .harness import in_new_process, made, median_seconds, milliseconds, peak_memory, race, table
+from .harness import (
+    QUICK,
+    against,
+    in_new_process,
+    made,
+    median_seconds,
+    milliseconds,
+    peak_memory,
+    race,
+    same_answer,
+    table,
+)
 from .workloads import our_scan
 
 SELECTIONS = {
@@ -39,22 +51,64 @@ def against_h5py(path, key=...):
     return f"{ours / theirs:.2f}x h5py's time ({milliseconds(ours)})"
 
 
+def read_blocks(path, **options):
+    """Leave out the reduction, which NumPy does several times slower on a masked array."""
+    array = hs.from_hdf(path, "x", chunks=(16, -1, -1), **options)
+    return array.map_blocks(
+        lambda block: np.array(block[:1, :1, :1]), chunks=(1, 1, 1), meta=np.empty((0, 0, 0), array.dtype)
+    ).compute()
+
+
 def masking():
     path = dataset("masked")
-
-    def read(**options):
-        """Leave out the reduction, which NumPy does several times slower on a masked array."""
-        array = hs.from_hdf(path, "x", chunks=(16, -1, -1), **options)
-        return array.map_blocks(
-            lambda block: np.array(block[:1, :1, :1]), chunks=(1, 1, 1), dtype="f4"
-        ).compute()
-
+    read = partial(read_blocks, path)
     plain, masked = race({"plain": read, "masked": partial(read, mask=True)}).values()
     yield "Masking a third of the elements: the read", f"{masked / plain - 1:+.0%}", "at most +25%"
     plain, masked = race(
         {"plain": partial(our_scan, path), "masked": partial(our_scan, path, mask=True)}
     ).values()
     yield "The same, with NumPy's masked `max()`", f"{masked / plain - 1:+.0%}", "at most +25%"
+
+
+def unpacking():
+    def write(path):
+        shutil.copy(dataset("packed"), path)
+        with h5py.File(path, "r+") as file:
+            file["x"].attrs.update(
+                scale_factor=np.float32(0.01), add_offset=np.float32(290), _FillValue=np.int16(7)
+            )
+
+    path = made("scaled.h5", write)
+    contenders = {
+        "raw": partial(read_blocks, path),
+        "unpacked": partial(read_blocks, path, mask="nan", scale=True),
+    }
+    raw, unpacked = race(
+        contenders, lambda raw, unpacked: same_answer(raw * np.float32(0.01) + np.float32(290), unpacked), 9
+    ).values()
+    yield (
+        '`mask="nan", scale=True` on packed int16, over a raw read',
+        f"{unpacked / raw - 1:+.0%}",
+        "at most +25%",
+    )
+
+
+def samples_one_by_one():
+    def write(path):
+        images = np.random.default_rng(0).integers(32, size=(20_000, 32, 32, 3), dtype="u1")
+        with h5py.File(path, "w") as file:
+            file.create_dataset("x", data=images, chunks=(1, 32, 32, 3), **GZIP)
+
+    path, wanted = made("images.h5", write), np.random.default_rng(0).permutation(20_000)[:5000].tolist()
+    slab = hs.open_array(path, "x")
+    with h5py.File(path) as file:
+        x = file["x"]
+        result = against(
+            lambda: [slab[i].read() for i in wanted],
+            lambda: [x[i] for i in wanted],
+            np.testing.assert_array_equal,
+        )
+    yield "5,000 gzip samples of 3 kB one at a time, against an open h5py dataset", result, "0.8x"
 
 
 def small_dataset():
@@ -82,8 +136,12 @@ def memory_of_a_scan(path):
 
 
 def large_arrays():
-    peak = in_new_process(memory_of_a_scan, dataset("float", 16))
-    yield "Peak memory of the process in `max()` over 4.2 GB", f"{peak / 1e6:.0f} MB", "under 600 MB"
+    peak = in_new_process(memory_of_a_scan, dataset("float", times := 4 if QUICK else 16))
+    yield (
+        f"Peak memory of the process in `max()` over {0.265 * times:.1f} GB",
+        f"{peak / 1e6:.0f} MB",
+        "under 600 MB",
+    )
     build = partial(hs.from_hdf, dataset("float"), "x", chunks=(1, 18, 36))
     yield (
         f"Build an array of {build().npartitions:,} blocks",
@@ -107,5 +165,5 @@ def shuffle():
 
 
 def run():
-    parts = masking, small_dataset, sparse_selections, large_arrays, shuffle
+    parts = masking, unpacking, samples_one_by_one, small_dataset, sparse_selections, large_arrays, shuffle
     return table(("Measure", "Result", "Target"), [row for part in parts for row in part()])

@@ -2,23 +2,28 @@
 
 import gc
 import json
+import os
 import random
 import resource
 import statistics
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask
 import numpy as np
 import psutil
+from distributed import Client, LocalCluster
 
 from dask_hslab.files.cache import CACHE
 
-DATA = Path(__file__).parent / "data"
+QUICK = "QUICK_BENCHMARKS" in os.environ
+DATA = Path(__file__).parent / "data" / ("quick" if QUICK else "")
+LARGER = 2 if QUICK else 10  # times the usual size, to show how a cost grows
 THREADS = 2
-REPEATS = 5
+REPEATS = 3 if QUICK else 5
 _ATTEMPTS = 4
 
 dask.config.set(scheduler="threads", num_workers=THREADS)
@@ -29,7 +34,7 @@ def made(name, write):
     path = DATA / name
     done = DATA / f"{name}.done"
     if not (path.exists() and done.exists()):
-        DATA.mkdir(exist_ok=True)
+        DATA.mkdir(parents=True, exist_ok=True)
         print(f"writing {name}", file=sys.stderr)
         write(path)
         done.touch()
@@ -108,9 +113,29 @@ def in_new_process(function, *arguments):
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
 
+@contextmanager
+def cluster():
+    """Yield the client of worker processes with one thread each. It is not the default scheduler."""
+    addresses = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        LocalCluster(n_workers=THREADS, threads_per_worker=1, dashboard_address=None, **addresses) as workers,
+        Client(workers, set_as_default=False) as client,
+    ):
+        yield client
+
+
 def table(header, rows):
-    """Return a Markdown table."""
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+    """A column headed "Target" is printed, but kept out of the manual."""
+    return header, list(rows)
+
+
+def speed_up(ours, theirs):
+    return f"{theirs / ours:,.{2 if theirs < 2 * ours else 1}f}x ({milliseconds(ours)} against {milliseconds(theirs)})"
+
+
+def against(ours, theirs, check=same_answer, repeats=REPEATS):
+    """Race two functions, and say how many times as fast the first is."""
+    return speed_up(*race({"ours": ours, "theirs": theirs}, check, repeats).values())
 
 
 def milliseconds(seconds):

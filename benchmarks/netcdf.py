@@ -83,7 +83,7 @@ def run():
             f'`open_mfdataset` of {MONTHS} packed int16 gzip files with `chunks="auto"` '
             "and a mean over time, against the faster built-in engine",
             speed_up(seconds_by_engine(mean_over_time, months, "auto"), ENGINES[1:]),
-            "at least 2x",
+            "2.5x",
         ),
         (
             f"The same with `chunks={{}}`, a task for each of {MONTHS * DAYS} storage chunks",
@@ -91,10 +91,6 @@ def run():
             "at least 2x",
         ),
         (f"Opening a file of {VARIABLES} variables", speed_up(opening, ["h5netcdf"]), "at least 3x"),
-        ("The same", speed_up(opening, ["netcdf4"]), "at least 0.5x"),
+        ("The same", speed_up(opening, ["netcdf4"]), "1x"),
     ]
     return table(("Measure", "Result", "Target"), rows)
-
-
-if __name__ == "__main__":
-    print(run())

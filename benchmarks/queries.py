@@ -8,7 +8,7 @@ import numpy as np
 
 from dask_hslab import query
 
-from .harness import THREADS, made, milliseconds, race, table
+from .harness import THREADS, against, made, table
 
 SAMPLES, SIDE, CHUNK = 200_000, 32, 100
 CLASSES = ["dog", "cat", "bird", "frog"]
@@ -55,9 +55,7 @@ def peak_allocation(path):
 
 
 def speed_up(path, expression, peer):
-    seconds = race({"ours": lambda: query(path, expression), "peer": lambda: peer(path)})
-    ours, theirs = seconds.values()
-    return f"{theirs / ours:.1f}x ({milliseconds(ours)} against {milliseconds(theirs)})"
+    return against(lambda: query(path, expression), lambda: peer(path))
 
 
 def run():
@@ -81,7 +79,3 @@ def run():
         ),
     ]
     return table(("Measure", "Result", "Target"), rows)
-
-
-if __name__ == "__main__":
-    print(run())

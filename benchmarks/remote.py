@@ -109,7 +109,3 @@ def run():
                 goal = target if name == ours else ""
                 rows.append((label, reader, milliseconds(seconds), requests, traffic_text, speed_up, goal))
     return table(("Read", "Reader", "Time", "Requests", "Moved", "Against the best", "Target"), rows)
-
-
-if __name__ == "__main__":
-    print(run())

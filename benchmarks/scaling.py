@@ -7,14 +7,13 @@ from unittest import mock
 
 import dask
 import numpy as np
-from distributed import Client, LocalCluster
 
 import dask_hslab as hs
 from dask_hslab.engine import decoder
 from dask_hslab.files.cache import CACHE
 
 from .datasets import dataset
-from .harness import REPEATS, THREADS, milliseconds, race, table
+from .harness import LARGER, REPEATS, cluster, milliseconds, race, table
 from .peers import BLOCKS
 from .workloads import WORKLOADS, floor, our_scan
 
@@ -52,7 +51,7 @@ def share_outside_the_kernel(path):
 
 
 def row(workload, client):
-    path, large = dataset(workload.kind), dataset(workload.kind, 10)
+    path, large = dataset(workload.kind), dataset(workload.kind, LARGER)
 
     def on_processes():
         client.run(forget_indexes)
@@ -72,8 +71,9 @@ def row(workload, client):
     return (
         workload.label,
         *(milliseconds(seconds[name]) for name in ("two", "auto", "one", "processes", "large")),
-        f"{seconds['two'] / least:.2f}x, {seconds['large'] / least / 10:.2f}x",
+        f"{seconds['two'] / least:.2f}x, {seconds['large'] / least / LARGER:.2f}x",
         f"{share_outside_the_kernel(path):.1%}, {share_outside_the_kernel(large):.1%}",
+        "under 5% outside",
     )
 
 
@@ -82,15 +82,7 @@ def forget_indexes():
 
 
 def run():
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with (
-        LocalCluster(n_workers=THREADS, threads_per_worker=1, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with cluster() as client:
         rows = [row(workload, client) for workload in COMPRESSED]
     header = [
         "Workload",
@@ -98,6 +90,6 @@ def run():
         '`chunks="auto"`',
         "One thread",
         "Two processes",
-        "Ten times the data",
+        f"{LARGER} times the data",
     ]
-    return table([*header, "Over the floor (1x, 10x data)", "Outside the kernel (1x, 10x data)"], rows)
+    return table([*header, "Over the floor (both sizes)", "Outside the kernel (both sizes)", "Target"], rows)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dask_hslab import from_dense_array
 
-from .harness import in_new_process, made, milliseconds, peak_memory, race, table
+from .harness import against, in_new_process, made, peak_memory, table
 
 COUNT = 5_000_000
 NEIGHBOURS = slice(2_345_600, 2_345_700)
@@ -39,9 +39,9 @@ def added_memory(path):
 
 
 def speed_up(path, part):
-    contenders = {"ours": lambda: ours(path, part), "theirs": lambda: theirs(path, part)}
-    fast, slow = race(contenders, np.testing.assert_array_equal, REPEATS).values()
-    return f"{slow / fast:,.1f}x ({milliseconds(fast)} against {milliseconds(slow)})"
+    return against(
+        lambda: ours(path, part), lambda: theirs(path, part), np.testing.assert_array_equal, REPEATS
+    )
 
 
 def run():
@@ -56,7 +56,3 @@ def run():
         ("All 5 million, against dolomite-matrix", speed_up(path, slice(None)), "faster"),
     ]
     return table(("Measure", "Result", "Target"), rows)
-
-
-if __name__ == "__main__":
-    print(run())

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 import dask_hslab as hs
 
 from .datasets import MISSING, dataset
-from .harness import THREADS, median_seconds, milliseconds, race, table
+from .harness import QUICK, THREADS, median_seconds, milliseconds, race, table
 from .peers import BLOCKS, PEERS, as_dask, as_numpy
 
 CHART = Path(__file__).parents[1] / "docs" / "benchmarks.svg"
@@ -42,17 +42,17 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = [
-    Workload("float32, shuffle + gzip, 1 MB chunks", "float", (6, 1.5)),
-    Workload("packed int16, same", "packed", (4.5, 1.1)),
-    Workload("float32, 8 kB chunks", "small", (3.2, 1.1)),
-    Workload("frames, gzip", "frames", (4, 1.0)),
-    Workload("frames, bitshuffle + LZ4", "bitshuffle", (2, 2)),
-    Workload("unfiltered chunks", "unfiltered", (2, 1.1)),
-    Workload("contiguous", "contiguous", (1.5, 0.9)),
+    Workload("float32, shuffle + gzip, 1 MB chunks", "float", (7, 1.8)),
+    Workload("packed int16, same", "packed", (5.5, 1.4)),
+    Workload("float32, 8 kB chunks", "small", (4, 1.5)),
+    Workload("frames, gzip", "frames", (5, 1.3)),
+    Workload("frames, bitshuffle + LZ4", "bitshuffle", (3, 3)),
+    Workload("unfiltered chunks", "unfiltered", (2, 1.2)),
+    Workload("contiguous", "contiguous", (1.7, 0.85)),
     Workload(
         "one pixel's time series",
         "float",
-        (6, 1.5),
+        (7, 2),
         lambda path: hs.from_hdf(path, "x", chunks=BLOCKS)[:, ROW, COLUMN].max().compute(),
         partial(their_scan, pick=lambda array: array[:, ROW, COLUMN]),
     ),
@@ -79,7 +79,7 @@ WORKLOADS = [
     Workload(
         "whole float32 array into memory",
         "float",
-        (5, 1.3),
+        (7, 1.8),
         lambda path: hs.open_array(path, "x").read(),
         as_numpy,
     ),
@@ -115,10 +115,6 @@ def measure(workload, peers=tuple(PEERS)):
     return race(contenders, repeats=9) | {"floor": floor(path, workload.touched)}
 
 
-def ratio(reached, target):
-    return f"{reached:.1f}x ({target}x)" if reached >= target else f"**{reached:.2f}x ({target}x, missed)**"
-
-
 def row(workload, seconds):
     best = min((peer for peer in PEERS if peer in seconds), key=seconds.get)
     times = [
@@ -126,7 +122,7 @@ def row(workload, seconds):
         for name in ("floor", "ours", *PEERS)
     ]
     over = [seconds[peer] / seconds["ours"] for peer in ("h5py", best)]
-    return workload.label, *times, *map(ratio, over, workload.targets)
+    return workload.label, *times, *(f"{ratio:.2f}x" for ratio in over), "{}x, {}x".format(*workload.targets)
 
 
 def draw(results):
@@ -148,6 +144,7 @@ def draw(results):
 
 def run():
     results = list(map(measure, WORKLOADS))
-    draw(results)
-    header = "Workload", "Floor", "dask_hslab", *PEERS, "Over h5py (target)", "Over the best peer (target)"
+    if not QUICK:
+        draw(results)
+    header = "Workload", "Floor", "dask_hslab", *PEERS, "Over h5py", "Over the best peer", "Target"
     return table(header, map(row, WORKLOADS, results))

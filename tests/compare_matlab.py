@@ -8,6 +8,7 @@ Every other variable must be refused.
 
 import sys
 from collections import Counter
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -59,21 +60,24 @@ def by_scipy(twin, dataset):
 
 def compare(path, item):
     """Return how the variable was checked, or raise."""
+    twin = path.parent.with_name("v7") / path.name
+    has_twin = path.parent.name == "v7.3" and twin.exists()
+    if "MATLAB_sparse" in item.attrs and has_twin:
+        assert_same(hs.from_mat(path, item.name).compute().toarray(), by_scipy(twin, item).toarray())
+        return "equal to scipy"
     if not (isinstance(item, h5py.Dataset) and matlab_class(item) in DTYPES):
         try:
             hs.from_mat(path, item.name)
         except ValueError:
             return "refused"
         raise AssertionError("it is not a dense array, and was not refused")
-    twin = path.parent.with_name("v7") / path.name
-    has_twin = path.parent.name == "v7.3" and twin.exists()
     assert_same(hs.from_mat(path, item.name).compute(), by_scipy(twin, item) if has_twin else by_h5py(item))
     return "equal to scipy" if has_twin else "equal to h5py"
 
 
 def main(folders):
     tally = Counter()
-    paths = [path for path in hdf5_files(folders) if path.suffix == ".mat"]
+    paths = [Path(path) for path in hdf5_files(folders) if path.endswith(".mat")]
     for path in paths:
         with h5py.File(path) as file:
             for item in variables(file):

@@ -2,6 +2,7 @@ import copy
 import pickle
 
 import dask
+import h5py
 import pytest
 
 import dask_hslab as hs
@@ -47,4 +48,4 @@ def test_the_values_in_force_when_an_array_is_made_stay_with_it(write):
 
 def test_the_direct_reader_can_be_demanded(write):
     with pytest.raises(ValueError, match=r"data\.h5.*variable length"):
-        hs.open_array(write(["text"]), "x", hints={"reader": "direct"})
+        hs.open_array(write(None, shape=(1,), dtype=h5py.vlen_dtype("i4")), "x", hints={"reader": "direct"})

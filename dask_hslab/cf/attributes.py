@@ -20,6 +20,15 @@ def as_netcdf_shows(attributes: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def as_arrays(shown: Mapping[str, Any]) -> dict[str, Any]:
+    """Return attributes that `as_netcdf_shows` turns into these."""
+    text = np.dtype(object, metadata={"vlen": str})
+    return {
+        name: np.array(value, text if isinstance(value, str | list) else None)
+        for name, value in shown.items()
+    }
+
+
 def _simplified(value: Any) -> Any:
     """Return several strings as a list, and one item of anything as itself."""
     dtype = value.dtype

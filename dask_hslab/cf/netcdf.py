@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class Variable(NamedTuple):
     subject: str
     attributes: dict[str, Any]
     type_name: str | None  # of a user-defined type
+    is_netcdf: bool
 
 
 class Group(NamedTuple):
@@ -44,22 +46,24 @@ class _Ancestry(NamedTuple):
     types: tuple[tuple[str, np.dtype[Any]], ...] = ()  # the nearest first
 
 
-def read_groups(
-    location: Location,
-    *,
-    nested: bool,
-    phony_dims: str | None,
-    dropped: Collection[str],
-    hdfeos_names: Callable[[str], Mapping[str, tuple[str, ...]]],
-) -> dict[str, Group]:
-    """Return the group at `location`, and if `nested` those below it, by their paths.
-
-    With `phony_dims="sort"`, phony dimensions are numbered as netCDF does, which takes a walk over the
+@dataclass(frozen=True)
+class GroupOptions:
+    """With `phony_dims="sort"`, phony dimensions are numbered as netCDF does, which takes a walk over the
     whole file. With "hdfeos", axes take the names that `hdfeos_names` gives for the path of their group.
-    One warning names all that cannot be read, but for the variables in `dropped`.
     """
+
+    nested: bool = False  # whether to read the groups below too
+    phony_dims: str | None = None
+    hdfeos_names: Callable[[str], Mapping[str, tuple[str, ...]]] = lambda group: {}
+    dropped: Collection[str] = ()  # variables that need not be readable
+    attributes: Container[str] | None = None  # only these are read
+    strict: bool = False  # whether a variable that cannot be read is an error
+
+
+def read_groups(location: Location, options: GroupOptions) -> dict[str, Group]:
+    """Return the group at `location`, and any below it, by their paths. One warning names what is left out."""
     tree, path = location.tree, posixpath.normpath("/" + location.name.lstrip("/"))
-    reader = _Reader(Location(tree, path), nested, phony_dims, dropped, hdfeos_names)
+    reader = _Reader(Location(tree, path), options)
     reader.visit("/", _Ancestry())
     if path not in reader.groups:
         tree.contents(path)  # raises the error that says why
@@ -73,28 +77,20 @@ def _within(path: str, ancestor: str) -> bool:
 
 
 class _Reader:
-    def __init__(
-        self,
-        location: Location,
-        nested: bool,
-        phony_dims: str | None,
-        dropped: Collection[str],
-        hdfeos_names: Callable[[str], Mapping[str, tuple[str, ...]]],
-    ) -> None:
+    def __init__(self, location: Location, options: GroupOptions) -> None:
         self._tree, self._path = location
-        self._nested, self._sort, self._dropped = nested, phony_dims == "sort", dropped
-        self._phony_dims, self._hdfeos_names = phony_dims, hdfeos_names
+        self._options, self._sort = options, options.phony_dims == "sort"
         self._numbering = Numbering(count_real=self._sort)
         self._visits, self._distinct = 0, set[Hashable]()
         self.groups: dict[str, Group] = {}
         self.left_out: list[str] = []
 
     def _wants(self, path: str) -> bool:
-        return path == self._path or (self._nested and _within(path, self._path))
+        return path == self._path or (self._options.nested and _within(path, self._path))
 
     def visit(self, path: str, above: _Ancestry) -> None:
         wanted = self._wants(path)
-        contents = self._tree.contents(path, above.dimensions, with_attributes=wanted)
+        contents = self._tree.contents(path, above.dimensions, self._options.attributes if wanted else ())
         if contents.identity in above.identities and not _within(self._path, path):
             if wanted:
                 self.left_out.append(f"{path!r} (it links back to a group above it)")
@@ -109,10 +105,10 @@ class _Reader:
         scope.provide_for(member.axes for member in contents.datasets.values())
         # Naming can add phony dimensions, so it is done in every group, for numbers that never vary.
         dimensions = {name: scope.dimensions_of(member.axes) for name, member in contents.datasets.items()}
-        if wanted and self._phony_dims == "hdfeos":
-            dimensions |= _renamed(contents.subject, dimensions, self._hdfeos_names(path))
-        elif wanted and self._phony_dims is None:
-            _warn_of_wrong_guess(contents.subject, dimensions, self._hdfeos_names(path))
+        if wanted and self._options.phony_dims == "hdfeos":
+            dimensions |= _renamed(contents.subject, dimensions, self._options.hdfeos_names(path))
+        elif wanted and self._options.phony_dims is None:
+            _warn_of_wrong_guess(contents.subject, dimensions, self._options.hdfeos_names(path))
         here = _Ancestry(
             (*above.identities, contents.identity),
             scope,
@@ -132,8 +128,10 @@ class _Reader:
 
     def _leave_out(self, path: str, unreadable: Unreadable) -> None:
         member, attribute, cause = unreadable
-        if member.removeprefix(NOT_A_COORDINATE) not in self._dropped:
+        if member.removeprefix(NOT_A_COORDINATE) not in self._options.dropped:
             what = repr(posixpath.join(path, member) if member else path)
+            if self._options.strict and (not attribute or self._options.attributes is not None):
+                raise RefusedError(f"{what} in {self._tree.file.path!r} cannot be read: {cause}")
             self.left_out.append(f"the attribute {attribute!r} of " * bool(attribute) + f"{what} ({cause})")
 
     def _variables(
@@ -157,6 +155,7 @@ class _Reader:
                 member.info.subject,
                 attributes,
                 _type_name(member.info.source, here),
+                member.info.is_netcdf,
             )
         return variables
 

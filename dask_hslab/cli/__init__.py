@@ -92,6 +92,21 @@ def _query(options: argparse.Namespace) -> Iterator[str]:
     return map(str, [len(rows)] if options.count else rows)
 
 
+def _index(options: argparse.Namespace) -> Iterator[str]:
+    from ..api.indexing import save_index
+
+    with _scheduler(options):
+        save_index(
+            options.files,
+            options.output,
+            concat_dim=options.concat_dim,
+            group=options.group,
+            drop_variables=options.drop,
+            **_reading_options(options),
+        )
+    return iter(())
+
+
 def _check(options: argparse.Namespace) -> Iterator[str]:
     from .check import check
 
@@ -114,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     computing = argparse.ArgumentParser(add_help=False, parents=[reading])
     computing.add_argument("--scheduler", metavar="ADDRESS", help="compute on this dask cluster")
     source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("file", metavar="FILE", help="a path, a quoted glob or a URL")
+    source.add_argument("file", metavar="FILE", help="a path, a quoted glob, a URL or an index")
     masking = argparse.ArgumentParser(add_help=False)
     masking.add_argument(
         "--placeholder",
@@ -154,6 +169,16 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("--mask", action="store_true", help="treat missing values as unknown")
     search.add_argument("--scale", action="store_true", help="unpack by the attributes")
     search.set_defaults(run=_query)
+
+    index = commands.add_parser("index", parents=[computing], help="save or update an index of many files")
+    index.add_argument("files", metavar="FILES", nargs="+", help="paths, quoted globs, URLs, or an index")
+    index.add_argument("-o", "--output", metavar="INDEX", required=True, help="the index to write")
+    index.add_argument("--concat-dim", metavar="NAME", help="the dimension to join along, or a new one")
+    index.add_argument("--group", help="the group to index in each file")
+    index.add_argument(
+        "--drop", metavar="NAME", action="append", help="a variable to leave out; may be repeated"
+    )
+    index.set_defaults(run=_index)
 
     check = commands.add_parser("check", parents=[hinted], help="compare every dataset with what h5py reads")
     check.add_argument(

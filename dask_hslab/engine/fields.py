@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -91,10 +92,13 @@ class Fields(Derived):
         self.source, self.record, self.path = source, record, path
         element = self._pick(np.empty((), record))
         self.shape, self.dtype = source.shape + element.shape, element.dtype
-        self.leaves = tuple(map(self._as_leaf, source.leaves))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fields, (self.source, self.record, self.path)
+
+    @cached_property
+    def leaves(self) -> tuple[StoredDataset, ...]:
+        return tuple(map(self._as_leaf, self.source.leaves))
 
     @property
     def token(self) -> str:

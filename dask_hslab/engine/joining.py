@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,21 +33,21 @@ def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
 
     Neighbours in one file are described in one visit to it, and remote files side by side.
     """
-    visits = [
-        (tree, [name for _, name in alike], ATTRIBUTES)
-        for tree, alike in itertools.groupby(locations[1:], operator.attrgetter("tree"))
-    ]
-    first = locations[0]
+    tree, name = locations[0]
+    visits: list[tuple[Tree, list[str], Container[str] | None]] = [(tree, [name], None)]
+    for _, alike in itertools.groupby(locations[1:], lambda location: id(location.tree)):
+        trees, names = zip(*alike, strict=True)
+        visits.append((trees[0], list(names), ATTRIBUTES))
     described = visit_all(
-        lambda visit: visit[0].describe(*visit[1:]), [(first.tree, [first.name], None), *visits], first.tree
+        lambda visit: visit[0].describe(*visit[1:]), visits, tree.file.remote, tree.settings
     )
     return [as_dataset(info) for infos in described for info in infos]
 
 
-def visit_all(visit: Callable[[_T], _U], items: list[_T], like: Tree) -> list[_U]:
-    """Return `visit` of each item. If the files are remote, like that of `like`, many are visited at once."""
-    together = like.file.remote and not this_thread_holds_the_lock()
-    return side_by_side(visit, items, like.settings.concurrency if together else 1)
+def visit_all(visit: Callable[[_T], _U], items: list[_T], remote: bool, settings: Settings) -> list[_U]:
+    """Return `visit` of each item. Where that waits for the network, many are visited at once."""
+    together = remote and not this_thread_holds_the_lock()
+    return side_by_side(visit, items, settings.concurrency if together else 1)
 
 
 def make_view(

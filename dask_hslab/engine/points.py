@@ -36,7 +36,11 @@ class Points(Derived):
         self.other_axes = tuple(axis for axis in range(len(source.shape)) if axis not in axes)
         self.point_rank = coordinates.ndim - 1
         self.shape = coordinates.shape[1:] + tuple(source.shape[axis] for axis in self.other_axes)
-        self.dtype, self.leaves = source.dtype, source.leaves
+        self.dtype = source.dtype
+
+    @property
+    def leaves(self) -> tuple[StoredDataset, ...]:
+        return self.source.leaves
 
     @cached_property
     def token(self) -> str:

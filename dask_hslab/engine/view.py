@@ -131,7 +131,7 @@ class View:
         if self.conversion.mask is True or self.conversion.decoder:
             return self._present(*self._read_and_convert(patterns))
         out = empty_block([pattern.length for pattern in patterns], self.dtype)
-        self._fill(Destination(patterns, out))
+        self.fill(Destination(patterns, out))
         return self._present(out, None)
 
     def read(self, out: NDArray[Any] | None = None, allocate: Allocator = empty_block) -> NDArray[Any]:
@@ -145,7 +145,7 @@ class View:
         for pattern in patterns:
             spanned *= pattern.last + 1 - pattern.first
         if spanned <= SMALLEST_SHARE and isinstance(self.source, StoredDataset):
-            mask = self._fill(whole)
+            mask = self.fill(whole)
         else:
             mask = self._fill_together(whole)
         result = self._present(values, mask)
@@ -155,7 +155,7 @@ class View:
             out[...] = result
         return out
 
-    def _fill(self, destination: Destination) -> NDArray[np.bool] | None:
+    def fill(self, destination: Destination) -> NDArray[np.bool] | None:
         """Write the converted elements of a destination, and return their mask, if any."""
         source, conversion = self.source, self.conversion
         if conversion.keeps(source.dtype):
@@ -174,14 +174,14 @@ class View:
         return self.conversion.apply(read(self.source, patterns, self.settings), patterns)
 
     def _fill_together(self, whole: Destination) -> NDArray[np.bool] | None:
-        """Like `_fill`, in shares that other threads help with."""
+        """Like `fill`, in shares that other threads help with."""
         with POOL.reserve() as helpers:
             if not helpers and whole.out.nbytes <= self.settings.block_size:
-                return self._fill(whole)
+                return self.fill(whole)
             mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
 
             def fill(spans: tuple[tuple[int, int], ...]) -> None:
-                missing = self._fill(whole.cut(spans))
+                missing = self.fill(whole.cut(spans))
                 if mask is not None and missing is not None:
                     mask[view_key(itertools.starmap(slice, spans))] = missing
 

@@ -74,6 +74,10 @@ class Target(ABC):
     def remove(self) -> None:
         """Delete the file, if it is there."""
 
+    def is_at(self, path: str) -> bool:
+        """Tell whether the path of a `File` leads here."""
+        return path == self.path
+
     def temporary_path(self, folder: str | None = None) -> str:
         """Return a new hidden path, which no pattern for the real file matches. `folder` is in `scratch`."""
         return os.path.join(folder or self.scratch, f".{self.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
@@ -130,6 +134,9 @@ class LocalTarget(Target):
         with self.explaining(), suppress(FileNotFoundError):
             return os.stat(self.real)
         return None
+
+    def is_at(self, path: str) -> bool:
+        return os.path.realpath(path) == self.real
 
     def _predecessor(self) -> os.stat_result | None:
         return (self._model or self)._status()

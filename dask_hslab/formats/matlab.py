@@ -79,6 +79,8 @@ def _find_variable(tree: Tree, parts: list[str]) -> DatasetInfo | GroupInfo:
         (info,) = tree.describe([path], _ATTRIBUTES)
     if problem := _why_unreadable(info):
         raise RefusedError(f"{info.subject}: {problem}")
+    if parts and isinstance(info, GroupInfo):
+        raise RefusedError(f"{info.subject}: this is a sparse matrix, so it has no field {parts[0]!r}")
     if parts:
         raise KeyError(f"{info.subject}: this is a {_class_of(info)} array, so it has no field {parts[0]!r}")
     return info
@@ -93,8 +95,11 @@ def sparse_variable(location: Location, group: GroupInfo, settings: Settings) ->
     if str(kind := _class_of(group)) not in _DTYPES:
         raise RefusedError(f"{group.subject}: a sparse matrix cannot have the MATLAB_class {kind!r}")
 
+    if "jc" not in group.members:
+        raise RefusedError(f"{group.subject}: this sparse matrix lacks its pointers, 'jc'")
+
     def member(name: str) -> DatasetInfo:
-        if name in group.members or name == "jc":
+        if name in group.members:
             return Location(location.tree, f"{location.name}/{name}").dataset(())
         return DatasetInfo(Mosaic((0,), np.zeros((), np.uint8), []), group.subject, {})
 

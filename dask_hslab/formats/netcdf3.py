@@ -29,12 +29,11 @@ class NetCDF3Tree:
     settings: Settings
 
     def contents(
-        self, group: str, inherited: Sequence[Dimension] = (), with_attributes: bool = True
+        self, group: str, inherited: Sequence[Dimension] = (), attributes: Container[str] | None = None
     ) -> Contents:
         header = self._header(group)
         if self._find(header, group):
             raise ValueError(f"{where(self.file.path, group)}: this is not a group")
-        only = None if with_attributes else ()
         dimensions = [
             Dimension(name, size, name == header.unlimited, number, (self.file.path, name))
             for number, (name, size) in enumerate(header.dimensions.items())
@@ -42,11 +41,11 @@ class NetCDF3Tree:
         datasets = {}
         for name, variable in header.variables.items():
             stored = self._stored(header, name)
-            info = DatasetInfo(stored, stored.where, _arrays(variable.attributes, only), is_netcdf=True)
+            info = DatasetInfo(stored, stored.where, _arrays(variable.attributes, attributes), is_netcdf=True)
             axes = Axes(name, stored.shape, variable.dimensions, is_scale=variable.dimensions == (name,))
             datasets[name] = GroupMember(info, axes, None)
         subject = where(self.file.path, "/")
-        return Contents(subject, self.file.path, _arrays(header.attributes, only), dimensions, datasets)
+        return Contents(subject, self.file.path, _arrays(header.attributes, attributes), dimensions, datasets)
 
     def describe(
         self, names: Sequence[str], attributes: Container[str] | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import posixpath
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ..errors import FileChangedError, where
@@ -15,13 +16,33 @@ from ..hdf5.held import is_handle, locate_handle
 from ..hdf5.tree import HDF5Tree
 from ..hints import Settings
 from ..model.tree import GroupInfo, Location, Tree
+from .index.container import HEAD, is_index
+from .index.reading import Index
 from .netcdf3 import NetCDF3Tree
 from .netcdf3_header import SIGNATURES
 
 
-def open_tree(file: File, name: str, settings: Settings, fill_missing: bool = False) -> Tree:
+def open_tree(
+    file: File,
+    name: str,
+    settings: Settings,
+    fill_missing: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Tree:
     """Return the Tree of a file in any format. `name` serves only the error messages."""
-    if _signature(file, name, settings) in SIGNATURES:
+    signature = _signature(file, name, settings)
+    if is_index(signature):
+        open_member = partial(_data_tree, name=name, settings=settings, fill_missing=fill_missing)
+        return Index(file, settings, storage_options or {}, open_member).tree(name)
+    return _data_tree(file, name, settings, fill_missing, signature)
+
+
+def _data_tree(
+    file: File, name: str, settings: Settings, fill_missing: bool, signature: bytes | None = None
+) -> Tree:
+    if (_signature(file, name, settings) if signature is None else signature)[
+        :4
+    ] in SIGNATURES and settings.reader != "h5py":
         return NetCDF3Tree(file, settings)
     # HDF5 finds its own signature, which may lie behind a user block, and says so if there is none.
     return HDF5Tree(file, settings, fill_missing)
@@ -29,10 +50,10 @@ def open_tree(file: File, name: str, settings: Settings, fill_missing: bool = Fa
 
 def _signature(file: File, name: str, settings: Settings) -> bytes:
     """Return the first bytes, or none if the file is HDF5's to open whatever they are."""
-    if file.obstacle or settings.reader == "h5py":
+    if file.obstacle:
         return b""
     try:
-        return file.head(4, name, settings)
+        return file.head(HEAD, name, settings)
     except FileChangedError:
         return b""  # which is no error if h5py is writing the file in this process
 
@@ -63,7 +84,7 @@ def locate(
     if name is None:
         raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
     files = expand(items, name, settings, storage_options or {})
-    return [Location(open_tree(file, name, settings, fill_missing), name) for file in files]
+    return [Location(open_tree(file, name, settings, fill_missing, storage_options), name) for file in files]
 
 
 def locate_all(

@@ -1,27 +1,32 @@
-"""Reading attributes, with h5py's values at about half its cost."""
+"""Reading attributes, with h5py's values at a fraction of its cost."""
 
 from collections.abc import Container
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5, h5a, h5p
+from h5py import h5a, h5p
 
 from ..model.types import decode, encode, is_text
-from .types import type_info
+from . import _headers
+from ._headers import Header
+from .types import PLAIN_TYPES, type_info
 
 
-def attribute_names(owner: Any, ordered: bool = True) -> list[str]:
-    """Return the names, if `ordered` in the order of creation where the file keeps that."""
-    names: list[bytes] = []
-    if h5a.get_num_attrs(owner):
-        tracked = ordered and owner.get_create_plist().get_attr_creation_order() & h5p.CRT_ORDER_TRACKED
-        h5a.iterate(owner, names.append, index_type=h5.INDEX_CRT_ORDER if tracked else h5.INDEX_NAME)
-    return [decode(name) for name in names]
+def attribute_names(owner: Any, header: Header | None = None) -> list[str]:
+    """Return the names, in the order of creation where the file keeps that. A dataset has its `header`."""
+    if header:
+        return list(_headers.attribute_sizes(owner.id, header.orders_attributes))
+    names = list(_headers.attribute_sizes(owner.id, False))
+    if len(names) > 1 and owner.get_create_plist().get_attr_creation_order() & h5p.CRT_ORDER_TRACKED:
+        return list(_headers.attribute_sizes(owner.id, True))
+    return names
 
 
 def read_attribute(owner: Any, name: str) -> Any:
     """Return an attribute as an array, even a scalar one, or as h5py's `Empty`."""
+    if (plain := _headers.plain_attribute(owner.id, encode(name), PLAIN_TYPES)) is not None:
+        return plain
     attribute = h5a.open(owner, encode(name))
     dtype, memory, _ = type_info(attribute.get_type())
     shape = attribute.shape
@@ -34,13 +39,13 @@ def read_attribute(owner: Any, name: str) -> Any:
     return value
 
 
-def read_attributes(owner: Any, only: Container[str] | None = None) -> dict[str, Any]:
+def read_attributes(owner: Any, names: list[str], only: Container[str] | None) -> dict[str, Any]:
     """Return the attributes, but for those of types that h5py cannot read, and references.
 
     A reference means nothing without its open file, and does not pickle.
     """
     attributes = {}
-    for name in attribute_names(owner, ordered=only is None):
+    for name in names:
         if only is None or name in only:
             try:
                 value = read_attribute(owner, name)

@@ -35,6 +35,8 @@ def chunk_index(stored: StoredDataset, wanted: int, settings: Settings) -> Chunk
     Listing all chunks is slow, so a small read looks its chunks up one by one. Once such look-ups have
     cost as much as a listing would, all are listed, as soon happens in a scan with small blocks.
     """
+    if stored.few_chunks is not None:
+        return ChunkIndex.of(stored.chunk_counts, stored.few_chunks)
     known = CACHE.get(_key(stored))
     if isinstance(known, ChunkIndex):
         return known
@@ -71,6 +73,8 @@ def _cost_singly(stored: StoredDataset, wanted: int) -> int:
 
 def all_chunks(stored: StoredDataset, settings: Settings) -> ChunkIndex:
     """Return the index of a chunked dataset, however large it is. It is not cached."""
+    if stored.few_chunks is not None:
+        return ChunkIndex.of(stored.chunk_counts, stored.few_chunks)
 
     def question() -> ChunkIndex:
         with open_object(stored.file, stored.name, settings) as opened:
@@ -88,7 +92,7 @@ def lookup_note(stored: StoredDataset, wanted: int, settings: Settings) -> str |
     known, count = CACHE.get(_key(stored)), math.prod(stored.chunk_counts)
     if not stored.chunks or wanted == 0:
         return None
-    if not isinstance(known, ChunkIndex):
+    if not isinstance(known, ChunkIndex) and stored.few_chunks is None:
         singly = "chunks are fetched one by one under HDF5's lock"
         if obstacle := version_obstacle():
             return f"{singly}, because {obstacle}"

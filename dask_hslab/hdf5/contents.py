@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5r, h5s
@@ -17,9 +17,11 @@ from ..model.dataset import StoredDataset
 from ..model.mosaic import Source
 from ..model.tree import BARE_DIMENSION, Axes, Contents, DatasetInfo, Dimension, GroupMember, Unreadable
 from ..model.types import decode, text_of
+from ._headers import scale_addresses
 from .attributes import attribute_names, holds_references, read_attribute
-from .describing import fill_element
+from .describing import fill_element, header_of
 from .links import OpenObject, follow, member_names
+from .netcdf import BROKEN_REFERENCE, NetCDFMarks
 from .virtual import Resolver
 
 # What netCDF-4 and dimension scales keep for themselves.
@@ -36,14 +38,6 @@ HIDDEN = frozenset(
     }
 )
 _UNREADABLE = (KeyError, RuntimeError, TypeError, ValueError, HslabError)
-_BROKEN_REFERENCE = (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError)
-
-
-class _AttachedScale(NamedTuple):
-    """The scale that was attached last to an axis."""
-
-    identity: Hashable
-    reference: h5r.Reference
 
 
 def read_contents(
@@ -51,54 +45,36 @@ def read_contents(
     resolver: Resolver,
     settings: Settings,
     inherited: Sequence[Dimension],
-    with_attributes: bool,
+    attributes: Container[str] | None,
 ) -> Contents:
     if not group.is_group:
         raise ValueError(f"{group.where}: this is not a group")
-    return _GroupReader(group, resolver, settings, with_attributes).read(inherited)
+    return _GroupReader(group, resolver, settings, attributes).read(inherited)
 
 
-def is_netcdf(dataset: OpenObject) -> bool:
-    """Tell whether netCDF wrote a dataset. Before version 4.4.1 it marked only the dimensions."""
-    if h5a.exists(dataset.handle, b"_NCProperties") or _has_netcdf_marks(dataset.id):
-        return True
-    if h5a.exists(dataset.id, b"DIMENSION_LIST"):
-        with contextlib.suppress(*_BROKEN_REFERENCE):
-            reference = read_attribute(dataset.id, "DIMENSION_LIST")[0][-1]
-            return _has_netcdf_marks(h5r.dereference(reference, dataset.handle))
-    return bool(h5a.exists(dataset.handle, b"_nc3_strict"))
-
-
-def _has_netcdf_marks(dataset: h5d.DatasetID) -> bool:
-    if h5a.exists(dataset, b"_Netcdf4Dimid") or h5a.exists(dataset, b"_Netcdf4Coordinates"):
-        return True
-    return bool(h5a.exists(dataset, b"NAME")) and BARE_DIMENSION in str(read_attribute(dataset, "NAME"))
-
-
-def _identity(opened: OpenObject, identifier: Any = None) -> Hashable:
+def _identity(opened: OpenObject) -> Hashable:
     # h5o.get_info would walk a dataset's chunk index, to measure it.
-    return opened.file.path, h5g.get_objinfo(identifier or opened.id).objno
+    return opened.file.path, h5g.get_objinfo(opened.id).objno[0]
 
 
 class _GroupReader:
     def __init__(
-        self, group: OpenObject, resolver: Resolver, settings: Settings, with_attributes: bool
+        self, group: OpenObject, resolver: Resolver, settings: Settings, wanted: Container[str] | None
     ) -> None:
-        self._group, self._resolver, self._settings = group, resolver, settings
-        self._with_attributes = with_attributes
+        self._group, self._resolver, self._settings, self._wanted = group, resolver, settings, wanted
         self._datasets: dict[str, GroupMember] = {}
-        self._attached: dict[str, list[_AttachedScale | None]] = {}
-        self._identities: dict[str, Hashable] = {}
+        self._attached: dict[str, list[Hashable]] = {}  # the identity of the scale on each axis, or None
         self._dimensions: list[Dimension] = []
-        self._open_scales: dict[Hashable, h5d.DatasetID] = {}
         self._unreadable: list[Unreadable] = []
+        self._marks = NetCDFMarks()
 
     def read(self, inherited: Sequence[Dimension]) -> Contents:
         group, groups, links, types = self._group, [], set(), {}
+        prefix = group.name.rstrip("/") + "/"
         for name in member_names(group):
             try:
                 with follow(group, name, self._settings) as opened:
-                    if opened.file is not group.file or opened.name != posixpath.join(group.name, name):
+                    if opened.file is not group.file or opened.name != prefix + name:
                         links.add(name)
                     if opened.is_group:
                         groups.append(name)
@@ -112,8 +88,10 @@ class _GroupReader:
             except _UNREADABLE as error:
                 cause = message_of(error).partition(f"{group.file.path!r}: ")
                 self._unreadable.append(Unreadable(name, None, cause[2] or cause[0]))
+
+        alone = prefix == "/" and not groups and not links
         dimensions = [
-            self._at_full_length(each, bool(groups)) if each.unlimited else each for each in self._dimensions
+            self._at_full_length(each, alone) if each.unlimited else each for each in self._dimensions
         ]
         scale_names = {each.identity: each.name for each in (*inherited, *dimensions)}
         return Contents(
@@ -129,25 +107,24 @@ class _GroupReader:
         )
 
     def _add_dataset(self, opened: OpenObject, name: str) -> None:
-        source = self._resolver.resolve(opened)
-        names = attribute_names(opened.id, ordered=self._with_attributes)
+        header = header_of(opened)
+        source, names = self._resolver.resolve(opened, header), attribute_names(opened.id, header)
 
         def hidden(attribute: str) -> Any:
             return read_attribute(opened.id, attribute)[()] if attribute in names else None
 
         is_scale = bool(source.shape) and str(text_of(hidden("CLASS"))) == "DIMENSION_SCALE"
-        numbers = hidden("_Netcdf4Coordinates") if is_scale or "DIMENSION_LIST" not in names else None
         if is_scale:
-            self._dimensions.append(_dimension(opened, name, source, hidden("_Netcdf4Dimid")))
+            number, unlimited = hidden("_Netcdf4Dimid"), (header.limits or ())[:1] == (h5s.UNLIMITED,)
+            number = None if number is None else int(np.ravel(number)[0])
+            self._dimensions.append(Dimension(name, source.shape[0], unlimited, number, _identity(opened)))
         is_variable = not (is_scale and BARE_DIMENSION in str(text_of(hidden("NAME"))))
-        references = hidden("DIMENSION_LIST")
-        self._attached[name] = (
-            [self._last_scale(opened, each) for each in references] if np.ndim(references) else []
-        )
-        self._identities[name] = _identity(opened)
+        numbered = len(source.shape) > 1 if is_scale else "DIMENSION_LIST" not in names
+        numbers = hidden("_Netcdf4Coordinates") if numbered else None
+        self._attached[name] = _attached_scales(opened) if "DIMENSION_LIST" in names else []
         attributes = self._attributes(opened, name, names if is_variable else [])
         self._datasets[name] = GroupMember(
-            DatasetInfo(source, opened.where, attributes, is_netcdf(opened)),
+            DatasetInfo(source, opened.where, attributes, self._marks.on(opened, names)),
             Axes(name, source.shape, (), is_scale, None if numbers is None else np.ravel(numbers).tolist()),
             _padding(opened, source),
             is_variable,
@@ -155,8 +132,8 @@ class _GroupReader:
 
     def _attributes(self, owner: OpenObject, member: str, names: list[str]) -> dict[str, Any]:
         attributes = {}
-        for name in names if self._with_attributes else ():
-            if name not in HIDDEN:
+        for name in names:
+            if name not in HIDDEN and (self._wanted is None or name in self._wanted):
                 try:
                     value = read_attribute(owner.id, name)
                 except (OSError, TypeError, ValueError) as error:
@@ -166,55 +143,63 @@ class _GroupReader:
                     attributes[name] = value
         return attributes
 
-    def _last_scale(self, opened: OpenObject, references: Any) -> _AttachedScale | None:
-        try:
-            scale = h5r.dereference(references[-1], opened.handle)
-            identity = _identity(opened, scale)
-        except _BROKEN_REFERENCE:
-            return None
-        # HDF5 opens a dataset twice as fast while it is open already.
-        self._open_scales.setdefault(identity, scale)
-        return _AttachedScale(identity, references[-1])
-
     def _with_scale_names(self, name: str, scale_names: dict[Hashable, str]) -> GroupMember:
-        for identity, reference in filter(None, self._attached[name]):
-            if identity not in scale_names:
+        for axis, scale in enumerate(self._attached[name]):
+            if scale and scale not in scale_names:
                 # The scale is in no group above. HDF5 searches the whole file for its name.
-                scale_names[identity] = ""
+                scale_names[scale] = ""
                 with (
                     follow(self._group, name, self._settings) as opened,
-                    contextlib.suppress(*_BROKEN_REFERENCE),
+                    contextlib.suppress(*BROKEN_REFERENCE),
                 ):
-                    scale_names[identity] = posixpath.basename(decode(h5r.get_name(reference, opened.handle)))
-        attached = [scale_names[scale.identity] or None if scale else None for scale in self._attached[name]]
+                    reference = read_attribute(opened.id, "DIMENSION_LIST")[axis][-1]
+                    scale_names[scale] = posixpath.basename(decode(h5r.get_name(reference, opened.handle)))
+        attached = [scale_names[scale] or None if scale else None for scale in self._attached[name]]
         member = self._datasets[name]
-        return member._replace(axes=member.axes._replace(attached=attached))
+        return member._replace(axes=member.axes._replace(attached=attached)) if attached else member
 
-    def _at_full_length(self, dimension: Dimension, has_groups: bool) -> Dimension:
-        """Return an unlimited dimension as long as the longest axis that it is on, in whatever group."""
-        known = {
-            (self._identities[name], axis): length
+    def _at_full_length(self, dimension: Dimension, alone: bool) -> Dimension:
+        """Return an unlimited dimension as long as the longest axis that it is on, in whatever group.
+
+        A group is `alone` if the file has no other.
+        """
+        lengths = [
+            length
             for name, member in self._datasets.items()
-            for axis, (scale, length) in enumerate(zip(self._attached[name], member.axes.shape, strict=False))
-            if scale and scale.identity == dimension.identity
-        }
-        lengths = [dimension.size, *known.values()]
+            for scale, length in zip(self._attached[name], member.axes.shape, strict=False)
+            if scale == dimension.identity
+        ]
+        if not alone:
+            lengths += self._lengths_elsewhere(dimension, len(lengths))
         for member in self._datasets.values():
             lengths += _lengths_along(dimension, member.axes.numbers or (), member.axes.shape)
+        return dimension._replace(size=max([dimension.size, *lengths]))
+
+    def _lengths_elsewhere(self, dimension: Dimension, found: int) -> list[int]:
+        lengths = []
         with (
             follow(self._group, dimension.name, self._settings) as scale,
-            contextlib.suppress(*_BROKEN_REFERENCE),
+            contextlib.suppress(*BROKEN_REFERENCE),
         ):
-            if has_groups and dimension.number is not None and not h5a.exists(scale.id, b"REFERENCE_LIST"):
-                lengths += _lengths_below(self._group.id, dimension)
+            if not h5a.exists(scale.id, b"REFERENCE_LIST"):
+                return [] if dimension.number is None else _lengths_below(self._group.id, dimension)
             users = read_attribute(scale.id, "REFERENCE_LIST")
             # Usually all of them are in this group, and need not be opened again.
-            for reference, axis in users if len(users) != len(known) else ():
-                with contextlib.suppress(*_BROKEN_REFERENCE):
+            for reference, axis in users if len(users) != found else ():
+                with contextlib.suppress(*BROKEN_REFERENCE):
                     user = h5r.dereference(reference, scale.handle)
                     if not scale.file.remote or user.get_create_plist().get_layout() != h5d.VIRTUAL:
                         lengths.append(user.shape[axis])
-        return dimension._replace(size=max(lengths))
+        return lengths
+
+
+def _attached_scales(dataset: OpenObject) -> list[Hashable]:
+    try:
+        return [
+            (dataset.file.path, address) if address else None for address in scale_addresses(dataset.id.id)
+        ]
+    except BROKEN_REFERENCE:
+        return []
 
 
 def _lengths_along(dimension: Dimension, numbers: Sequence[int], shape: Sequence[int]) -> list[int]:
@@ -230,17 +215,11 @@ def _lengths_below(group: h5g.GroupID, dimension: Dimension) -> list[int]:
     lengths = []
     for name in names:
         if h5a.exists(group, b"_Netcdf4Coordinates", obj_name=name):
-            with contextlib.suppress(*_BROKEN_REFERENCE):
+            with contextlib.suppress(*BROKEN_REFERENCE):
                 dataset = h5d.open(group, name)
                 numbers = np.ravel(read_attribute(dataset, "_Netcdf4Coordinates")).tolist()
                 lengths += _lengths_along(dimension, numbers, dataset.shape)
     return lengths
-
-
-def _dimension(opened: OpenObject, name: str, source: Source, number: Any) -> Dimension:
-    limits = opened.id.get_space().get_simple_extent_dims(True) if isinstance(source, StoredDataset) else ()
-    number = None if number is None else int(np.ravel(number)[0])
-    return Dimension(name, source.shape[0], limits[:1] == (h5s.UNLIMITED,), number, _identity(opened))
 
 
 def _padding(opened: OpenObject, source: Source) -> NDArray[Any] | None:

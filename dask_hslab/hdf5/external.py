@@ -16,10 +16,10 @@ from .access import access_properties
 from .links import OpenObject
 
 
-def raw_files_of(opened: OpenObject, creation: h5p.PropDCID, settings: Settings) -> tuple[File, ...]:
+def raw_files_of(opened: OpenObject, settings: Settings) -> tuple[File, ...]:
     if opened.file.remote:
         raise RefusedError(f"{opened.where}: its data is in external raw files, which are read only locally")
-    folder = raw_folder_of(opened.id)
+    folder, creation = raw_folder_of(opened.id), opened.id.get_create_plist()
     files: list[File] = []
     for number in range(creation.get_external_count()):
         path = os.path.join(folder, os.fsdecode(creation.get_external(number)[0]))

@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5p
+from h5py import h5d
 
 from ..model.heap import Heap
 from ..model.types import is_text
 from .links import OpenObject
 
 
-def string_heap(opened: OpenObject, dtype: np.dtype[Any], creation: h5p.PropDCID) -> Heap | None:
+def string_heap(opened: OpenObject, dtype: np.dtype[Any]) -> Heap | None:
     """Return None unless the elements are variable-length strings that the kernel can find."""
     if not is_text(dtype.base):
         return None
@@ -18,7 +18,7 @@ def string_heap(opened: OpenObject, dtype: np.dtype[Any], creation: h5p.PropDCID
     address_size, length_size = file_creation.get_sizes()
     if not {address_size, length_size} <= {2, 4, 8}:
         return None
-    fill = np.zeros(1, dtype.base)
+    fill, creation = np.zeros(1, dtype.base), opened.id.get_create_plist()
     if creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
         if dtype.shape:
             return None  # h5py cannot fetch a fill value that is an array of strings

@@ -70,9 +70,14 @@ def open_root(file: File, name: str, settings: Settings) -> Iterator[OpenObject]
 @contextmanager
 def follow(group: OpenObject, path: str, settings: Settings) -> Iterator[OpenObject]:
     """Open the object at `path`, which is absolute or relative to `group`."""
+    if not settings.swmr and (opened := _along_hard_links(group, path)):
+        try:
+            yield opened
+        finally:
+            opened.id.close()
+        return
     with ExitStack() as to_close:
-        opened = _along_hard_links(group, path)
-        opened = opened or _Walk(where(group.file.path, path), settings, to_close).along(group, path)
+        opened = _Walk(where(group.file.path, path), settings, to_close).along(group, path)
         if isinstance(opened.id, h5f.FileID):
             opened = opened._replace(id=h5o.open(opened.id, b"/"))
         elif settings.swmr and isinstance(opened.id, h5d.DatasetID) and not is_writable(opened.handle):
@@ -99,7 +104,7 @@ def _along_hard_links(group: OpenObject, path: str) -> OpenObject | None:
         found = _open(group.file, start, key)
     except (KeyError, RuntimeError, TypeError, ValueError):
         return None
-    return OpenObject(group.file, group.handle, posixpath.join(name, "/".join(parts)), found)
+    return OpenObject(group.file, group.handle, "/".join([name.rstrip("/"), *parts]), found)
 
 
 def _open(file: File, group: h5g.GroupID, key: bytes) -> Any:

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import array
 import math
+import operator
 from collections.abc import Sequence
 
 import h5py
 import numpy as np
 from h5py import h5d, h5s
 
+from ..files.remote import RemoteFile
+from ..hints import Settings
 from ..indexing.patterns import Indices
 from ..model.chunks import POSITION, ChunkIndex
 from ..model.dataset import StoredDataset
 from . import _listing
+from ._headers import Header
 from .links import OpenObject
 from .messages import Cause, cause_of
 from .symbols import address_of
 
 _LARGEST = 2**63 - 1
+_FEW = 32
 
 
 def version_obstacle(opened: OpenObject | None = None) -> str | None:
@@ -47,16 +52,34 @@ def list_chunks(opened: OpenObject, stored: StoredDataset, most: int) -> ChunkIn
     return None if rows is None else ChunkIndex(grid, rows[:, POSITION].copy(), rows)
 
 
+def list_few_chunks(opened: OpenObject, header: Header, settings: Settings) -> bytes | None:
+    """Return the chunk table of a small dataset while it is open. Opening it again would cost far more."""
+    file, shape, chunk_shape = opened.file, header.shape, header.chunks
+    if not (shape and chunk_shape and header.limits) or h5s.UNLIMITED in header.limits[1:] or file.obstacle:
+        return None
+    grid = [-(-size // length) for size, length in zip(shape, chunk_shape, strict=True)]
+    at_hand = not isinstance(file, RemoteFile) or file.is_small(settings)
+    if not (at_hand and 0 < math.prod(grid) <= _FEW) or version_obstacle(opened):
+        return None
+    listing = _listed(opened.id, chunk_shape, grid, _FEW)
+    positions = memoryview(listing or b"").cast("q")[POSITION::4]
+    return listing if all(map(operator.lt, positions, positions[1:])) else None
+
+
+def _listed(
+    dataset: h5d.DatasetID, chunk_shape: Sequence[int], grid: Sequence[int], most: int
+) -> bytes | None:
+    if chunk_iter := address_of("H5Dchunk_iter"):
+        return _listing.list_chunks(chunk_iter, dataset.id, chunk_shape, grid, most)
+    return _list_in_python(dataset, chunk_shape, grid, most)
+
+
 def _rows(dataset: h5d.DatasetID, stored: StoredDataset, grid: Sequence[int], most: int) -> Indices | None:
     """Return the chunk table of what HDF5 lists inside `grid`, with the places in it as positions."""
     if math.prod(grid) > _LARGEST:
         return None
     chunk_shape, grid = stored.effective_chunks[: stored.rank], grid[: stored.rank]
-    most = min(most, math.prod(grid))
-    if chunk_iter := address_of("H5Dchunk_iter"):
-        listing = _listing.list_chunks(chunk_iter, dataset.id, chunk_shape, grid, most)
-    else:
-        listing = _list_in_python(dataset, chunk_shape, grid, most)
+    listing = _listed(dataset, chunk_shape, grid, min(most, math.prod(grid)))
     if listing is None:
         return None
     rows = np.frombuffer(listing, np.int64).reshape(-1, 4)

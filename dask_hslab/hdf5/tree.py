@@ -11,12 +11,15 @@ from ..hints import Settings
 from ..model.chunks import ChunkIndex
 from ..model.dataset import StoredDataset
 from ..model.tree import Contents, DatasetInfo, Dimension, GroupInfo
-from .attributes import read_attributes
+from .attributes import attribute_names, read_attributes
 from .chunks import chunk_index
-from .contents import is_netcdf, read_contents
+from .contents import read_contents
+from .describing import header_of
 from .links import follow, member_names, open_object, open_root
 from .lock import ask
+from .netcdf import NetCDFMarks
 from .opening import is_written_here
+from .outlines import Outline, read_outline
 from .virtual import Resolver, describe_alone
 
 
@@ -29,13 +32,13 @@ class HDF5Tree:
     fill_missing: bool = False
 
     def contents(
-        self, group: str, inherited: Sequence[Dimension] = (), with_attributes: bool = True
+        self, group: str, inherited: Sequence[Dimension] = (), attributes: Container[str] | None = None
     ) -> Contents:
         resolver = self._resolver()
 
         def question() -> Contents:
             with open_object(self.file, group, self.settings) as opened:
-                return read_contents(opened, resolver, self.settings, inherited, with_attributes)
+                return read_contents(opened, resolver, self.settings, inherited, attributes)
 
         return ask(question)
 
@@ -47,18 +50,28 @@ class HDF5Tree:
 
         def question() -> None:
             with open_root(self.file, names[0], self.settings) as root:
+                marks = NetCDFMarks()
                 for name in names[len(infos) :]:
                     with follow(root, name, self.settings) as opened:
-                        source = None if opened.is_group else resolver.resolve(opened)
-                        values = read_attributes(opened.id, attributes)
-                        if source is None:
+                        if opened.is_group:
+                            values = read_attributes(opened.id, attribute_names(opened.id), attributes)
                             infos.append(GroupInfo(opened.where, values, member_names(opened)))
-                        else:
-                            infos.append(DatasetInfo(source, opened.where, values, is_netcdf(opened)))
+                            continue
+                        header = header_of(opened)
+                        source, own = resolver.resolve(opened, header), attribute_names(opened.id, header)
+                        values = read_attributes(opened.id, own, attributes)
+                        infos.append(DatasetInfo(source, opened.where, values, marks.on(opened, own)))
 
         if names:
             ask(question)
         return infos
+
+    def outline(self, attributes: Container[str]) -> Outline | None:
+        def question() -> Outline | None:
+            with open_root(self.file, "/", self.settings) as root:
+                return read_outline(root, attributes, self.settings)
+
+        return ask(question)
 
     def chunk_index(self, stored: StoredDataset, wanted: int) -> ChunkIndex | None:
         return chunk_index(stored, wanted, self.settings)
@@ -74,7 +87,7 @@ class HDF5Tree:
         if file.obstacle:
             if not stored.file.obstacle and not ask(lambda: self._survives_in(file, stored)):
                 raise file.changed(stored.name)
-            return replace(stored, file=file, tree=self._of(file))
+            return replace(stored, file=file, tree=self._of(file), few_chunks=None)
         key = "description", file.token, stored.name
         fresh: StoredDataset | None = CACHE.get(key)
         if fresh is None:

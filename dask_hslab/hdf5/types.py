@@ -17,7 +17,9 @@ _SAME_BYTES = (
 )
 _CONFIG = h5py.get_config()
 _KNOWN: dict[tuple[object, ...], TypeInfo] = {}
-_MOST_KNOWN = 256
+# The numbers and fixed-length strings among them, by their encoding.
+PLAIN_TYPES: dict[bytes, tuple[np.dtype[Any], h5t.TypeID]] = {}
+_MOST_KNOWN = 2048
 
 
 class TypeInfo(NamedTuple):
@@ -31,12 +33,20 @@ class TypeInfo(NamedTuple):
 def type_info(stored: h5t.TypeID) -> TypeInfo:
     """Describe a type. Raises TypeError or ValueError if NumPy has none for it."""
     # The encoding serves only as a key: h5t.decode does not restore references inside sequences.
-    key = stored.encode(), _CONFIG.complex_names, _CONFIG.bool_names
-    if (info := _KNOWN.get(key)) is None:
+    encoded = stored.encode()
+    if (info := known_type(encoded)) is None:
         if len(_KNOWN) >= _MOST_KNOWN:
             _KNOWN.clear()
-        info = _KNOWN[key] = _describe(stored)
+            PLAIN_TYPES.clear()
+        info = _KNOWN[encoded, _CONFIG.complex_names, _CONFIG.bool_names] = _describe(stored)
+        if info.dtype.kind in "iufS" and stored.get_class() != h5t.ENUM:
+            PLAIN_TYPES[encoded] = info.dtype, info.memory
     return info
+
+
+def known_type(encoded: bytes) -> TypeInfo | None:
+    """Return what `type_info` has said of the type with this encoding."""
+    return _KNOWN.get((encoded, _CONFIG.complex_names, _CONFIG.bool_names))
 
 
 def _describe(stored: h5t.TypeID) -> TypeInfo:

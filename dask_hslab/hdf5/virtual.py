@@ -28,8 +28,9 @@ from ..model.dataset import StoredDataset
 from ..model.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
 from ..model.tree import Tree
 from ..model.types import decode
+from ._headers import Header
 from .access import access_of, folders_in
-from .describing import creation_properties, describe, fill_element
+from .describing import describe, fill_element, header_of
 from .links import OpenObject, follow, open_object
 
 _MOST_NESTED = 16
@@ -59,10 +60,9 @@ class Resolver:
         self._mosaics: dict[tuple[str, str], Mosaic] = {}
         self._under_way: list[tuple[str, str]] = []
 
-    def resolve(self, opened: OpenObject) -> Source:
-        creation = creation_properties(opened)
-        if creation.get_layout() != h5d.VIRTUAL:
-            return describe(opened, self._tree_of(opened.file), self._settings, creation)
+    def resolve(self, opened: OpenObject, header: Header) -> Source:
+        if header.layout != h5d.VIRTUAL:
+            return describe(opened, self._tree_of(opened.file), self._settings, header, header.shape)
         key = opened.file.path, opened.name
         if key in self._mosaics:
             return self._mosaics[key]
@@ -71,13 +71,13 @@ class Resolver:
             raise RefusedError(f"virtual datasets form a cycle, or nest over {_MOST_NESTED} deep: {chain}")
         self._under_way.append(key)
         try:
-            self._mosaics[key] = self._mosaic(opened, creation)
+            self._mosaics[key] = self._mosaic(opened, header)
         finally:
             self._under_way.pop()
         return self._mosaics[key]
 
-    def _mosaic(self, opened: OpenObject, creation: Any) -> Mosaic:
-        virtual, mappings = _describe_virtual(opened, self._tree_of(opened.file), self._settings, creation)
+    def _mosaic(self, opened: OpenObject, header: Header) -> Mosaic:
+        virtual, mappings = _describe_virtual(opened, self._tree_of(opened.file), self._settings, header)
         holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess())
         tiles: list[Tile] = []
         growing: set[int] = set()
@@ -163,7 +163,7 @@ class Resolver:
             with opening as source:
                 if not isinstance(source.id, h5d.DatasetID):
                     return Missing(f"{source.where}: this is not a dataset")
-                return self.resolve(source)
+                return self.resolve(source, header_of(source))
         except KeyError as error:
             return Missing(message_of(error))
         except NotHDF5Error as error:
@@ -175,18 +175,19 @@ class Resolver:
 
 def describe_alone(opened: OpenObject, tree: Tree, settings: Settings) -> StoredDataset:
     """Describe a dataset of any layout, and open none of its sources."""
-    creation = creation_properties(opened)
-    if creation.get_layout() == h5d.VIRTUAL:
-        return _describe_virtual(opened, tree, settings, creation)[0]
-    return describe(opened, tree, settings, creation)
+    header = header_of(opened)
+    if header.layout == h5d.VIRTUAL:
+        return _describe_virtual(opened, tree, settings, header)[0]
+    return describe(opened, tree, settings, header, header.shape)
 
 
 def _describe_virtual(
-    opened: OpenObject, tree: Tree, settings: Settings, creation: Any
+    opened: OpenObject, tree: Tree, settings: Settings, header: Header
 ) -> tuple[StoredDataset, list[_Mapping]]:
+    creation = opened.id.get_create_plist()
     # Asked for the shape, HDF5 would open the sources of unlimited mappings.
-    shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else None
-    virtual = describe(opened, tree, settings, creation, shape)
+    shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else opened.id.shape
+    virtual = describe(opened, tree, settings, header, shape)
     mappings = list(_mappings(creation, everything(virtual.shape[virtual.rank :])))
     return replace(virtual, mappings=hashlib.sha256(ascii(mappings).encode()).hexdigest()), mappings
 

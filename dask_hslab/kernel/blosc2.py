@@ -205,8 +205,10 @@ class Blosc2Frames:
                 for plain, in_blocks in blocks.pairs(data, blocked):
                     in_blocks[...] = plain
                 data = blocked.data
+        if len(data) % element_size:
+            return None
         chunk: bytes = self._wrapper.blosc2_encode(
-            data,
+            np.frombuffer(data, f"V{element_size}"),  # the wrapper goes by the array, and not by `typesize`
             self._level,
             compressor=self._compressor,
             shuffle=self._shuffle,
@@ -215,6 +217,8 @@ class Blosc2Frames:
             blocksize=block_size,
             numthreads=1,
         )
+        if layers != _NO_LAYERS and _CHUNK.unpack_from(chunk)[5] != block_size:
+            return None  # HDF5's filter would refuse blocks that are not those of the header
         return b"".join([self._header(len(data), chunk, len(layers)), layers, chunk, _INDEX, _TRAILER])
 
     def _header(self, size: int, chunk: bytes, layers_size: int) -> bytes:

@@ -49,7 +49,8 @@ def _blosc_encodes(parameters: Parameters) -> bool:
 
 def _blosc2_encodes(parameters: Parameters) -> bool:
     # Versions of Blosc2 differ on elements that are too wide for the one byte in a chunk's header.
-    return _blosc_encodes(parameters) and _padded(parameters[2:], 1)[0] <= 255
+    # For single bytes, the wrapper would shuffle as if they were 8 wide.
+    return _blosc_encodes(parameters) and 1 < _padded(parameters[2:], 1)[0] <= 255
 
 
 def _bitshuffle(parameters: Parameters) -> Codec:

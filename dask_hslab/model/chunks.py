@@ -31,6 +31,11 @@ class ChunkIndex(NamedTuple):
     numbers: Indices
     rows: Indices
 
+    @classmethod
+    def of(cls, grid: tuple[int, ...], table: bytes) -> "ChunkIndex":
+        rows = np.frombuffer(table, np.int64).reshape(-1, 4)
+        return cls(grid, rows[:, POSITION], rows)
+
     def look_up(self, chunks: Indices) -> Indices:
         """Return the chunk table of `chunks`, which has a row of coordinates in the grid for each."""
         wanted = chunks.dot(_steps(self.grid))

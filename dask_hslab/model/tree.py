@@ -97,9 +97,12 @@ class Tree(Protocol):
     def settings(self) -> Settings: ...
 
     def contents(
-        self, group: str, inherited: Sequence[Dimension] = (), with_attributes: bool = True
+        self, group: str, inherited: Sequence[Dimension] = (), attributes: Container[str] | None = None
     ) -> Contents:
-        """Say what is in a group. `inherited` are the dimensions of the groups above, if they are known."""
+        """Say what is in a group, with all attributes or only those named.
+
+        `inherited` are the dimensions of the groups above, if they are known.
+        """
 
     def describe(
         self, names: Sequence[str], attributes: Container[str] | None = None
@@ -138,7 +141,7 @@ def walk(tree: Tree, group: str, with_attributes: bool = False) -> Iterator[tupl
     seen, pending = set(), [(group, list[Dimension]())]
     while pending:
         path, inherited = pending.pop()
-        contents = tree.contents(path, inherited, with_attributes)
+        contents = tree.contents(path, inherited, None if with_attributes else ())
         if contents.identity not in seen:
             seen.add(contents.identity)
             yield path, contents

@@ -11,7 +11,7 @@ from ..cf.netcdf import Variable
 from ..engine.view import View
 from ..kernel.filters import filter_name
 from ..model.dataset import Filter, StoredDataset
-from ..model.derived import Values
+from ..model.derived import Derived, Values
 from ..model.series import Series
 from ..model.types import enum_members, is_text
 
@@ -65,7 +65,7 @@ def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
     source = variable.unpadded
     if isinstance(source, Values):
         return {}
-    stored = source.leaves[0] if isinstance(source, Series) and source.leaves else source
+    stored = source.leaves[0] if isinstance(source, Series | Derived) and source.leaves else source
     chunks, filters = (stored.chunks, stored.filters) if isinstance(stored, StoredDataset) else (None, ())
     if chunks and isinstance(source, Series) and source.stacked:
         chunks = (*chunks[: source.axis], 1, *chunks[source.axis :])

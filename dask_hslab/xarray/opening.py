@@ -42,13 +42,8 @@ def open_groups(
         source = io.BytesIO(source)
     try:
         location = locate_one(source, group or ".", settings, storage_options, missing_sources)
-        groups = netcdf.read_groups(
-            location,
-            nested=nested,
-            phony_dims=phony_dims,
-            dropped=dropped,
-            hdfeos_names=AxisNames(location.tree, settings),
-        )
+        options = netcdf.GroupOptions(nested, phony_dims, AxisNames(location.tree, settings), dropped)
+        groups = netcdf.read_groups(location, options)
     except OSError as error:
         if not is_directory(source, error, settings, storage_options):
             raise

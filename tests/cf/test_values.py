@@ -85,7 +85,9 @@ def test_an_unusable_attribute_is_ignored_with_a_warning(write, attributes):
     ],
 )
 def test_a_range_in_floats_on_packed_integers_gets_a_warning(write, bounds, message, expected):
-    path = write(np.array([-19000, 5], "i2"), attrs={"add_offset": 32066.0, "valid_range": bounds})
+    path = write(
+        np.array([-19000, 5], "i2"), attrs={"add_offset": 32066.0, "valid_range": np.float32(bounds)}
+    )
     with pytest.warns(UserWarning, match=message):
         assert hs.open_array(path, "x", mask=True).read().tolist() == expected
 

@@ -90,14 +90,16 @@ def test_awkward_files_read_as_with_h5py(web, case):
     assert_same(remote(web, missing_sources="fill").read(), expected)
 
 
-def test_what_the_kernel_cannot_read_goes_through_h5py(store, write):
+def test_strings_and_large_reads_through_h5py(store, write):
     words = np.array([f"word {number}" * number for number in range(300)], object)
     write(words.astype(h5py.string_dtype()), "words.h5", chunks=(64,))
     large = np.arange(2**19, dtype="f8")
     write(large)
     store.publish()
-    assert not remote(store, "words.h5").plan().direct
-    assert_same(remote(store, "words.h5")[::7].to_dask(20).compute(), words[::7])
+    for reader in "direct", "h5py":
+        assert_same(
+            remote(store, "words.h5", hints={"reader": reader})[::7].to_dask(20).compute(), words[::7]
+        )
     assert_same(remote(store, hints={"reader": "h5py"}).to_dask(-1).compute(), large)
 
 
@@ -316,13 +318,17 @@ def test_a_presigned_url_reads(bucket, write, only_direct):
 
 def test_errors_name_the_object_and_the_cause(store, write):
     whole = write(DATA, "folder/data.h5", **GZIP).read_bytes()
-    for file, content in {"empty": b"", "old.nc": b"CDF\1" + bytes(99), "cut.h5": whole[:-99]}.items():
+    for file, content in {
+        "empty": b"",
+        "old.hdf": b"\x0e\x03\x13\x01" + bytes(99),
+        "cut.h5": whole[:-99],
+    }.items():
         (store.folder / file).write_bytes(content)
     store.publish()
     for file, kind, cause in [
         ("gone.h5", FileNotFoundError, "404 Not Found"),
         ("empty", hs.HslabError, "an empty file"),
-        ("old.nc", hs.HslabError, "a netCDF-3 file"),
+        ("old.hdf", hs.HslabError, "an HDF4 file"),
         ("cut.h5", hs.HslabError, "truncated"),
     ]:
         with pytest.raises(kind, match=f"'x' in '{store.url}/{file}': .*{cause}"):

@@ -161,7 +161,7 @@ def test_reads_through_h5py_fetch_further_ahead_as_they_run_on(server, write):
 @pytest.mark.parametrize("source", ["glob", "list"])
 def test_many_files_are_opened_together(server, write, source):
     urls = [f"{server.url}/{write(ROWS[number, :9], f'{number}.h5').name}" for number in range(12)]
-    barrier = gather(server, 12, lambda request: request.span)
+    barrier = gather(server, 12, lambda request: request.path[1:2].isdigit())
     slab = hs.open_array(urls if source == "list" else f"{server.url}/*.h5", "x", stack=True)
     assert not barrier.broken
     assert len([request for request in server.requests if request.path[1:2].isdigit()]) == 12

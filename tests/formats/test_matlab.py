@@ -186,7 +186,7 @@ def others(tmp_path):
         ("cell", ValueError, "cell array; read it with mat73"),
         ("records.age", ValueError, "struct array.*mat73"),
         ("none", ValueError, "empty MATLAB struct"),
-        ("sparse", ValueError, "sparse matrix; read it with mat73"),
+        ("sparse", ValueError, "sparse matrix lacks its pointers"),
         ("sparse/data", ValueError, "sparse matrix"),
         ("text", ValueError, "object of class 'string'.*mat-io"),
         ("function", ValueError, "object of class 'function_handle'"),

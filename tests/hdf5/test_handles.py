@@ -224,7 +224,7 @@ def test_open_files_that_cannot_be_read(tmp_path):
         assert hs.from_hdf(stream, "x").compute().tolist() == [4, 5]
     with pytest.raises(hs.HslabError, match=r"'x' in .*a\.h5.*closed"):
         hs.from_hdf(stream, "x")
-    with pytest.raises(hs.HslabError, match=r"'x' in .*BytesIO.*signature"):
+    with pytest.raises(hs.HslabError, match=r"'x' in .*BytesIO.*not an HDF5"):
         hs.from_hdf(io.BytesIO(b"junk" * 999), "x")
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.engine import direct
+from dask_hslab.engine import decoder
 from dask_hslab.files.cache import CACHE
 from dask_hslab.hdf5 import listing
 from dask_hslab.hdf5.chunks import all_chunks, lookup_note
@@ -56,7 +56,7 @@ def test_data_that_grows_along_a_later_axis_is_read_through_the_index(tmp_path, 
     values = np.arange(5 * 9 * 6 * 2).reshape(5, 9, 6, 2)
     with h5py.File(path := tmp_path / "a.h5", "w", libver="latest") as file:
         file.create_dataset("x", (5, 9, 6), ("i8", 2), chunks=(2, 2, 4), maxshape=(8, None, 6))[...] = values
-    monkeypatch.setattr(direct, "fetch_singly", lambda *_: pytest.fail("the index was not used"))
+    monkeypatch.setattr(decoder, "fetch_singly", lambda *_: pytest.fail("the index was not used"))
     assert np.array_equal(hs.open_array(path, "x").read(), values)
 
 

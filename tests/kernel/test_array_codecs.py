@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.engine import sources
+from dask_hslab.engine import datasets
 from dask_hslab.kernel.encoding import encode_obstacle
 
 from ..oracle import assert_same
@@ -116,13 +116,13 @@ def test_an_unknown_kind_of_blosc2_frame_is_left_to_hdf5(write, monkeypatch):
         frame, start = bytearray(frame), struct.unpack_from(">i", frame, 11)[0]
         frame[start + 24] = 1
         file["x"].id.write_direct_chunk((1, 0, 0), frame)
-    through_h5py, read = [], sources.read_through_h5py
+    through_h5py, read = [], datasets.read_through_h5py
 
     def record(stored, parts, settings):
         through_h5py.extend(part.out.shape for part in parts)
         read(stored, parts, settings)
 
-    monkeypatch.setattr(sources, "read_through_h5py", record)
+    monkeypatch.setattr(datasets, "read_through_h5py", record)
     assert_same(hs.open_array(path, "x").read(), values)
     assert through_h5py == [(1, 40, 50)]
 

@@ -97,7 +97,7 @@ def test_python_functions_stand_in_for_missing_c_functions(tmp_path, only_direct
     assert_same(hs.open_array(tmp_path / "a.h5", "theirs").read(), values)
     with h5py.File(tmp_path / "a.h5") as file:
         assert_same(file["ours"][...], values)
-    assert rows[0, 2] < values.nbytes / 6
+    assert rows[0, 2] < values[:9001].nbytes * 0.7
 
 
 def test_there_is_no_note_on_the_usual_routes():

@@ -103,7 +103,7 @@ def test_model_has_the_awkward_parts(model):
         {"drop_variables": "y"},
         {"drop_variables": ["time", "height", "absent"]},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_options(model, options):
     assert_identical(loaded(model, engine="hslab", **options), loaded(model, engine="h5netcdf", **options))

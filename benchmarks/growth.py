@@ -12,7 +12,17 @@ import numpy as np
 import dask_hslab as hs
 
 from .datasets import FIELD, GZIP, KINDS, dataset
-from .harness import REPEATS, in_new_process, made, milliseconds, race, table
+from .harness import (
+    LARGER,
+    REPEATS,
+    in_new_process,
+    made,
+    median_seconds,
+    milliseconds,
+    peak_memory,
+    race,
+    table,
+)
 from .workloads import our_scan
 
 
@@ -99,15 +109,75 @@ def virtual_stack(times):
     return f"{virtual / sources - 1:+.0%} ({milliseconds(virtual)})"
 
 
+def nested_virtual(times):
+    count = 100 * times
+
+    def write(path):
+        with h5py.File(path, "w") as file:
+            file["level0"] = np.arange(count * 4).reshape(count, 4)
+            for level in 1, 2:
+                layout = h5py.VirtualLayout((count, 4), "i8")
+                below = h5py.VirtualSource(".", f"level{level - 1}", (count, 4))
+                for row in range(count):
+                    layout[row] = below[count - 1 - row]
+                file.create_virtual_dataset(f"level{level}", layout)
+
+    return milliseconds(median_seconds(partial(hs.from_hdf, made(f"nested-{count}.h5", write), "level2")))
+
+
+def unwritten_plan(times):
+    def write(path):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("x", (1000 * times, 1000), "f4", chunks=(1, 1))
+
+    path = made(f"unwritten-{times}.h5", write)
+    return milliseconds(median_seconds(lambda: str(hs.open_array(path, "x").plan())))
+
+
+def one_in_each(times):
+    def write(path):
+        with h5py.File(path, "w") as file:
+            x = file.create_dataset("x", (40_000 * times,), "i4", chunks=(4,))
+            for start in range(0, len(x), 4000):
+                x[start : start + 4000] = np.arange(start, start + 4000)
+
+    return made(f"tiny-chunks-{times}.h5", write)
+
+
+def memory_through_h5py(path):
+    before = peak_memory()
+    hs.open_array(path, "x", hints={"reader": "h5py"}).read()
+    return peak_memory() - before
+
+
+def permuted(times):
+    def write(path):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("x", data=np.arange(100_000 * times), chunks=(1000,), **GZIP)
+
+    path, order = made(f"permuted-{times}.h5", write), np.random.default_rng(0).permutation(100_000 * times)
+    return milliseconds(median_seconds(lambda: hs.from_hdf(path, "x", select=order, chunks=1000)))
+
+
+def measure(times):
+    memory = f"{in_new_process(memory_through_h5py, one_in_each(times)) / 1e6:.0f} MB"
+    slow_paths = nested_virtual(times), unwritten_plan(times), memory, permuted(times)
+    return *opening(times), one_element(times), virtual_stack(times), *slow_paths
+
+
 def run():
     measures = [
         ("Open 1,000 files, against an h5py loop that reads each shape and type", "at most 1.5x; linear"),
         ("Their pickled graph", "linear"),
         ("One element of a million chunks, in a new process", "under 50 ms"),
         ("`max()` of a virtual dataset over 8 gzip files, against the files themselves", "at most +15%"),
+        ("Open a virtual dataset of 100 mappings over another", "linear"),
+        ("Print the plan of a million unwritten chunks", "flat"),
+        ("Memory that reading 10,000 tiny chunks through h5py adds", "bounded"),
+        ("Make an array of 100,000 permuted rows, with `chunks=1000`", "linear"),
     ]
-    usual, large = ([*opening(times), one_element(times), virtual_stack(times)] for times in (1, 10))
+    usual, large = map(measure, (1, LARGER))
     rows = [
         (label, *results, target) for (label, target), *results in zip(measures, usual, large, strict=True)
     ]
-    return table(("Measure", "Result", "At ten times the size", "Target"), rows)
+    return table(("Measure", "Result", f"At {LARGER} times the size", "Target"), rows)

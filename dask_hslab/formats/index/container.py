@@ -1,0 +1,111 @@
+"""The ZIP file that an index is, read in ranges."""
+
+from __future__ import annotations
+
+import io
+import json
+import struct
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...errors import RefusedError, where
+from ...files.cache import CACHE
+from ...files.file import File
+from ...hints import Settings
+from .records import MALFORMED
+
+VERSION = 1
+DESCRIPTION, OWNERS, TABLES = "hslab-index.json", "owners.json", "tables.bin"
+# A member's own header: its signature, and the lengths of its name and of its extra field, which follow.
+_HEADER = struct.Struct("<4s22xHH")
+_SIGNATURE = b"PK\x03\x04"
+HEAD = _HEADER.size + len(DESCRIPTION)
+_LARGEST_MEMBER = 2**30
+_GROWTH = 8  # parsed JSON takes about this many times its bytes
+
+
+def is_index(head: bytes) -> bool:
+    """Tell by the first bytes of a file. The description is the first member."""
+    return head.startswith(_SIGNATURE) and head[_HEADER.size : HEAD] == DESCRIPTION.encode()
+
+
+def variable_member(number: int) -> str:
+    return f"variables/{number}.json"
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, file: File, name: str, settings: Settings) -> None:
+        self._file, self._name, self._settings, self._position = file, name, settings, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._file.size)[whence], 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        stop = self._file.size if size < 0 else self._position + size
+        data = self._file.read_range(self._position, stop, self._name, self._settings)
+        self._position += len(data)
+        return data
+
+
+class IndexFile:
+    """One version of an index. `name` arguments serve only the error messages."""
+
+    def __init__(self, file: File, settings: Settings) -> None:
+        self.file, self.settings = file, settings
+
+    @contextmanager
+    def checking(self, name: str) -> Iterator[None]:
+        """Report a record that is not as specified as damage."""
+        try:
+            yield
+        except OSError:
+            raise
+        except (*MALFORMED, EOFError, RuntimeError, struct.error, zipfile.BadZipFile) as error:
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+            raise RefusedError(
+                f"{where(self.file.path, name)}: the index is damaged ({cause:.200}); save it again"
+            ) from None
+
+    def description(self, name: str) -> Any:
+        description = self.member(DESCRIPTION, name)
+        with self.checking(name):
+            if (version := description["version"]) > VERSION:
+                raise RefusedError(
+                    f"{where(self.file.path, name)}: the index has the format version {version}, and this "
+                    f"release of dask-hslab reads up to {VERSION}; upgrade it"
+                )
+            if version != VERSION:
+                raise ValueError(f"there is no version {version}")
+        return description
+
+    def member(self, member: str, name: str) -> Any:
+        """Return a JSON member, checked against its CRC."""
+        key = "index member", self.file.token, member
+        if (content := CACHE.get(key)) is None:
+            with self.checking(name), zipfile.ZipFile(_Ranges(self.file, name, self.settings)) as archive:
+                if (size := archive.getinfo(member).file_size) > _LARGEST_MEMBER:
+                    raise ValueError(f"{member} has over {_LARGEST_MEMBER} bytes")
+                with archive.open(member) as stream:
+                    content = json.loads(stream.read(size + 1))
+            CACHE.put(key, content, _GROWTH * size, self.settings.index_cache_size)
+        return content
+
+    def table(self, start: int, size: int, name: str) -> bytes:
+        """Return a range of the member that holds the chunk tables."""
+        key = "index tables", self.file.token
+        if (span := CACHE.get(key)) is None:
+            with zipfile.ZipFile(stream := _Ranges(self.file, name, self.settings)) as archive:
+                member = archive.getinfo(TABLES)
+                stream.seek(member.header_offset)
+                _, *lengths = _HEADER.unpack(stream.read(_HEADER.size))
+            span = member.header_offset + _HEADER.size + sum(lengths), member.file_size
+            CACHE.put(key, span, 0, self.settings.index_cache_size)
+        if start + size > span[1]:
+            raise ValueError("a chunk table lies outside the index")
+        return self.file.read_range(span[0] + start, span[0] + start + size, name, self.settings)
