@@ -35,7 +35,7 @@ bench: $(VENV)/has-test $(VENV)/has-bench
 bench-quick: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m benchmarks --quick
 
-# The mutation test, on a copy of the package built with AddressSanitizer and UBSan.
+# The mutation tests and the encoder, on a copy of the package built with AddressSanitizer and UBSan.
 MUTATIONS ?= 100000
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitize: $(VENV)/has-test
@@ -45,7 +45,7 @@ sanitize: $(VENV)/has-test
 	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=256 \
 		PYTHONMALLOC=malloc MUTATIONS=$(MUTATIONS) \
-		$(abspath $(BIN))/python -m pytest -s tests/kernel/test_mutations.py
+		$(abspath $(BIN))/python -m pytest -s tests/kernel/test_*mutations.py tests/kernel/test_encoding.py
 
 # The tests in two more environments. Each installs a copy of the package, built for it.
 test-copy = cd build/$(1) && PATH="$(abspath .venv-$(1))/bin:$$PATH" python -m pytest $(TESTS)
@@ -83,7 +83,7 @@ $(VENV)/has-pip:
 	touch $@
 
 $(VENV)/has-package: $(VENV)/has-pip pyproject.toml $(COMPILED)
-	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m pip install -q -e ".[xarray]"
 	touch $@
 
 $(VENV)/has-test: $(VENV)/has-pip pyproject.toml $(COMPILED)

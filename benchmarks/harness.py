@@ -130,7 +130,8 @@ def table(header, rows):
 
 
 def speed_up(ours, theirs):
-    return f"{theirs / ours:,.{2 if theirs < 2 * ours else 1}f}x ({milliseconds(ours)} against {milliseconds(theirs)})"
+    ratio = theirs / ours
+    return f"{ratio:,.{2 if ratio < 2 else 1}f}x ({milliseconds(ours)} against {milliseconds(theirs)})"
 
 
 def against(ours, theirs, check=same_answer, repeats=REPEATS):

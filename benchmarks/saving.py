@@ -102,6 +102,6 @@ def run():
         ("Share of that write with `hs.to_hdf` that only one thread can do", f"{share:.1%}", "under 10%")
     )
     for scheduler in "threads", "processes", "distributed":
-        label = f"Memory that writing {FRAMES * np.prod(FIELD) * 4 / 1e9:.1f} GB unfiltered adds, with {scheduler}"
+        label = f"Memory that writing {FRAMES * 4 * np.prod(FIELD) / 1e9:.1f} GB adds, with {scheduler}"
         rows.append((label, f"{in_new_process(added_memory, scheduler) / 1e6:.0f} MB", "under 600 MB"))
     return table(("Measure", "Result", "Target"), rows)

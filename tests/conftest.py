@@ -12,7 +12,10 @@ from hypothesis import HealthCheck, settings
 from dask_hslab.engine import datasets
 from dask_hslab.engine.decoder import ChunkDecoder
 from dask_hslab.files.file import ADDRESS
+from dask_hslab.hdf5 import writing
 from dask_hslab.model.chunks import ABSENT, POSITION
+
+from .servers import Bucket, WebServer, WebStore, s3_client, s3_server
 
 # Seeded and quick. HYPOTHESIS_EXAMPLES=5000 searches longer, and from a new seed.
 settings.register_profile(
@@ -68,6 +71,44 @@ def only_direct(monkeypatch):
         raise AssertionError(f"{stored.where} left the fast path")
 
     monkeypatch.setattr(datasets, "read_through_h5py", refuse)
+
+
+@pytest.fixture
+def only_encoded(monkeypatch):
+    """Fail any write in this process whose chunks the kernel does not encode."""
+
+    def refuse(dataset, corner, data):
+        raise AssertionError(f"{dataset.name} left the fast path")
+
+    monkeypatch.setattr(writing, "_put_values", refuse)
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with s3_server() as options:
+        yield options, s3_client(options)
+
+
+@pytest.fixture
+def bucket(tmp_path, s3, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3[0]["endpoint_url"])  # for a client that loses its options
+    return Bucket(tmp_path, *s3)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with WebServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def web(server):
+    return WebStore(server)
+
+
+@pytest.fixture(params=["web", "bucket"])
+def store(request):
+    return request.getfixturevalue(request.param)
 
 
 def start_cluster():

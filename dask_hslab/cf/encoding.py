@@ -129,7 +129,7 @@ class EncodingReader:
         return np.dtype(f"{'u' if words == ['true'] else 'i'}{self._dtype.itemsize}")
 
     def _is_unsigned_by_range(self) -> bool:
-        """Before `_Unsigned`, netCDF marked unsigned bytes by a range in a wider type that reaches past 127."""
+        """Before `_Unsigned`, netCDF marked unsigned bytes by a valid range that reaches past 127."""
         bounds = [
             item
             for name in BOUNDS
@@ -140,7 +140,7 @@ class EncodingReader:
         return whole and min(bounds, default=0) >= 0 and 127 < max(bounds, default=0) <= 255
 
     def _is_unpacked(self, bounds: Any) -> bool:
-        """As in netCDF-Java, a range of the scale's type, if wider than the stored type, is in unpacked units."""
+        """As in netCDF-Java, a range is unpacked if of the scale's type, and that is wider than ours."""
         scaling = [item for name in _SCALING for item in _items(self._attributes.get(name, ()))]
         width = max(map(_width, scaling), default=())
         return width > _width(self._dtype) and all(_width(item) == width for item in _items(bounds))

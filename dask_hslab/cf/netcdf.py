@@ -61,7 +61,7 @@ class GroupOptions:
 
 
 def read_groups(location: Location, options: GroupOptions) -> dict[str, Group]:
-    """Return the group at `location`, and any below it, by their paths. One warning names what is left out."""
+    """Return the group at `location`, and any below it, by their paths. Warn once of what is left out."""
     tree, path = location.tree, posixpath.normpath("/" + location.name.lstrip("/"))
     reader = _Reader(Location(tree, path), options)
     reader.visit("/", _Ancestry())

@@ -139,7 +139,9 @@ def _parser() -> argparse.ArgumentParser:
         help="the value that means missing, in place of those in the attributes; may be repeated",
     )
 
-    parser = argparse.ArgumentParser(prog="dask-hslab", description="Look into HDF5 and netCDF files.")
+    parser = argparse.ArgumentParser(
+        prog="dask-hslab", description="Look into, check and index HDF5 and netCDF files."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -193,6 +195,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.set_defaults(run=_check)
 
-    demo = commands.add_parser("demo", help="write a sample, read it, and compare with h5py")
+    demo = commands.add_parser("demo", help="run two whole jobs on samples, beside xarray and h5py")
     demo.set_defaults(run=_demo)
     return parser

@@ -1,65 +1,106 @@
-"""`dask-hslab demo`."""
+"""`dask-hslab demo`: whole jobs on temporary samples, beside the tools that this one replaces."""
 
+import importlib.util
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
+import dask.array as da
 import h5py
 import numpy as np
-from h5py import MultiBlockSlice
+from numpy.typing import NDArray
 
-from ..api.opening import open_array
+from ..api.opening import from_hdf
+from ..api.writing import to_hdf
 
-_SHAPE = (200, 360, 720)
-_MISSING = np.float32(-999)
-
-
-def _write_sample(path: Path) -> None:
-    """Write a field of temperatures with noise, and an island on which they are missing."""
-    frames, rows, columns = _SHAPE
-    latitude, longitude = np.ogrid[-1.5 : 1.5 : complex(rows), 0 : 6.3 : complex(columns)]
-    island = latitude**2 + (longitude - 3) ** 2 < 0.3
-    random = np.random.default_rng(0)
-    with h5py.File(path, "w") as file:
-        sst = file.create_dataset("sst", _SHAPE, "f4", chunks=(1, rows, columns), shuffle=True, compression=1)
-        sst.attrs["_FillValue"] = _MISSING
-        for frame in range(frames):
-            field = (
-                273
-                + 28 * np.cos(latitude)
-                + np.sin(longitude + frame / 20)
-                + random.normal(0, 0.1, (rows, columns))
-            )
-            sst[frame] = np.where(island, _MISSING, field)
+_DAYS, _GRID = 120, (360, 720)
+_RUNS, _FRAMES = 8, (16, 512, 512)
+_GZIP = {"zlib": True, "shuffle": True, "complevel": 4}
 
 
 def run_demo() -> Iterator[str]:
-    """Read one selection with this library and with h5py, and yield what happened."""
-    frames = MultiBlockSlice(stride=10, block=4)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "sample.h5")
-        yield f"Writing a sample: {_SHAPE} float32, shuffled and gzipped."
-        _write_sample(path)
-        yield "Reading 4 frames of every 10, masked and transposed."
+        if all(map(importlib.util.find_spec, ("netCDF4", "xarray"))):
+            yield from _climate(Path(folder))
+        else:
+            yield "The job on netCDF files needs dask-hslab[xarray], and is left out."
+        yield ""
+        yield from _detector(Path(folder))
 
-        start = time.perf_counter()
-        slab = open_array(path, "sst", mask=True).T[..., frames]
-        ours = slab.read()
-        our_seconds = time.perf_counter() - start
 
-        start = time.perf_counter()
-        with h5py.File(path, "r") as file:
-            theirs = np.ma.masked_equal(file["sst"][frames], _MISSING, copy=False).T
-        their_seconds = time.perf_counter() - start
+def _climate(folder: Path) -> Iterator[str]:
+    import xarray as xr
 
-        yield from str(slab.plan()).splitlines()
-        through_dask = slab.to_dask().compute()
-    for result in ours, through_dask:
-        if not (
-            np.array_equal(result.data, theirs.data) and np.array_equal(np.ma.getmask(result), theirs.mask)
-        ):
-            raise ValueError("the result differs from h5py's")
-    yield f"All {ours.size:,} values and their mask equal h5py's, read directly and as a dask array."
-    yield f"dask_hslab  {our_seconds:.3f} s"
-    yield f"h5py        {their_seconds:.3f} s ({their_seconds / our_seconds:.1f} times as long)"
+    from ..xarray.archives import open_mfdataset
+    from ..xarray.writing import to_netcdf
+
+    yield f"Writing a sample: {_DAYS} daily netCDF files, each a packed field of {_GRID}."
+    random, latitudes = np.random.default_rng(0), np.linspace(-89.75, 89.75, _GRID[0])
+    packed = {"dtype": "i2", "scale_factor": np.float32(0.01), "_FillValue": -32768, **_GZIP}
+    paths = [folder / f"sst-{day:03}.nc" for day in range(_DAYS)]
+    for day, path in enumerate(paths):
+        field = 28 * np.cos(np.radians(latitudes))[:, None] + random.normal(0, 0.1, (1, *_GRID))
+        coordinates = {"time": [np.datetime64("2026-01-01") + day], "lat": latitudes}
+        sample = xr.Dataset({"sst": (("time", "lat", "lon"), field)}, coordinates)
+        sample.to_netcdf(path, engine="netcdf4", encoding={"sst": packed}, unlimited_dims=["time"])
+
+    def anomaly(dataset: xr.Dataset) -> xr.DataArray:
+        result = dataset["sst"] - dataset["sst"].mean("time")
+        result.encoding = {"chunksizes": (1, *_GRID), **_GZIP}
+        return result
+
+    def ours(path: Path) -> None:
+        to_netcdf(anomaly(open_mfdataset(paths)), path, progress=False)
+
+    def theirs(path: Path) -> None:
+        fastest: dict[str, Any] = {"data_vars": "minimal", "coords": "minimal", "compat": "override"}
+        with xr.open_mfdataset(
+            paths, engine="netcdf4", combine="nested", concat_dim="time", **fastest
+        ) as dataset:
+            anomaly(dataset).to_netcdf(path, engine="netcdf4")
+
+    yield "The job: open them all, subtract the mean over time, and save that with gzip."
+    yield from _compare(folder, "sst", ours, theirs, "xarray + netCDF4")
+
+
+def _detector(folder: Path) -> Iterator[str]:
+    yield f"Writing a sample: {_RUNS} HDF5 files, each of {_FRAMES} detector counts."
+    random, storage = np.random.default_rng(0), dict[str, Any](chunks=(1, *_FRAMES[1:]), compression="gzip")
+    paths = [folder / f"run-{run}.h5" for run in range(_RUNS)]
+    for path in paths:
+        to_hdf(path, "frames", random.poisson(3, _FRAMES).astype("i2"), progress=False, **storage)
+    dark = random.poisson(1, _FRAMES[1:]).astype("i2")
+
+    def ours(path: Path) -> None:
+        to_hdf(path, "frames", from_hdf(paths, "frames") - dark, progress=False, **storage)
+
+    def theirs(path: Path) -> None:
+        with ExitStack() as stack:
+            frames = [da.from_array(stack.enter_context(h5py.File(each))["frames"]) for each in paths]
+            da.to_hdf5(path, "frames", da.concatenate(frames) - dark, **storage)
+
+    yield "The job: open them all, subtract a dark frame, and save that with gzip."
+    yield from _compare(folder, "frames", ours, theirs, "dask + h5py")
+
+
+def _compare(
+    folder: Path, name: str, ours: Callable[[Path], None], theirs: Callable[[Path], None], peer: str
+) -> Iterator[str]:
+    (our_seconds, our_values), (seconds, values) = (_timed(job, folder, name) for job in (ours, theirs))
+    # A sum of floats depends on its order, and so on the blocks.
+    if our_values.shape != values.shape or not np.allclose(our_values, values, rtol=0, atol=1e-3):
+        raise ValueError(f"the result differs from that of {peer}")
+    yield f"  dask_hslab        {our_seconds:5.2f} s"
+    yield f"  {peer:<17} {seconds:5.2f} s ({seconds / our_seconds:.1f} times as long)"
+    yield f"  Read back with h5py, all {values.size:,} values agree."
+
+
+def _timed(job: Callable[[Path], None], folder: Path, name: str) -> tuple[float, NDArray[Any]]:
+    path, start = folder / f"{name}-{job.__name__}.h5", time.perf_counter()
+    job(path)
+    seconds = time.perf_counter() - start
+    with h5py.File(path) as file:
+        return seconds, file[name][...]

@@ -55,7 +55,7 @@ class _RecordArray(da.Array):
 
     def __getitem__(self, key: Any) -> Any:
         name, view, blocks = getattr(self, "_origin", (None,) * 3)
-        # Assigning to elements gives the array another name. dask's records of several fields keep their gaps.
+        # Assigning to elements renames the array. Several fields are left to dask, which keeps their gaps.
         if isinstance(key, str) and name == self.name and view.conversion.keeps(view.source.dtype):
             field = view.index(key)
             return to_dask(field, (*blocks, *((length,) for length in field.shape[len(blocks) :])))

@@ -39,7 +39,7 @@ def deliver(
     receive: Callable[[Any, Any], object],
     scheduler: str | None = None,
 ) -> None:
-    """Call `receive` in this thread, once with each key of `weights` and its result, as soon as it is ready."""
+    """Call `receive` in this thread, with each key of `weights` and its result, as each is ready."""
     keys, pending = list(weights), dict(weights)
     done, total = 0, sum(weights.values())
 

@@ -53,7 +53,7 @@ class SparseMatrix:
             raise ValueError(f"{self.subject}: {error}") from None
 
     def index(self, key: Any) -> SparseMatrix:
-        """Select on each axis independently. An integer leaves an axis of length 1, as in SciPy's matrices."""
+        """Select on each axis independently. An integer leaves an axis of length 1."""
         try:
             return replace(self, selection=replace(self.selection.index(key), shown=self.selection.shown))
         except (IndexError, TypeError, ValueError) as error:
@@ -125,7 +125,7 @@ class SparseMatrix:
         for index in (indices.min(), indices.max()) if indices.size else ():
             if not 0 <= index < self.minor_length:
                 raise CorruptChunkError(
-                    f"{self.indices.subject}: the index {index} is outside an axis of length {self.minor_length}"
+                    f"{self.indices.subject}: the index {index} is outside 0 to {self.minor_length - 1}"
                 )
         if self.ascending:
             falls = np.flatnonzero(indices[1:] <= indices[:-1]) + 1

@@ -100,7 +100,7 @@ class Requests:
         return self.proofs != {True} and self._differs(self._settings)
 
     def changed_for_certain(self) -> bool:
-        """After a failure, ask once whether a change explains it, unless the replies would have shown that."""
+        """After a failure, ask once whether a change explains it, unless replies would have shown it."""
         try:
             return not self._transport.shows_replies and self._differs(replace(self._settings, retries=0))
         except OSError:

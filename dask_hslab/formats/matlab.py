@@ -43,7 +43,8 @@ def from_mat(
 ) -> da.Array:
     """Open a numeric, logical or char variable of a MATLAB v7.3 file as a dask array.
 
-    Its axes are as MATLAB shows them, and a sparse one has SciPy blocks. A struct's field is named `a/b` or `a.b`.
+    Its axes are as MATLAB shows them, and a sparse one has SciPy blocks.
+    A struct's field is named `a/b` or `a.b`.
     The other arguments are those of `from_hdf`.
     """
     settings = settle(hints)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from h5py import h5d, h5p
+from h5py import h5d
 
 from ..errors import HslabError, RefusedError
 from ..files.file import File

@@ -1,4 +1,4 @@
-"""The outline of a file: a quick way to tell that it is laid out like another, which was described in full."""
+"""The outline of a file: a quick way to tell that it is laid out like one that was described in full."""
 
 from __future__ import annotations
 

@@ -154,7 +154,7 @@ def from_sorted(indices: Indices) -> Pattern:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Ranges(Pattern):
-    """Runs of any lengths. Run `i` starts at `starts[i]`, and has positions `bounds[i]` to `bounds[i + 1]`."""
+    """Runs of any lengths. Run `i` starts at `starts[i]`, at the position `bounds[i]`."""
 
     starts: Indices
     bounds: Indices

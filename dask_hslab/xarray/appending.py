@@ -71,7 +71,8 @@ class StoredGroup:
             if dimension != growing
         ):
             raise ValueError(
-                f"{self.subject(name)}: the sizes are {dict(variable.sizes)}, and {dict(stored.sizes)} in the file"
+                f"{self.subject(name)}: the sizes are {dict(variable.sizes)}, "
+                f"and {dict(stored.sizes)} in the file"
             )
         ordered = variable.to_base_variable()
         if dimensions != variable.dims:

@@ -49,9 +49,9 @@ def checked(subject: str, variable: xr.Variable, more_fills: tuple[Any, ...] = (
             raise ValueError(
                 f"{subject}: nothing can be packed with scale_factor={factor}, add_offset={offset}"
             )
-    if (factor is not None or offset is not None) and variable.dtype.kind != "f":
-        if any(key in variable.encoding for key in _FILLS):  # xarray would divide in the integer type
-            variable = _with_data(variable, variable.data.astype(np.float64))
+    scales_integers = (factor is not None or offset is not None) and variable.dtype.kind != "f"
+    if scales_integers and variable.encoding.keys() & set(_FILLS):  # xarray would divide in the integer type
+        variable = _with_data(variable, variable.data.astype(np.float64))
     variable = CFScaleOffsetCoder().encode(variable)
     data, encoding = variable.data, variable.encoding
 

@@ -1,4 +1,4 @@
-"""Letting xarray and netCDF4 lay a file out, so that it is the one they would write, but for the large data."""
+"""Letting xarray and netCDF4 lay a file out, so that it is the one they would write."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import dask_hslab as hs
 
 from ..oracle import assert_same
+from ..strategies import chain
 
 NAN = np.nan
 
@@ -132,3 +133,86 @@ def test_unpacking_equals_xarrays_bit_for_bit(write, dtype, factor, offset, unsi
     attributes = {name: value for name, value in attributes.items() if value is not None}
     expected = xr.decode_cf(xr.Dataset({"x": ("t", values, attributes)}))["x"].values
     assert_same(hs.open_array(write(values, attrs=attributes), "x", mask="nan", scale=True).read(), expected)
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF4_CLASSIC", "NETCDF3_CLASSIC", "before 4.4.1"])
+def test_netcdfs_default_fill_is_missing_where_filling_is_off(tmp_path, write, kind):
+    values = np.array([1, netCDF4.default_fillvals["f4"], 3], "f4")
+    with netCDF4.Dataset(
+        path := tmp_path / "a.nc", "w", format=kind if kind.isupper() else "NETCDF4"
+    ) as file:
+        file.createDimension("x", 3)
+        file.createVariable("t", "f4", "x", fill_value=False)[:] = values
+        file.createVariable("byte", "i1", "x", fill_value=False)[:] = [1, -127, 3]
+    if not kind.isupper():
+        with h5py.File(path, "r+") as file:
+            for owner, name in (
+                (file, "_NCProperties"),
+                (file["t"], "_Netcdf4Coordinates"),
+                (file["t"], "_Netcdf4Dimid"),
+            ):
+                owner.attrs.pop(name, None)
+    assert hs.open_array(path, "t", mask=True).read().tolist() == [1, None, 3]
+    assert hs.open_array(path, "byte", mask=True).read().tolist() == [1, -127, 3]
+    assert hs.open_array(write(values), "x", mask=True).read().tolist() == values.tolist()
+
+
+def test_a_range_of_the_scales_type_is_in_unpacked_units(write):
+    attributes = {"scale_factor": np.float32(0.25), "valid_min": np.float32(-3), "valid_max": np.float32(40)}
+    path = write(np.int16([8, 60, 112, 200]), attrs=attributes)
+    assert hs.open_array(path, "x", mask=True, scale=True).read().tolist() == [2, 15, 28, None]
+    assert hs.open_array(path, "x", mask=True).read().tolist() == [8, 60, 112, None]
+
+
+@given(
+    st.sampled_from(["i1", "u1", "i2", "i8", "f4"]),
+    st.sampled_from([0.25, -0.5, 3.0]),
+    st.integers(-20, 20),
+    st.integers(1, 60),
+    st.sampled_from([True, "nan"]),
+)
+def test_an_unpacked_range_masks_what_unpacks_outside_it(write, dtype, factor, offset, reach, mask):
+    values, bounds = (
+        np.arange(-120, 120).astype(dtype),
+        np.array([offset - reach - 0.3, offset + reach + 0.0]),
+    )
+    path = write(values, attrs={"scale_factor": factor, "add_offset": float(offset), "valid_range": bounds})
+    expected = np.ma.masked_outside(values.astype("f8") * factor + offset, *bounds)
+    actual = hs.open_array(path, "x", mask=mask, scale=True).read()
+    assert_same(actual, expected if mask is True else expected.filled(NAN))
+
+
+@pytest.mark.parametrize(
+    "bounds", [{"valid_range": np.int16([0, 250])}, {"valid_min": 0, "valid_max": 250}], ids=str
+)
+def test_a_range_past_127_makes_bytes_unsigned(write, bounds):
+    path = write(np.uint8([0, 127, 128, 250, 255]).view("i1"), attrs=bounds)
+    assert hs.open_array(path, "x", mask=True, scale=True).read().tolist() == [0, 127, 128, 250, None]
+
+
+def test_nothing_is_half_unpacked(write):
+    with pytest.warns(UserWarning, match="scale_factor"):
+        slab = hs.open_array(write([1], attrs={"scale_factor": "2", "add_offset": 5.0}), "x", scale=True)
+    assert slab.read().tolist() == [1]
+
+
+@given(st.data(), st.sampled_from(["i1", ">i2", "u2", "i4", "u8", ">f4", "f8"]), NUMBERS, NUMBERS)
+def test_the_kernels_unpacking_equals_numpys_bit_for_bit(write, only_direct, data, dtype, factor, offset):
+    values = np.random.default_rng(0).integers(-300, 30000, (9, 11)).astype(dtype)
+    attributes = {
+        "_FillValue": values[0, 3],
+        "missing_value": values[5, 5],
+        "scale_factor": factor,
+        "add_offset": offset,
+    }
+    attributes |= {"valid_max": np.sort(values, axis=None)[-9]} if data.draw(st.booleans()) else {}
+    attributes = {name: value for name, value in attributes.items() if value is not None}
+    storage = data.draw(
+        st.sampled_from([{}, {"chunks": (4, 5)}, {"chunks": (4, 11), "shuffle": True, "compression": 1}])
+    )
+    slab = hs.open_array(write(values, attrs=attributes, **storage), "x", mask="nan", scale=True)
+    (encoding,), stored = slab._view.conversion.encodings, values.astype(values.dtype.newbyteorder("="))
+    assert slab._view.conversion.unpackers(stored.dtype, slab._view.selection.patterns)
+    expected = np.where(encoding.missing(stored), NAN, encoding.unpack(stored.copy()).astype(slab.dtype))
+    slab, expected = chain(data, slab, expected, longest=1)
+    assert_same(slab.read(), expected)

@@ -179,8 +179,9 @@ def test_a_failure_is_one_line(path, arguments):
 
 
 def test_the_demo_checks_its_answer(capsys, monkeypatch):
-    monkeypatch.setattr(demo, "_SHAPE", (20, 36, 72))
+    for name, value in {"_DAYS": 3, "_GRID": (4, 6), "_RUNS": 2, "_FRAMES": (2, 8, 8)}.items():
+        monkeypatch.setattr(demo, name, value)
     assert main(["demo"]) == 0
-    assert "equal h5py's" in capsys.readouterr().out
-    monkeypatch.setattr(demo.np.ma, "masked_equal", lambda values, *_, **__: np.ma.array(values + 1))
+    assert capsys.readouterr().out.count("values agree") == 2
+    monkeypatch.setattr(demo, "from_hdf", lambda *arguments, read=demo.from_hdf: read(*arguments) + 1)
     assert main(["demo"]) == 1

@@ -228,3 +228,12 @@ def test_one_element_of_many_chunks_is_read_without_the_index(write, monkeypatch
     path = write(np.arange(20_000), chunks=(1,))
     monkeypatch.setattr(hdf5_chunks, "list_chunks", lambda *_: pytest.fail("the index was read"))
     assert hs.open_array(path, "x")[12_345].read() == 12_345
+
+
+def test_the_plan_counts_unwritten_chunks_apart_and_lists_none(write):
+    path = write(None, shape=(10**5, 10**4), dtype="u1", chunks=(1, 1))
+    with h5py.File(path, "r+") as file:
+        file["x"][5, :3] = 1
+    text = str(hs.open_array(path, "x").plan(-1))
+    assert "in 3 decodes" in text
+    assert f"{10**9 - 3} of the touched chunks were never written" in text

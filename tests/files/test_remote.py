@@ -18,33 +18,9 @@ from dask_hslab.cli import main
 
 from ..awkward import CASES
 from ..oracle import assert_same, h5py_values
-from ..servers import Bucket, WebServer, WebStore, s3_client, s3_server
 
 DATA = np.arange(40 * 30, dtype="f4").reshape(40, 30)
 GZIP = {"chunks": (7, 8), "compression": "gzip", "shuffle": True}
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with s3_server() as options:
-        yield options, s3_client(options)
-
-
-@pytest.fixture
-def bucket(tmp_path, s3, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3[0]["endpoint_url"])  # for a client that loses its options
-    return Bucket(tmp_path, *s3)
-
-
-@pytest.fixture
-def web(tmp_path):
-    with WebServer(tmp_path) as server:
-        yield WebStore(server)
-
-
-@pytest.fixture(params=["web", "bucket"])
-def store(request):
-    return request.getfixturevalue(request.param)
 
 
 def remote(store, file="data.h5", name="x", **options):

@@ -1,5 +1,7 @@
 """Servers that fail, lie or change, and the secrets that must not show when they do."""
 
+import gc
+import itertools
 import os
 import threading
 import traceback
@@ -13,6 +15,7 @@ import xarray as xr
 import dask_hslab as hs
 from dask_hslab.cli import main
 from dask_hslab.files import remote, transport
+from dask_hslab.hdf5.lock import HDF5_LOCK
 
 from ..conftest import in_new_process
 from ..oracle import assert_same
@@ -308,3 +311,68 @@ def test_globs_and_open_files_keep_their_secrets_in_use(server, url, only_direct
 )
 def test_urls_are_shown_without_secrets(url, shown):
     assert transport.without_secrets(url) == shown
+
+
+def test_an_etag_that_is_weak_on_some_replies_is_no_change(server, url):
+    server.headers = lambda request, headers: (
+        beyond_the_start(request) and headers.update(ETag="W/" + headers["ETag"])
+    )
+    assert_same(hs.open_array(url, "x").read(), DATA)
+
+
+@pytest.mark.parametrize("check", [True, False])
+def test_mirrors_with_their_own_etags_are_no_change(server, url, check):
+    tags = itertools.cycle(['"a"', '"b"'])
+    server.headers = lambda request, headers: headers.update(ETag=next(tags))
+    assert_same(hs.open_array(url, "x", hints={"check_unchanged": check}).read(), DATA)
+
+
+def test_the_pause_that_a_server_asks_for_is_kept(server, url, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(transport, "_pause", lambda seconds, _: pauses.append(seconds))
+    server.headers = lambda request, headers: headers.update({"Retry-After": 3})
+    server.fail(503, times=1)
+    assert_same(hs.open_array(url, "x").read(), DATA)
+    assert [int(pause) for pause in pauses] == [3]
+
+
+def test_a_server_that_sends_half_of_every_range_serves(server, url):
+    server.fail("half")
+    assert_same(hs.open_array(url, "x", hints={"retries": 0}).read(), DATA)
+
+
+def test_a_size_in_content_range_alone_is_enough(server, url):
+    server.headers = lambda request, headers: headers.pop("Content-Length")
+    assert_same(hs.open_array(url, "x").read(), DATA)
+
+
+def test_the_escapes_of_a_signed_url_are_kept(server, url):
+    server.secret = "key=a%2Fb%3D"
+    assert_same(hs.open_array(f"{url}?{server.secret}", "x").read(), DATA)
+
+
+def test_a_misplaced_range_from_s3_is_noticed(server):
+    slab = as_s3(server, retries=0)
+    server.fail("shifted", when=beyond_the_start)
+    with pytest.raises(hs.HslabError, match="another range"):
+        slab.read()
+
+
+@pytest.mark.parametrize("reader", ["direct", "h5py"])
+def test_hdf5s_lock_is_free_during_every_request(server, url, reader):
+    """The collector may need it on fsspec's thread at any moment."""
+    free = []
+
+    def try_the_lock(request):
+        free.append(HDF5_LOCK.acquire(False))
+        if free[-1]:
+            HDF5_LOCK.release()
+
+    server.fault, hints = try_the_lock, {"reader": reader, "concurrency": 1}
+    with pytest.raises(KeyError):
+        hs.open_array(url, "missing", hints=hints)
+    assert_same(hs.open_array(url, "x", hints=hints)[5:9].read(), DATA[5:9])
+    assert_same(xr.open_dataset(url, engine="hslab", hints=hints)["x"][-1].values, DATA[-1])
+    assert len(free) > 4
+    assert all(free)
+    assert gc.isenabled()

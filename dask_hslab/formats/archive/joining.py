@@ -1,4 +1,4 @@
-"""From the surveys of files to one archive: their order, the checks between them, and each variable's form."""
+"""From the surveys of files to one archive: their order, the checks, and each variable's form."""
 
 from __future__ import annotations
 
@@ -67,7 +67,8 @@ def _check_dimensions(surveys: Sequence[Survey], scheme: Scheme) -> None:
                 expected, seen_in = sizes.setdefault(dimension, (size, each.file.path))
                 if size != expected and dimension != scheme.dimension:
                     raise RefusedError(
-                        f"{subject}: the dimension {dimension!r} has the length {size}, and {expected} in {seen_in!r}"
+                        f"{subject}: the dimension {dimension!r} has the length {size}, "
+                        f"and {expected} in {seen_in!r}"
                     )
 
 
@@ -187,7 +188,7 @@ def _distinct_leaves(entries: Sequence[Entry]) -> tuple[StoredDataset, ...]:
 
 
 def _in_memory(joined: Joined, entries: Sequence[Entry | None], borders: Indices) -> Joined:
-    """Join values that have been read. Times are counted as in the first file, or in finer units if need be."""
+    """Join values that have been read. Times take the first file's units, or finer ones if need be."""
     form, held = (
         joined.form,
         {n: (e.values, e.part) for n, e in enumerate(entries) if e and e.values is not None},

@@ -115,7 +115,7 @@ class Index:
     def part(
         self, variable: int, record: Record, file: File, name: str, as_indexed: bool = True
     ) -> DatasetInfo:
-        """Return the part in `record`. Unless the file is `as_indexed`, the file itself is asked where it lies."""
+        """Return the part in `record`. A file that is not `as_indexed` is asked where it lies."""
         member = self.container.member(variable_member(variable), name)
         meaning = member["meanings"][whole(record["meaning"])]
         table = wholes(record["table"]) if "table" in record else None
@@ -204,7 +204,7 @@ class _IndexedParts(Sequence[DatasetInfo | None]):
 
 @dataclass(frozen=True, eq=False)
 class _PartTree:
-    """The Tree of a file as far as the index describes one dataset. `table` is the place of its chunk table."""
+    """The Tree behind one indexed dataset. `table` is the place of its chunk table in the index."""
 
     index: Index
     file: File

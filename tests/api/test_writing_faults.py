@@ -1,0 +1,151 @@
+"""A write that fails at any step leaves the old file as it was, and nothing beside it."""
+
+import errno
+import itertools
+import os
+import signal
+import subprocess
+import time
+from functools import partial
+
+import dask.array as da
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client
+
+import dask_hslab as hs
+
+from ..conftest import in_new_process, start_cluster
+
+OLD, NEW = np.arange(200.0).reshape(25, 8), da.arange(400.0, chunks=80).reshape(50, 8)
+GZIP = {"chunks": (10, 8), "compression": "gzip"}
+WRITES = {
+    "replace": lambda path, array, **options: hs.to_hdf(path, "x", array, mode="w", **GZIP, **options),
+    "add": lambda path, array, **options: hs.to_hdf(path, "y", array, **GZIP, **options),
+    "append": lambda path, array, **options: hs.to_hdf(path, "x", array, append_axis=0, **options),
+    "shards": lambda path, array, **options: hs.to_hdf(path, "x", array, mode="w", shards=2, **options),
+    "netcdf": lambda path, array, **options: hs.to_netcdf(xr.DataArray(array, name="x"), path, **options),
+}
+
+
+@pytest.fixture
+def old(write):
+    return write(OLD, maxshape=(None, 8), **GZIP)
+
+
+def folder_of(path):
+    return {each.name: each.is_file() and each.read_bytes() for each in path.parent.iterdir()}
+
+
+def failing(error):
+    def fail_last(block):
+        if block[-1, -1] == NEW.size - 1:
+            raise error
+        return block
+
+    return NEW.map_blocks(fail_last, meta=NEW._meta)
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+@pytest.mark.parametrize("how", WRITES)
+def test_a_failed_task(old, how, error):
+    before = folder_of(old)
+    with pytest.raises(error, match=old.name):
+        WRITES[how](old, failing(error))
+    assert folder_of(old) == before
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+@pytest.mark.parametrize("how", WRITES)
+def test_a_failed_task_on_a_cluster(old, client, how, lazily):
+    before = folder_of(old)
+    with pytest.raises(ZeroDivisionError):
+        WRITES[how](old, failing(ZeroDivisionError), compute=not lazily).compute()
+    deadline = time.monotonic() + 20  # the scheduler clears up after a lazy write in its own time
+    while len(os.listdir(old.parent)) > 1 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert folder_of(old) == before
+
+
+@pytest.mark.parametrize(
+    "error", [partial(OSError, errno.ENOSPC, "No space left on device"), KeyboardInterrupt]
+)
+@pytest.mark.parametrize("how", WRITES)
+def test_a_fault_at_each_call_to_the_disk(old, monkeypatch, how, error):
+    before, calls = folder_of(old), itertools.count()
+
+    def faulty(function, *arguments):
+        # After a rename the file is in place, and its folder is synced only as far as that is possible.
+        is_folder = function.__name__ == "fsync" and os.path.isdir(f"/dev/fd/{arguments[0]}")
+        if not is_folder and next(calls) == fault:
+            raise error()
+        return function(*arguments)
+
+    for name in "pwrite", "fsync", "ftruncate", "replace", "mkdir":
+        monkeypatch.setattr(os, name, partial(faulty, getattr(os, name)))
+    for fault in itertools.count():
+        calls = itertools.count()
+        try:
+            WRITES[how](old, NEW)
+        except (OSError, KeyboardInterrupt) as raised:
+            assert old.stem in f"{raised}{getattr(raised, '__notes__', '')}"
+            assert folder_of(old) == before, fault
+        else:
+            break
+    assert 3 < next(calls) <= fault
+    with h5py.File(old) as file:
+        np.testing.assert_array_equal(file["y" if how == "add" else "x"][-50:], NEW)
+
+
+@pytest.mark.parametrize("options", ['"x", mode="w"', '"y"', '"x", append_axis=0'])
+def test_the_old_file_is_whole_after_a_kill(old, options):
+    before = old.read_bytes()
+    name, _, rest = options.partition(",")
+    code = f"""
+        import os, dask.array as da, numpy as np
+        def die(block):
+            return os.kill(os.getpid(), 9) if block[-1, -1] == 399 else block
+        array = da.arange(400.0, chunks=80).reshape(50, 8).map_blocks(die, meta=np.empty((0, 0)))
+        hs.to_hdf("data.h5", {name}, array, {rest})
+    """
+    with pytest.raises(subprocess.CalledProcessError) as raised:
+        in_new_process(code, old.parent)
+    assert raised.value.returncode == -signal.SIGKILL
+    assert old.read_bytes() == before
+
+
+def test_a_killed_worker_still_gives_the_right_file(tmp_path):
+    def die_once(block, marker):
+        if block[-1, -1] == NEW.size - 1 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    with start_cluster() as cluster, Client(cluster):
+        for name, lazily in ("now", False), ("later", True):
+            array = NEW.map_blocks(die_once, marker := tmp_path / name, meta=NEW._meta)
+            later = hs.to_hdf(tmp_path / "a.h5", name, array, compute=not lazily, **GZIP)
+            assert later is None or later.compute() is None
+            assert marker.exists()
+            np.testing.assert_array_equal(hs.open_array(tmp_path / "a.h5", name).read(), NEW)
+    assert sorted(os.listdir(tmp_path)) == ["a.h5", "later", "now"]
+
+
+def test_a_file_that_is_open_or_of_another_kind_is_not_added_to(old):
+    with h5py.File(old), pytest.raises(hs.HslabError, match=r"data\.h5.*close it first"):
+        hs.to_hdf(old, "y", NEW)
+    old.write_text("time,value")
+    with pytest.raises(hs.HslabError, match=r"data\.h5.*not an HDF5"):
+        hs.to_hdf(old, "y", NEW)
+    assert folder_of(old) == {"data.h5": b"time,value"}
+
+
+def test_rows_that_were_appended_meanwhile_are_not_overwritten(old):
+    later = hs.to_hdf(old, "x", NEW, append_axis=0, compute=False)
+    hs.to_hdf(old, "x", OLD, append_axis=0)
+    before = folder_of(old)
+    with pytest.raises((ValueError, hs.FileChangedError), match="changed"):
+        later.compute()
+    assert folder_of(old) == before

@@ -1,0 +1,57 @@
+"""Which files a pattern stands for."""
+
+import errno
+import os
+
+import pytest
+
+import dask_hslab as hs
+
+
+@pytest.fixture
+def numbers(write, tmp_path):
+    """Return a function that reads the files of a pattern, each of which holds its number."""
+    for number, file in enumerate(["t/2019/a.h5", "t/2020/a.h5", "t/2020/q/b.h5", "elsewhere/c.h5"]):
+        write([number], file)
+    return lambda pattern: hs.open_array(f"{tmp_path}/{pattern}", "x").read().tolist()
+
+
+@pytest.mark.parametrize("link", ["latest", "0first"])
+@pytest.mark.parametrize("pattern", ["t/**/*.h5", "t/**/**/*.h5", "t/**", "t/**/*/**/*.h5"])
+def test_no_file_is_joined_twice(numbers, tmp_path, link, pattern):
+    (tmp_path / "t" / link).symlink_to("2020")
+    (tmp_path / "t/2020/up").symlink_to("..")
+    (tmp_path / "t/more").symlink_to("../elsewhere")
+    assert numbers(pattern) == [0, 1, 2, 3]
+    assert numbers("t/*/a.h5") == [0, 1]
+    assert numbers(f"t/{link}/*.h5") == [1]
+
+
+def test_links_that_repeat_a_file_are_kept_with_a_warning(numbers, tmp_path):
+    (tmp_path / "t/2019/again.h5").symlink_to("a.h5")
+    with pytest.warns(UserWarning, match=r"a\.h5' and .*again\.h5' are one file"):
+        assert numbers("t/2019/*.h5") == [0, 0]
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error(numbers, monkeypatch):
+    def scandir(folder, original=os.scandir):
+        if "2019" in folder:
+            raise PermissionError(errno.EACCES, "denied")
+        return original(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    for pattern in "t/**/*.h5", "t/*/a.h5":
+        with pytest.raises(PermissionError, match="2019"):
+            numbers(pattern)
+
+
+def test_brackets_in_a_path_do_not_lead_to_a_namesake(write, tmp_path):
+    for number in 1, 2:
+        write([number], f"run{number}/a.h5")
+    with pytest.raises(FileNotFoundError, match=r"run\[1\]"):
+        hs.open_array(tmp_path / "run[1]/a.h5", "x")
+    assert hs.open_array(tmp_path / "run[12]/a.h5", "x").read().tolist() == [1, 2]
+    write([3], "run[1]/b.h5")
+    with pytest.raises(FileNotFoundError, match=r"run\[1\]"):
+        hs.open_array(f"{tmp_path}/run[1]/a.h5", "x")
+    assert hs.open_array(tmp_path / "run[1]/*.h5", "x").read().tolist() == [3]

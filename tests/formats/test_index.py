@@ -1,0 +1,260 @@
+"""A saved index: where it is taken, how it is updated, and what it does when things change."""
+
+import json
+import os
+import pickle
+import random
+import re
+import shlex
+import shutil
+import zipfile
+from collections import Counter
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import dask_hslab as hs
+from dask_hslab.cli import main
+from dask_hslab.files.cache import CACHE
+from dask_hslab.hdf5 import opening
+
+from ..archives import PACKED, archive, assert_identical, by_xarray, days, save
+from ..oracle import assert_same
+from .index_samples import SAMPLES
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return archive(tmp_path / "sst")
+
+
+@pytest.fixture
+def index(paths):
+    hs.save_index(paths[0].parent / "*.nc", path := paths[0].with_name("all.hslab"))
+    return path
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """A set that gains the name of each local file that HDF5 opens."""
+    names, original = set(), opening.open_with_driver
+    monkeypatch.setattr(
+        opening, "open_with_driver", lambda path, *a: names.add(os.path.basename(path)) or original(path, *a)
+    )
+    return names
+
+
+def members_of(index):
+    with zipfile.ZipFile(index) as container:
+        return {name: container.read(name) for name in container.namelist()}
+
+
+def rewrite(index, members):
+    with zipfile.ZipFile(index, "w") as container:
+        for name, content in members.items():
+            container.writestr(name, content)
+
+
+def edit_description(index, change):
+    members = members_of(index)
+    change(description := json.loads(members["hslab-index.json"]))
+    rewrite(index, members | {"hslab-index.json": json.dumps(description)})
+
+
+def test_every_front_end_takes_it_and_none_enters_hdf5(paths, index, opened, capsys):
+    expected = by_xarray(paths)
+    for dataset in xr.open_dataset(index, engine="hslab"), hs.open_mfdataset(index):
+        assert_identical(pickle.loads(pickle.dumps(dataset)), expected)
+    assert_same(hs.from_hdf(index, "sst", mask="nan", scale=True).compute(), expected.sst.values)
+    assert_same(
+        hs.open_array(index, "count").vindex[[1, 3], [7, 0]].read(), expected["count"].values[[1, 3], [7, 0]]
+    )
+    assert "storage chunks  32 of" in str(hs.open_array(index, "sst").plan())
+    warm = np.flatnonzero(expected.sst.max(["x", "y"]) > 15)
+    assert hs.query(index, "sst.max > 15", mask=True, scale=True).tolist() == warm.tolist()
+    assert main(["info", str(index)]) == main(["stats", str(index), "sst"]) == 0
+    assert re.search(r"(?s)/sst +\(8, 3, 4\) +int16.*missing +4", capsys.readouterr().out)
+    assert not opened
+
+
+def test_our_own_masking_heeds_each_files_packing_and_range(paths, tmp_path):
+    narrow = days(2)
+    narrow.sst.attrs["valid_max"] = np.int16(50)
+    save(narrow, paths[1], PACKED | {"add_offset": np.float32(9)})
+    hs.save_index(paths, index := tmp_path / "all.hslab")
+    expected = hs.open_array(paths, "sst", mask=True, scale=True).read()
+    assert expected.mask.sum() > 4
+    assert_same(hs.open_array(index, "sst", mask=True, scale=True).read(), expected)
+
+
+def test_the_folder_can_be_moved_or_copied_with_its_times(paths, index, tmp_path):
+    expected = by_xarray(paths)
+    shutil.copytree(index.parent, tmp_path / "copy")
+    index.parent.rename(tmp_path / "moved")
+    for folder in "copy", "moved":
+        assert_identical(hs.open_mfdataset(tmp_path / folder / index.name), expected)
+
+
+def test_a_published_folder(paths, index, store):
+    url = f"{store.publish()}/sst/all.hslab"
+    assert_identical(hs.open_mfdataset(url, storage_options=store.options), by_xarray(paths))
+
+
+def test_a_remote_index_opens_in_two_requests_and_a_read_takes_one_a_file(paths, index, server):
+    dataset = hs.open_mfdataset(f"{server.url}/sst/all.hslab")
+    assert len(server.requests) <= 2
+    server.forget()
+    dataset.sst.mean().compute()
+    assert Counter(request.path for request in server.requests) == {f"/sst/{path.name}": 1 for path in paths}
+
+
+def test_an_index_of_remote_files(paths, store, tmp_path):
+    options = {"storage_options": store.options}
+    hs.save_index(f"{store.publish()}/sst/*.nc", index := tmp_path / "remote.hslab", **options)
+    assert_identical(hs.open_mfdataset(index, **options), by_xarray(paths))
+    os.replace(save(days(2), tmp_path / "next.nc", PACKED | {"zlib": True}), paths[1])
+    store.publish()
+    with pytest.raises(hs.FileChangedError, match=r"1\.nc.*dask-hslab index"):
+        hs.open_mfdataset(index, **options).compute()
+    hs.save_index(index, index, **options)
+    assert_identical(hs.open_mfdataset(index, **options), by_xarray(paths))
+
+
+def test_an_index_in_a_bucket(paths, bucket):
+    options, url = {"storage_options": bucket.options}, f"{bucket.publish()}/all.hslab"
+    hs.save_index(f"{bucket.url}/sst/*.nc", url, **options)
+    assert_identical(hs.open_mfdataset(url, **options), by_xarray(paths))
+    with pytest.raises(ValueError, match="could not reach the local file"):
+        hs.save_index(paths, url, **options)
+
+
+@pytest.mark.parametrize("reference", ["../../0.nc", "{url}/sst/0.nc", "file://{path}"])
+def test_a_remote_index_reaches_no_further_than_a_link(paths, index, server, reference):
+    reference = reference.format(url=server.url, path=paths[0])
+    edit_description(index, lambda description: description["files"][0].update(path=reference))
+    with pytest.raises(hs.HslabError, match="outside the index's host or bucket"):
+        hs.open_mfdataset(f"{server.url}/sst/all.hslab").compute()
+
+
+def test_a_changed_file_is_refused_with_the_command_that_mends_it(paths, index, opened):
+    save(days(0), paths[0], PACKED | {"scale_factor": np.float32(0.02)})
+    dataset = xr.open_dataset(index, engine="hslab")
+    assert_same(dataset.sst[2:].values, by_xarray(paths[1:]).sst.values)
+    for hints in {"check_unchanged": False}, {}:
+        with pytest.raises(hs.FileChangedError, match=r"0\.nc") as raised:
+            hs.open_array(index, "sst", hints=hints).read()
+    assert main(shlex.split(str(raised.value).partition("dask-hslab ")[2])) == 0
+    assert opened == {"0.nc"}
+    assert_identical(hs.open_mfdataset(index), by_xarray(paths))
+
+
+def test_workers_may_have_copies_with_other_times(paths, index):
+    os.utime(paths[1], (0, 0))
+    with pytest.raises(hs.FileChangedError):
+        hs.open_mfdataset(index).compute()
+    assert_identical(hs.open_mfdataset(index, hints={"check_unchanged": False}), by_xarray(paths))
+
+
+def test_saving_again_reads_only_what_is_new(paths, index, opened, tmp_path):
+    reports = []
+    paths.append(save(days(8), paths[0].with_name("4.nc")))
+    hs.save_index(index.parent / "*", index, progress=lambda *pair: reports.append(pair))
+    assert (opened, reports) == ({"4.nc"}, [(0, 1), (1, 1)])
+    hs.save_index(paths, anew := index.with_name("anew.hslab"))
+    assert members_of(index) == members_of(anew)
+    paths.pop(0).unlink()
+    hs.save_index(paths, index)
+    assert_identical(hs.open_mfdataset(index), by_xarray(paths))
+
+
+def test_a_failure_keeps_the_old_index_and_a_data_file_is_never_replaced(paths, index):
+    before = {path: path.read_bytes() for path in index.parent.iterdir()}
+    with pytest.raises(ValueError, match="is also in"):
+        hs.save_index([*paths, paths[0]], index)
+    with pytest.raises(FileExistsError, match="not an index"):
+        hs.save_index(paths[1:], paths[0])
+    assert {path: path.read_bytes() for path in index.parent.iterdir()} == before
+
+
+def test_a_newer_version_is_refused_and_not_replaced(paths, index):
+    edit_description(index, lambda description: description.update(version=2))
+    for use in lambda: hs.open_array(index, "sst"), lambda: hs.save_index(paths, index):
+        with pytest.raises(hs.HslabError, match=r"all\.hslab.*format version 2.*upgrade"):
+            use()
+
+
+def test_damaged_bytes_give_an_error_or_the_right_values(paths, index):
+    whole, chance, outcomes = index.read_bytes(), random.Random(0), Counter()
+    expected = hs.open_array(index, "sst").read()
+    for _ in range(150):
+        place = chance.randrange(len(whole))
+        index.write_bytes(
+            whole[:place] + chance.choice([b"", bytes([whole[place] ^ 4]) + whole[place + 1 :]])
+        )
+        try:
+            assert_same(hs.open_array(index, "sst").read(), expected)
+            outcomes["read"] += 1
+        except hs.HslabError as error:
+            assert "all.hslab" in str(error)
+            outcomes["refused"] += 1
+            if chance.random() < 0.1 and place > 50:
+                hs.save_index(paths, index)
+                assert_same(hs.open_array(index, "sst").read(), expected)
+    assert len(outcomes) == 2
+
+
+def places_in(record):
+    for key, value in record.items() if isinstance(record, dict) else enumerate(record):
+        yield record, key
+        if isinstance(value, dict | list):
+            yield from places_in(value)
+
+
+def test_records_that_lie_give_an_error_or_an_array_of_the_described_shape(index):
+    members, chance, outcomes = members_of(index), random.Random(0), Counter()
+    lies = [
+        None,
+        -1,
+        0,
+        1,
+        3,
+        2**31,
+        2**62,
+        10**30,
+        1.5,
+        "",
+        "x",
+        "O",
+        "text",
+        "V0",
+        [],
+        [0],
+        [2**59, 9, 9],
+        {},
+        True,
+    ]
+    for _ in range(500):
+        name = chance.choice(["hslab-index.json", "variables/0.json"])
+        container, key = chance.choice(list(places_in(record := json.loads(members[name]))))
+        container[key] = chance.choice(lies)
+        rewrite(index, members | {name: json.dumps(record)})
+        CACHE.clear()
+        try:
+            slab = hs.open_array(index, "sst")[:8, :3, :4]
+            assert slab.read().shape == slab.shape
+            outcomes["read"] += 1
+        except (OSError, KeyError) as error:
+            assert "sst" in str(error)
+            outcomes["refused"] += 1
+    assert min(outcomes["read"], outcomes["refused"]) > 50
+
+
+@pytest.mark.parametrize("version", SAMPLES)
+def test_an_index_of_each_version_still_opens(tmp_path, only_direct, version):
+    with zipfile.ZipFile(SAMPLES[version]()) as folder:
+        folder.extractall(tmp_path)
+    paths = sorted(tmp_path.glob("*.nc"))
+    for path in paths:
+        os.utime(path, (10**9, 10**9))
+    assert_identical(hs.open_mfdataset(tmp_path / "all.hslab"), by_xarray(paths))

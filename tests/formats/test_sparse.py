@@ -1,0 +1,176 @@
+"""Sparse matrices, against SciPy, anndata and dolomite-matrix."""
+
+import anndata
+import dolomite_base
+import dolomite_matrix  # noqa: F401  (importing registers its reader and writer)
+import h5py
+import numpy as np
+import pytest
+import scipy.sparse
+from delayedarray import to_dense_array, to_sparse_array
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dask_hslab as hs
+from dask_hslab.indexing.patterns import Ranges, from_ranges
+
+from ..oracle import assert_same, outer
+from ..strategies import block_requests, keys
+from .test_matlab import mark, mat_file, pairs
+
+DENSE = np.random.default_rng(0).poisson(0.6, (13, 9)).astype("f4")
+DENSE[4:6] = DENSE[:, 2] = 0
+
+
+def put(group, matrix, **options):
+    for name in "data", "indices", "indptr":
+        group.create_dataset(name, data=getattr(matrix, name), **options)
+    return group
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(matrix, **options):
+        with h5py.File(path := tmp_path / "cells.h5ad", "w") as file:
+            group = put(file.create_group("X"), matrix, **options)
+            group.attrs.update({"encoding-type": f"{matrix.format}_matrix", "shape": matrix.shape})
+        return path
+
+    return save
+
+
+@given(
+    st.data(),
+    st.sampled_from(["csr", "csc"]),
+    st.booleans(),
+    st.sampled_from([{}, {"chunks": (4,), "compression": 1}]),
+)
+def test_selections_agree_with_numpy(save, only_direct, data, layout, transpose, options):
+    path, dense = (
+        save(scipy.sparse.csr_matrix(DENSE).asformat(layout), **options),
+        DENSE.T if transpose else DENSE,
+    )
+    key = data.draw(keys(dense.shape), label="key")
+    expected = outer(dense, [[item] if isinstance(item, int) else item for item in key])
+    chunks = data.draw(block_requests(expected.shape), label="chunks")
+    array = hs.from_sparse(path, "X", select=key, transpose=transpose, chunks=chunks)
+    assert_same(array.compute().toarray(), expected)
+    assert_same(array[1:, ::2].compute().toarray(), expected[1:, ::2])
+
+
+@given(st.lists(st.integers(0, 40), max_size=12), st.integers(0, 30), st.integers(0, 30))
+def test_ranges_answer_as_their_listed_indices_do(borders, start, length):
+    starts, stops = np.array(sorted(borders)[: len(borders) // 2 * 2], int).reshape(-1, 2).T
+    pattern, listed = (
+        from_ranges(starts, stops),
+        np.array([i for a, b in zip(starts, stops, strict=True) for i in range(a, b)], int),
+    )
+    assert pattern.listed().tolist() == listed.tolist()
+    assert [pattern.rank(index) for index in range(-1, 42)] == listed.searchsorted(range(-1, 42)).tolist()
+    start, stop = min(start, len(listed)), min(start + length, len(listed))
+    assert pattern.window(start, stop).listed().tolist() == listed[start:stop].tolist()
+
+
+def test_rows_are_read_as_ranges_from_their_own_chunks(save, decoded, monkeypatch):
+    path = save(scipy.sparse.csr_matrix(np.ones((10, 100))), chunks=(50,), compression="gzip")
+    array = hs.from_sparse(path, "X", select=[1, 2, 7])
+    monkeypatch.setattr(Ranges, "listed", lambda _: pytest.fail("an index was made for each value"))
+    assert array.compute().sum() == 300
+    assert sorted(chunk for _, name, (chunk,) in decoded if name == "/X/data") == [2, 3, 4, 5, 14, 15]
+
+
+def test_blocks_hold_about_equal_numbers_of_values(save):
+    dense = np.tril(np.ones((400, 400), "f4"))
+    array = hs.from_sparse(save(scipy.sparse.csr_matrix(dense)), "X", chunks="100kB")
+    counts = [block.compute().nnz for block in array.blocks]
+    assert len(counts) == 7
+    assert max(counts) - min(counts) < 1000
+
+
+def test_as_the_matrix_of_an_anndata(tmp_path, client):
+    cells = anndata.AnnData(
+        scipy.sparse.csr_matrix(DENSE), layers={"by_gene": scipy.sparse.csc_matrix(DENSE)}
+    )
+    cells.write_h5ad(path := tmp_path / "cells.h5ad", compression="gzip")
+    lazy = anndata.AnnData(hs.from_sparse(path, "X", chunks=(5, -1)), cells.obs, cells.var)
+    assert_same(lazy[[7, 2], 3:].to_memory().X.toarray(), DENSE[[7, 2], 3:])
+    with h5py.File(path) as file:
+        assert_same(
+            hs.from_sparse(file["layers/by_gene"], dtype="i2").compute().toarray(), DENSE.astype("i2")
+        )
+    with pytest.raises(ValueError, match=r"cells\.h5ad.*from_sparse"):
+        hs.from_hdf(path, "X")
+
+
+def test_10x_keeps_genes_in_any_order(tmp_path):
+    matrix = scipy.sparse.csc_matrix(DENSE)[::-1]
+    assert not matrix.has_sorted_indices
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        put(file.create_group("matrix"), matrix).update(
+            {"shape": matrix.shape, "barcodes": np.zeros(9, "S4")}
+        )
+    assert_same(hs.from_sparse(path, "matrix", transpose=True).compute().toarray(), DENSE[::-1].T)
+
+
+@pytest.mark.parametrize(
+    "dense", [DENSE.astype("f8"), DENSE > 0, DENSE.astype("f8") * (1 + 2j), np.zeros((3, 2))]
+)
+def test_matlab(tmp_path, dense):
+    matrix = scipy.sparse.csc_matrix(dense)
+    with mat_file(path := tmp_path / "a.mat") as file:
+        group = mark(
+            file.create_group("x"),
+            "logical" if dense.dtype == bool else "double",
+            sparse=np.uint64(len(dense)),
+        )
+        group["jc"] = matrix.indptr.astype("u8")
+        if matrix.nnz:
+            data = matrix.data.astype("u1") if dense.dtype == bool else matrix.data
+            group["ir"], group["data"] = (
+                matrix.indices.astype("u8"),
+                pairs(data.real, data.imag, "f8") if np.iscomplexobj(data) else data,
+            )
+    for array in hs.from_mat(path, "x"), hs.from_sparse(path, "x"):
+        assert_same(array.compute().toarray(), dense)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "?", "f8"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_bioconductor(tmp_path, dtype, masked):
+    dense = np.ma.masked_where(DENSE == 2, DENSE.astype(dtype)) if masked else DENSE.astype(dtype)
+    dolomite_base.save_object(to_sparse_array(dense), str(folder := tmp_path / "matrix"))
+    expected = to_dense_array(dolomite_base.read_object(str(folder)))
+    ours = hs.from_sparse(folder).compute().toarray()
+    assert ours.dtype.kind == ("f" if masked else expected.dtype.kind)
+    np.testing.assert_array_equal(ours, np.ma.filled(expected.astype("f8"), np.nan))
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value", "message"),
+    [
+        ("indptr", 0, 1, "pointers do not ascend"),
+        ("indptr", 3, 0, "pointers do not ascend"),
+        ("indptr", -1, 10**6, "lead past"),
+        ("indices", 5, 9, "index 9 is outside 0 to 8"),
+        ("indices", 5, -1, "index -1 is outside"),
+    ],
+)
+def test_pointers_and_indices_are_checked_before_scipy_sees_them(save, name, place, value, message):
+    path = save(scipy.sparse.csr_matrix(DENSE))
+    with h5py.File(path, "r+") as file:
+        file["X"][name][place] = value
+    with pytest.raises(hs.CorruptChunkError, match=rf"{name}' in .*cells\.h5ad.*{message}"):
+        hs.from_sparse(path, "X").compute()
+
+
+def test_a_layout_is_never_guessed_and_matlabs_indices_must_ascend(save):
+    path = save(scipy.sparse.csc_matrix(DENSE)[::-1])
+    with h5py.File(path, "r+") as file:
+        del file["X"].attrs["encoding-type"]
+        mark(file.create_group("m"), "double", sparse=13).update(
+            jc=file["X/indptr"], ir=file["X/indices"], data=file["X/data"]
+        )
+    with pytest.raises(ValueError, match="by rows or by columns"):
+        hs.from_sparse(path, "X")
+    with pytest.raises(hs.CorruptChunkError, match="do not ascend"):
+        hs.from_sparse(path, "m").compute()

@@ -1,0 +1,143 @@
+"""Dimensions that no scale is attached for, and the engine against netCDF's own library."""
+
+import ctypes
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from .test_model import add
+
+NO_SCALES = 0x1000 | 0x40000  # NC_NETCDF4 and NC_NODIMSCALE_ATTACH, which netCDF4 has no argument for
+SQUARE = np.arange(9.0).reshape(3, 3)
+STRUCTURE = """GROUP=SwathStructure
+    GROUP=SWATH_1
+        SwathName="S"
+        GROUP=DataField
+            OBJECT=DataField_1
+                DataFieldName="a"
+                DimList=("nScan","nPixel")
+                MaxdimList=("nScan","nPixel")
+            END_OBJECT=DataField_1
+            OBJECT=DataField_2
+                DataFieldName="b"
+                DimList=({})
+            END_OBJECT=DataField_2
+"""
+
+
+def assert_like_netcdf4(path):
+    for decode_cf in True, False:
+        ours, theirs = (
+            xr.open_groups(path, engine=each, decode_cf=decode_cf) for each in ("hslab", "netcdf4")
+        )
+        assert ours.keys() == theirs.keys()
+        for name, dataset in theirs.items():
+            with dataset:
+                xr.testing.assert_identical(ours[name].load(), dataset.load())
+
+
+def test_variables_that_name_their_dimensions_by_number_alone(tmp_path):
+    library, path = ctypes.CDLL(netCDF4._netCDF4.__file__), tmp_path / "a.nc"
+
+    def made(function, *arguments):
+        result = ctypes.c_int()
+        assert function(*arguments, ctypes.byref(result)) == 0
+        return result.value
+
+    file = made(library.nc_create, bytes(path), NO_SCALES)
+    lat, lon, time = (
+        made(library.nc_def_dim, file, name, ctypes.c_size_t(n))
+        for name, n in ((b"lat", 3), (b"lon", 3), (b"time", 0))
+    )
+    group = made(library.nc_def_grp, file, b"g")
+    for owner, name, ids, shape in (
+        (file, b"v", (lon, lat), (3, 3)),
+        (file, b"w", (time, lon), (2, 3)),
+        (group, b"u", (time, lat), (3, 3)),
+    ):
+        variable = made(library.nc_def_var, owner, name, 6, 2, (ctypes.c_int * 2)(*ids))
+        start, count = (ctypes.c_size_t * 2)(), (ctypes.c_size_t * 2)(*shape)
+        assert library.nc_put_vara_double(owner, variable, start, count, SQUARE.ctypes) == 0
+    assert library.nc_close(file) == 0
+    with h5py.File(path) as stored:
+        assert "DIMENSION_LIST" not in stored["v"].attrs
+    assert xr.open_dataset(path, engine="hslab")["v"].dims == ("lon", "lat")
+    assert_like_netcdf4(path)
+
+
+@settings(max_examples=40)
+@given(st.data(), st.sampled_from(["NETCDF4", "NETCDF4_CLASSIC"]))
+def test_generated_files_and_their_copies_read_as_with_netcdf4(tmp_path_factory, data, kind):
+    folder, random = tmp_path_factory.mktemp("generated"), np.random.default_rng(0)
+    with netCDF4.Dataset(folder / "a.nc", "w", format=kind) as root:
+        sizes, classic = {"t": 4, "x": 3, "y": 3}, kind != "NETCDF4"
+        for name, size in sizes.items():
+            root.createDimension(name, None if name == "t" else size)
+        groups = [root] if classic else [root, root.createGroup("g"), root.createGroup("g/h")]
+        types = ["i1", "i2", "i4", "f4", "f8"] + ([] if classic else ["u1", "u8", "text", "enum"])
+        for name in data.draw(st.lists(st.sampled_from([*sizes, "a", "b", "c"]), unique=True), label="names"):
+            dimensions = (
+                (name,)
+                if name in sizes
+                else data.draw(st.permutations(list(sizes)))[: data.draw(st.integers(0, 3))]
+            )
+            dimensions = sorted(dimensions, key=lambda each: each != "t") if classic else dimensions
+            shape = [
+                data.draw(st.integers(1, 4)) if each == "t" == dimensions[0] else sizes[each]
+                for each in dimensions
+            ]
+            dtype, values = data.draw(st.sampled_from(types), label="type"), random.integers(2, size=shape)
+            group, options, attributes = root if name in sizes else data.draw(st.sampled_from(groups)), {}, {}
+            if dtype == "text":
+                dtype, values = str, np.array(values).astype(str).astype(object)
+            elif dtype == "enum":
+                dtype, values = (
+                    root.createEnumType("u1", f"{name}_t", {"no": 0, "yes": 1, "none": 255}),
+                    np.uint8(values),
+                )
+            else:
+                options = {
+                    "fill_value": data.draw(st.sampled_from([None, False, 1])),
+                    "zlib": data.draw(st.booleans()),
+                }
+                attributes = data.draw(
+                    st.sampled_from([{}, {"scale_factor": 0.5}, {"note": "é", "list": [1.5, 2]}])
+                )
+            add(group, name, dtype, dimensions, values, attributes, **options)
+    assert_like_netcdf4(folder / "a.nc")
+    for engine in "hslab", "netcdf4":
+        with xr.open_dataset(folder / "a.nc", engine=engine, decode_cf=False) as dataset:
+            dataset.to_netcdf(folder / f"{engine}.nc", engine="netcdf4")
+    xr.testing.assert_identical(
+        *(xr.load_dataset(folder / f"{each}.nc", engine="netcdf4") for each in ("hslab", "netcdf4"))
+    )
+
+
+@pytest.fixture
+def swath(tmp_path):
+    def save(dimensions_of_b):
+        text = STRUCTURE.format(dimensions_of_b).encode()
+        with h5py.File(tmp_path / "a.he5", "w") as file:
+            for number, part in enumerate([text[:200], text[200:]]):
+                file[f"HDFEOS INFORMATION/StructMetadata.{number}"] = np.array(part, "S32000")
+            file.create_group("HDFEOS/SWATHS/S/Data Fields").update(a=SQUARE, b=SQUARE.T)
+        return lambda **options: xr.open_dataset(
+            tmp_path / "a.he5", engine="hslab", group="HDFEOS/SWATHS/S/Data Fields", **options
+        )
+
+    return save
+
+
+@pytest.mark.filterwarnings("error")
+def test_hdfeos_names_its_axes_on_request_and_warns_of_a_wrong_guess(swath):
+    open_swath = swath('"nPixel","nScan"')
+    dataset = open_swath(phony_dims="hdfeos")
+    assert (dataset.a.dims, dataset.b.dims) == (("nScan", "nPixel"), ("nPixel", "nScan"))
+    with pytest.warns(UserWarning, match=r"a\.he5.*HDF-EOS dimensions 'nPixel' and 'nScan'.*hdfeos"):
+        assert open_swath().b.dims == ("phony_dim_0", "phony_dim_1")
+    assert swath('"nScan","nPixel"')().b.dims == ("phony_dim_0", "phony_dim_1")

@@ -1,0 +1,160 @@
+"""`to_netcdf`, against the file that xarray writes with netCDF4."""
+
+import os
+
+import dask
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dask_hslab as hs
+
+from .. import compare_copies
+from ..compare_copies import assert_same_file
+from .test_model import model  # noqa: F401  (a fixture)
+
+PACKED = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 10.0, "_FillValue": -9999}
+STORAGE = [
+    {},
+    {"zlib": True},
+    {"zlib": True, "complevel": 1, "shuffle": False, "chunksizes": (2, 3)},
+    {"fletcher32": True, "chunksizes": (4, 5)},
+    {"compression": "zstd", "chunksizes": (3, 2)},
+]
+VALUES = [
+    {},
+    PACKED,
+    {"dtype": "f4"},
+    {"_FillValue": None},
+    {"least_significant_digit": 1},
+    {"significant_digits": 2},
+]
+
+
+def days(first, count, hours=24):
+    values = np.random.default_rng(first).normal(10, 3, (count, 5)).round(2)
+    values[0, 1] = np.nan
+    times = np.datetime64("2020-01-01", "ns") + (first + np.arange(count)) * np.timedelta64(hours, "h")
+    variables = {"sst": (("time", "x"), values, {"units": "K"}), "label": ("time", [f"d{n}" for n in times])}
+    return xr.Dataset(
+        variables | {"depth": ("x", np.arange(5))}, {"time": times, "x": np.arange(5.0)}, {"a": "b"}
+    )
+
+
+def assert_as_by_xarray(thing, folder, **options):
+    hs.to_netcdf(thing, folder / "ours.nc", **options)
+    thing.to_netcdf(folder / "theirs.nc", engine="netcdf4", **options)
+    assert_same_file(folder / "ours.nc", folder / "theirs.nc")
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(STORAGE), st.sampled_from(VALUES), st.sampled_from([None, 2, 5]), st.booleans())
+def test_the_file_is_xarrays(tmp_path, storage, values, blocks, unlimited):
+    dataset = days(0, 7).assign(flag=lambda each: each.sst > 10, wait=lambda each: each.time - each.time[0])
+    dataset = dataset if blocks is None else dataset.chunk(time=blocks)
+    assert_as_by_xarray(
+        dataset, tmp_path, encoding={"sst": storage | values}, unlimited_dims=["time"] * unlimited
+    )
+
+
+def test_large_variables_are_encoded_by_the_kernel(tmp_path, only_encoded):
+    array = xr.DataArray(np.random.default_rng(0).normal(size=(50, 400)), name="x")
+    for each in array, array.chunk(7):
+        assert_as_by_xarray(each, tmp_path, encoding={"x": PACKED | {"zlib": True, "chunksizes": (8, 90)}})
+
+
+def test_trees_groups_and_nameless_arrays(tmp_path):
+    tree = xr.DataTree.from_dict({"/": days(0, 3), "a/b": days(0, 3).chunk(2)[["sst"]]})
+    assert_as_by_xarray(tree, tmp_path, encoding={"/a/b": {"sst": {"zlib": True}}})
+    assert_as_by_xarray(days(0, 3).chunk(), tmp_path, group="in/side")
+    assert_as_by_xarray(days(0, 3).chunk().rename(sst="more")[["more"]], tmp_path, group="in/side", mode="a")
+    assert_as_by_xarray(xr.DataArray(np.arange(3)).chunk(), tmp_path)
+
+
+def test_copies_of_every_feature_and_the_tool_that_compares_them(model, tmp_path, capsys, monkeypatch):  # noqa: F811
+    days(0, 4).to_netcdf(tmp_path / "days.nc", encoding={"sst": PACKED | {"zlib": True}})
+    assert compare_copies.main([tmp_path]) == 0, capsys.readouterr().out
+    monkeypatch.setattr(hs, "to_netcdf", lambda tree, path, **_: days(1, 4).to_netcdf(path))
+    assert compare_copies.main([tmp_path]) == 1
+
+
+@pytest.mark.parametrize("writer", ["hslab", "netcdf4", "h5netcdf"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_appending_takes_the_files_packing_and_units(tmp_path, writer, lazy):
+    path, parts = tmp_path / "a.nc", [days(0, 3), days(3, 2), days(5, 6).transpose()]
+    encoding = {
+        "sst": PACKED | {"zlib": True, "chunksizes": (2, 5)},
+        "time": {"units": "hours since 2019-12-31"},
+    }
+    if writer == "hslab":
+        hs.to_netcdf(parts[0], path, encoding=encoding, append_dim="time")
+    else:
+        parts[0].to_netcdf(path, engine=writer, encoding=encoding, unlimited_dims=["time"])
+    parts[1]["sst"].encoding = PACKED | {"scale_factor": 5.0}
+    for part in parts[1:]:
+        hs.to_netcdf(part.chunk(time=4) if lazy else part, path, append_dim="time")
+    for engine in "netcdf4", "h5netcdf", "hslab":
+        xr.testing.assert_allclose(
+            xr.load_dataset(path, engine=engine), xr.concat(parts, "time", data_vars="minimal")
+        )
+    with netCDF4.Dataset(path, "a") as file:
+        file["time"][11] = 24 * 12
+        assert file["time"][:].tolist() == list(range(24, 24 * 13, 24))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda new: new.assign_coords(x=new.x + 0.5), "'/x'.*differs from the file's"),
+        (lambda new: new.isel(x=slice(4)), "sizes are"),
+        (lambda new: new.drop_vars("label"), "'/label'.*lacks it"),
+        (lambda new: new.assign(more=new.sst), "'/more'.*no such variable"),
+        (lambda new: new.assign(sst=new.sst.assign_attrs(units="degC")), "'degC', and 'K' in the file"),
+        (lambda new: new.assign(sst=new.sst * 0 + 400), "'/sst'.*400 does not fit int16"),
+        (lambda new: days(7, 2, hours=12), "'/time'.*2020-01-04T12.*finer than the units"),
+    ],
+)
+def test_what_does_not_continue_the_file_is_refused(tmp_path, change, message):
+    hs.to_netcdf(days(0, 3), path := tmp_path / "a.nc", encoding={"sst": PACKED}, append_dim="time")
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        hs.to_netcdf(change(days(3, 2)), path, append_dim="time")
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["a.nc"], before)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("value", "encoding", "message"),
+    [
+        (400.0, PACKED, "400 does not fit int16"),
+        (np.inf, PACKED, "inf does not fit"),
+        (-89.99, PACKED, "-89.99 would be stored as the fill value"),
+        (np.nan, {"dtype": "i2", "scale_factor": 0.1}, "nan is missing"),
+        (-1, {"dtype": "u1"}, "-1 does not fit"),
+        (1e39, {"dtype": "f4"}, "1e.39 does not fit"),
+        (-999.0, {"_FillValue": -999.0}, "-999.0 would be stored as the fill value"),
+    ],
+)
+def test_a_value_that_the_packing_cannot_hold_is_an_error(tmp_path, value, encoding, message, lazy):
+    array = xr.DataArray([1, value], name="x")
+    with pytest.raises(ValueError, match=rf"'/x' in .*a\.nc.*{message}"):
+        hs.to_netcdf(array.chunk(1) if lazy else array, tmp_path / "a.nc", encoding={"x": encoding})
+    assert not os.listdir(tmp_path)
+
+
+def test_saving_over_the_source_on_a_cluster(tmp_path, client):
+    days(0, 9).to_netcdf(path := tmp_path / "a.nc", encoding={"sst": {"zlib": True}})
+    for lazily in False, True:
+        dataset = xr.open_dataset(path, engine="hslab", chunks={"time": 2})
+        dask.compute(hs.to_netcdf(dataset.assign(sst=dataset.sst * 2), path, compute=not lazily))
+    np.testing.assert_array_equal(xr.load_dataset(path).sst, days(0, 9).sst * 4)
+    assert os.listdir(tmp_path) == ["a.nc"]
+
+
+def test_overwriting_a_source_with_xarray_names_the_safe_way(tmp_path):
+    days(0, 3)[["sst"]].to_netcdf(path := tmp_path / "a.nc")
+    with pytest.raises(hs.FileChangedError, match=r"overwritten.*hs\.to_netcdf"):
+        xr.open_dataset(path, engine="hslab", chunks={}).to_netcdf(path, engine="netcdf4")
