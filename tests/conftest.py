@@ -5,9 +5,10 @@ import textwrap
 
 import h5py
 import hdf5plugin  # noqa: F401  (before netCDF4 offers its own plugins, with which h5py cannot write)
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from dask_hslab.engine import datasets
 from dask_hslab.engine.decoder import ChunkDecoder
@@ -24,6 +25,7 @@ settings.register_profile(
     max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", 150)),
     database=None,
     deadline=None,
+    phases=[phase for phase in Phase if phase is not Phase.explain],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("hslab")
@@ -71,6 +73,20 @@ def only_direct(monkeypatch):
         raise AssertionError(f"{stored.where} left the fast path")
 
     monkeypatch.setattr(datasets, "read_through_h5py", refuse)
+
+
+@pytest.fixture
+def direct_but_for_edges(monkeypatch):
+    """Let h5py read only partial edge chunks, which may be unfiltered if they are stored at full size."""
+    read = datasets.read_through_h5py
+
+    def checked(stored, boxes, settings):
+        whole = np.floor_divide(stored.shape, stored.chunks) * stored.chunks
+        assert stored.filters
+        assert all(any(p.first >= end for p, end in zip(box.patterns, whole, strict=True)) for box in boxes)
+        read(stored, boxes, settings)
+
+    monkeypatch.setattr(datasets, "read_through_h5py", checked)
 
 
 @pytest.fixture

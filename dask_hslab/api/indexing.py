@@ -19,7 +19,7 @@ from ..files.replacing import Target, target_of
 from ..formats.archive.joining import join
 from ..formats.archive.opening import wished_scheme
 from ..formats.archive.surveys import Scheme, Survey, Surveyor, choose_scheme
-from ..formats.index.container import HEAD, is_index
+from ..formats.index.container import HEAD, NewerIndexError, is_index
 from ..formats.index.reading import Index, IndexTree
 from ..formats.index.references import file_record, is_recorded
 from ..formats.index.writing import with_tables, write_index
@@ -96,10 +96,13 @@ def _existing(target: Target, path: Any, settings: Settings, options: Mapping[st
     (file,) = expand([path], "/", settings, options)
     if not is_index(file.head(HEAD, "/", settings)):
         raise target.error(errno.EEXIST, "the file is not an index, so it is not replaced")
-    with contextlib.suppress(RefusedError):
+    try:
         tree = open_tree(file, "/", settings, storage_options=options)
-        return tree.index if isinstance(tree, IndexTree) else None
-    return None
+    except NewerIndexError:
+        raise
+    except RefusedError:
+        return None
+    return tree.index if isinstance(tree, IndexTree) else None
 
 
 def _trees(

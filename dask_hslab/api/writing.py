@@ -13,7 +13,7 @@ from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 
 from ..cf.encoding import PACKING, PLACEHOLDERS
-from ..cf.packing import Packing, check_kinds, default_fill, fill_element, packing_of
+from ..cf.packing import Packing, check_kinds, fill_element, fill_for_masked, packing_of
 from ..engine.outputs import Output
 from ..engine.pieces import Content
 from ..engine.progress import Report
@@ -179,7 +179,7 @@ def _created(
     fills: tuple[Any, ...] = ()
     if np.ma.isMaskedArray(like := _sample(array)):
         fill = attributes.get("_FillValue", options.get("fillvalue"))
-        fill = fill_element(subject, default_fill(subject, like, dtype) if fill is None else fill, dtype)
+        fill = fill_element(subject, fill_for_masked(subject, like, dtype) if fill is None else fill, dtype)
         fills, attributes["_FillValue"] = (fill,), fill
         if options.get("fillvalue") is None and dtype.kind != "O":
             options["fillvalue"] = fill

@@ -20,8 +20,10 @@ _ENDS = dict(zip(BOUNDS, [(0, 1), (0,), (1,)], strict=True))
 _SCALING = ("scale_factor", "add_offset")
 PACKING = ("_Unsigned", *_SCALING)
 
-# What netCDF writes where nothing was written. It has none that counts for one-byte types.
-NETCDF_FILL = {
+# What netCDF writes where nothing was written. In one-byte types it does not count as missing.
+_NETCDF_FILL = {
+    "i1": -127,
+    "u1": 255,
     "i2": -32767,
     "u2": 65535,
     "i4": -2147483647,
@@ -33,9 +35,15 @@ NETCDF_FILL = {
 }
 
 
+def default_fill(dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """Return netCDF's default fill value for numbers of this type."""
+    default = None if dtype.metadata else _NETCDF_FILL.get(dtype.str[1:])
+    return None if default is None else np.array(default, dtype)
+
+
 def is_netcdf_fill(element: Any) -> bool:
     """Tell whether a NumPy scalar, or None, is netCDF's default fill value for its type."""
-    default = None if element is None else NETCDF_FILL.get(element.dtype.str[1:])
+    default = None if element is None else _NETCDF_FILL.get(element.dtype.str[1:])
     return default is not None and bool(element == element.dtype.type(default))
 
 
@@ -169,7 +177,7 @@ class EncodingReader:
 
     def _missing(self, netcdf_fill: bool) -> dict[str, Any]:
         found = [value for name in PLACEHOLDERS for value in self._use(name, self._placeholders) or ()]
-        default = NETCDF_FILL.get(self._dtype.str[1:])
+        default = _NETCDF_FILL.get(self._dtype.str[1:]) if self._dtype.itemsize > 1 else None
         if netcdf_fill and default is not None and "_FillValue" not in self._attributes:
             found += self._placeholders(default)
         ranges = [self._use(name, partial(self._range, ends)) for name, ends in _ENDS.items()]

@@ -131,7 +131,7 @@ def _unpacked_type(compared: np.dtype[Any], factor: Any, offset: Any) -> np.dtyp
     if offset is None:
         if factor.dtype not in (_SINGLE, _DOUBLE):
             raise _Declined
-        return np.dtype(factor.dtype)
+        return _SINGLE if factor.dtype == _SINGLE else _DOUBLE
     both_single = factor is not None and factor.dtype == offset.dtype == _SINGLE
     wide_integer = compared.kind != "f" and compared.itemsize == 4
     return _SINGLE if both_single and not wide_integer else _DOUBLE

@@ -15,6 +15,7 @@ from ..model.mosaic import Source, padded
 from ..model.tree import NOT_A_COORDINATE, Contents, Dimension, GroupMember, Location, Unreadable
 from .attributes import as_netcdf_shows
 from .dimensions import Numbering, Scope
+from .encoding import default_fill
 
 # Links can make a few groups appear under very many paths.
 _MOST_REPEATS = 10_000
@@ -203,6 +204,8 @@ def _padded(member: GroupMember, shape: tuple[int, ...], attributes: dict[str, A
     # HDF5's own fill value is not set where netCDF's filling is off.
     if isinstance(declared, np.generic) and declared.dtype == source.dtype:
         padding = np.asarray(declared, source.dtype)
+    elif member.info.is_netcdf and (default := default_fill(source.dtype)) is not None and not padding:
+        padding = default
     return None if padding is None else padded(source, shape, padding)
 
 

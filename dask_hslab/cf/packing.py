@@ -194,14 +194,14 @@ def fill_element(subject: str, fill: Any, dtype: np.dtype[Any]) -> Any:
     return Packing(f"the fill value of {subject}", dtype).pack(values)[0]
 
 
-def default_fill(subject: str, masked: Any, dtype: np.dtype[Any]) -> Any:
+def fill_for_masked(subject: str, masked: Any, dtype: np.dtype[Any]) -> Any:
     """Return the fill value that a masked array was given, or else one that data is unlikely to hold."""
     if dtype.kind == "b" or dtype.names:
         raise TypeError(f"{subject}: masked values of type {dtype} have no fill value; convert or fill them")
     given = masked.fill_value
     # NumPy's own choice wraps round in small types.
     with np.errstate(over="ignore"):
-        usual = np.array(np.ma.default_fill_value(masked))
+        usual = np.array(np.ma.fill_for_masked_value(masked))
         if masked.dtype == dtype and given not in (usual, usual.astype(dtype)):
             return given
     if dtype.kind in "iu":

@@ -45,7 +45,7 @@ def check(paths: Iterable[str], limit: int, hints: Mapping[str, Any]) -> Iterato
 def hdf5_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """Return the files that are named, and the HDF5 files in and below the folders."""
     files = []
-    for path in map(os.fspath, paths):
+    for path in map(os.fsdecode, paths):
         if is_url(path):
             raise ValueError("check compares local files, since h5py reads no URL")
         if os.path.isdir(path):

@@ -54,12 +54,12 @@ class _RecordArray(da.Array):
         return records
 
     def __getitem__(self, key: Any) -> Any:
-        name, view, blocks = getattr(self, "_origin", (None,) * 3)
+        name, view, blocks = self._origin
         # Assigning to elements renames the array. Several fields are left to dask, which keeps their gaps.
         if isinstance(key, str) and name == self.name and view.conversion.keeps(view.source.dtype):
             field = view.index(key)
             return to_dask(field, (*blocks, *((length,) for length in field.shape[len(blocks) :])))
-        return super().__getitem__(key)
+        return super().__getitem__(key)  # type: ignore[no-untyped-call]
 
 
 def transposed(array: _Transposable, transpose: Any) -> _Transposable:

@@ -55,7 +55,8 @@ def encoding_tasks(content: Content, handover: Handover, block_size: int) -> Tas
         list(itertools.accumulate(sizes[:-1], initial=whole - size))
         for sizes, whole, size in zip(array.chunks, destination.shape, array.shape, strict=True)
     ]
-    tasks, weights = {}, {}
+    tasks: dict[Any, Any] = {}
+    weights = {}
     for index in np.ndindex(array.numblocks):
         shape = tuple(sizes[number] for sizes, number in zip(array.chunks, index, strict=True))
         corner = tuple(along[number] for along, number in zip(starts, index, strict=True))
@@ -63,7 +64,8 @@ def encoding_tasks(content: Content, handover: Handover, block_size: int) -> Tas
             encode = partial(_encode, handover, destination, content.packing.subject, corner, shape)
             tasks[name, *index] = (encode, (array.name, *index))
             weights[name, *index] = math.prod(shape) * destination.dtype.itemsize
-    return Tasks(HighLevelGraph.from_collections(name, tasks, [array]), weights)
+    inputs: list[Any] = [array]
+    return Tasks(HighLevelGraph.from_collections(name, tasks, inputs), weights)
 
 
 def _aligned(content: Content, block_size: int) -> da.Array:
@@ -77,7 +79,7 @@ def _aligned(content: Content, block_size: int) -> da.Array:
         array = _in_blocks(array, aligned_blocks([(size,) for size in array.shape], chunks, most))
     elif array.npartitions >= core_count() or not destination.chunks:
         most = max(block_size // itemsize, math.prod(map(max, array.chunks)))
-    stored = map_elements(content.packing.pack, array, destination.dtype)
+    stored: da.Array = map_elements(content.packing.pack, array, destination.dtype)
     if not destination.chunks:
         return stored
     if content.head is not None:

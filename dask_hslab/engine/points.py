@@ -55,8 +55,10 @@ class Points(Derived):
 
     def chosen(self, patterns: Sequence[Pattern]) -> Indices:
         """Return the coordinates of the points at `patterns`, in C order."""
-        places = np.ix_(*(pattern.listed() for pattern in patterns[: self.point_rank]))
-        return self.coordinates[:, *places].reshape(len(self.axes), -1)
+        places = np.ix_(
+            np.arange(len(self.axes)), *(pattern.listed() for pattern in patterns[: self.point_rank])
+        )
+        return self.coordinates[places].reshape(len(self.axes), -1)
 
     def chunks_touched(self, patterns: Sequence[Pattern]) -> int:
         """Count the chunks that hold the points at `patterns`, on the points' axes alone."""

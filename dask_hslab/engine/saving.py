@@ -63,7 +63,7 @@ def save(
     finish = partial(_finish, main, others, obsolete)
     if last_key:
         last = (partial(_finish_lazily, handover, finish), list(own.weights), shard_keys)
-        return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))
+        return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))  # type: ignore[no-untyped-call]
 
     weights = own.weights | {key: size for tasks in building for key, size in tasks.weights.items()}
     arrays = [array for each in (plan, *shards) for content in each.contents for array in content]

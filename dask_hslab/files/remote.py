@@ -201,7 +201,7 @@ class RemoteFile(File):
         def look() -> File | None:
             transport = self.beside(reference)
             try:
-                return transport and RemoteFile.at(transport, name, settings)
+                return RemoteFile.at(transport, name, settings) if transport else None
             except (FileNotFoundError, IsADirectoryError):
                 return None
 

@@ -117,10 +117,10 @@ class Transport:
         """Whether a reply's headers can be seen, which tell its range and the object's version."""
         return self._asynchronous and (is_web(self.key) or is_s3(self.filesystem))
 
-    def _get(self, start: int, stop: int, settings: Settings, **options: bool) -> Reply:
+    def _get(self, start: int, stop: int, settings: Settings, hang_up: bool = False) -> Reply:
         from fsspec.asyn import sync
 
-        get = partial(get_from_web if is_web(self.key) else get_from_s3, **options)
+        get = partial(get_from_web, hang_up=hang_up) if is_web(self.key) else get_from_s3
         filesystem = self.filesystem
         reply: Reply = sync(filesystem.loop, get, filesystem, self.key, start, stop, timeout=settings.timeout)
         return reply

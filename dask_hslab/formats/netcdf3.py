@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cf.encoding import NETCDF_FILL
+from ..cf.encoding import default_fill
 from ..errors import near_matches, where
 from ..files.cache import CACHE
 from ..files.file import File
@@ -115,7 +115,7 @@ class NetCDF3Tree:
             layout="contiguous",
             chunks=None,
             filters=(),
-            fill=np.array(NETCDF_FILL.get(variable.dtype.str[1:], 0), variable.dtype).tobytes(),
+            fill=(default_fill(variable.dtype) or np.zeros((), variable.dtype)).tobytes(),
             address=None if 0 in shape else variable.address,
             type_obstacle=None,
             raw_files=(),

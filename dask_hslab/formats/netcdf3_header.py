@@ -73,9 +73,10 @@ class _Parser:
         records = self._count()
         self._lengths = self._list(_DIMENSIONS, self._count)
         self._numbered = list(self._lengths)
-        unlimited, *others = [name for name, length in self._lengths.items() if length == _RECORDS] or [None]
-        if others:
-            raise self._damaged(f"both {unlimited!r} and {others[0]!r} are unlimited")
+        growing = [name for name, length in self._lengths.items() if length == _RECORDS]
+        if len(growing) > 1:
+            raise self._damaged(f"both {growing[0]!r} and {growing[1]!r} are unlimited")
+        unlimited = growing[0] if growing else None
         attributes = self._list(_ATTRIBUTES, self._attribute)
         variables = self._list(_VARIABLES, self._variable)
 

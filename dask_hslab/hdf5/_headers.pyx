@@ -183,7 +183,8 @@ cdef class Header:
         H5Pfill_value_defined(creation, &defined)
         H5Pget_fill_time(creation, &time)
         self.has_fill, self.never_filled = defined == FILL_USER_DEFINED, time == FILL_NEVER
-        if self.has_fill and 0 <= H5Tget_class(datatype) <= LAST_NUMBER_CLASS and self.type_size <= sizeof(number):
+        is_number = 0 <= H5Tget_class(datatype) <= LAST_NUMBER_CLASS and self.type_size <= sizeof(number)
+        if self.has_fill and is_number:
             H5Pget_fill_value(creation, datatype, number)
             self.fill = PyBytes_FromStringAndSize(number, self.type_size)
         return 0

@@ -4,7 +4,11 @@ Any thread may need the lock at any moment, since the garbage collector takes it
 So whoever holds it must never wait for another thread, and that includes the one that talks to the network.
 """
 
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
 from typing import TypeVar
 
 from h5py import h5o
@@ -21,6 +25,25 @@ HDF5_LOCK = h5o.phil
 def this_thread_holds_the_lock() -> bool:
     """h5py holds it through a loop over `items()` or `visititems`, and other threads would wait for ever."""
     return bool(HDF5_LOCK._is_owned())
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold the lock, and Ctrl-C until the end. HDF5 cannot close a file whose stream has raised an error."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not (in_main_thread and callable(handler := signal.getsignal(signal.SIGINT))):
+        with HDF5_LOCK:
+            yield
+        return
+    held: list[FrameType | None] = []
+    signal.signal(signal.SIGINT, lambda _, frame: held.append(frame))
+    try:
+        with HDF5_LOCK:
+            yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(signal.SIGINT, held[0])
 
 
 def ask(question: Callable[[], _T], confirm: bool = True) -> _T:

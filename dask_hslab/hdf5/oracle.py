@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import HslabError, message_of
+from ..indexing.destination import view_key
 from ..model.types import decode, encode, is_text, native
 
 _FAILURES = (KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError)
@@ -59,7 +60,8 @@ def read_box(path: str, name: str, box: tuple[slice, ...]) -> NDArray[Any]:
         own, within = box[: dataset.ndim], box[dataset.ndim :]
         element = np.empty((), dataset.dtype)
         shape = (*(part.stop - part.start for part in own), *element.shape)
-        values = np.asarray(dataset[(*own, ...)], element.dtype).reshape(shape)[(..., *within)]
+        values = np.asarray(dataset[(*own, ...)], element.dtype).reshape(shape)
+        values = values[view_key([*[slice(None)] * len(own), *within])]
     if is_text(values.dtype):
         return np.array([decode(item) for item in values.flat], values.dtype).reshape(values.shape)
     return values.astype(native(values.dtype), copy=False)
@@ -73,7 +75,7 @@ def differing(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool]:
             in_field = differing(ours[field], theirs[field])
             marks |= in_field.any(axis=tuple(range(marks.ndim, in_field.ndim)))
     elif theirs.dtype.kind == "O":
-        marks.flat = [not _same_object(*pair) for pair in zip(ours.flat, theirs.flat, strict=True)]
+        marks.flat[:] = [not _same_object(*pair) for pair in zip(ours.flat, theirs.flat, strict=True)]
     elif theirs.dtype.kind == "c":
         marks |= differing(ours.real, theirs.real) | differing(ours.imag, theirs.imag)
     elif theirs.dtype.kind == "f":

@@ -41,7 +41,7 @@ def _readable(stored: h5t.TypeID, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
 
 
 def _readable_fields(stored: h5t.TypeID, names: tuple[str, ...], dtype: np.dtype[Any]) -> np.dtype[Any]:
-    layout: dict[str, Any] = {"names": [], "formats": [], "offsets": []}
+    layout: Any = {"names": [], "formats": [], "offsets": []}
     growth = 0
     for number in sorted(range(len(names)), key=stored.get_member_offset):
         member = stored.get_member_type(number)
@@ -50,7 +50,8 @@ def _readable_fields(stored: h5t.TypeID, names: tuple[str, ...], dtype: np.dtype
             layout["formats"].append(field)
             layout["offsets"].append(stored.get_member_offset(number) + growth)
         growth += _growth(member)
-    return np.dtype(layout | {"itemsize": stored.get_size() + growth})
+    readable: np.dtype[Any] = np.dtype(layout | {"itemsize": stored.get_size() + growth})
+    return readable
 
 
 def _growth(stored: h5t.TypeID) -> int:

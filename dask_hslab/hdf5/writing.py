@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import h5py
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ..errors import HslabError, message_of, where
 from ..files.editing import Edit, start_write_back, write_at
 from .layouts import Create, Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
-from .lock import HDF5_LOCK
+from .lock import uninterrupted
+from .messages import Cause, cause_of
 
 _FILL_BUFFER = 256 * 2**10  # HDF5 writes fill values in larger steps than this
 
@@ -96,21 +97,20 @@ class Writer:
             stream.seek(offset)
             stream.write(data)
         stream.check()
-        with HDF5_LOCK:
-            self._file = self._open()
-            try:
-                for step in layout.steps:
-                    self.apply(step)
-            except BaseException:
-                self.close()
-                raise
+        with ExitStack() as on_failure:
+            with uninterrupted():
+                self._file = self._open()
+                on_failure.callback(self.close)
+            for step in layout.steps:
+                self.apply(step)
+            on_failure.pop_all()
 
     def _open(self) -> h5py.File:
         mode = "r+" if self._stream.seek(0, os.SEEK_END) else "w"
         try:
             return h5py.File(self._stream, mode)
         except OSError as error:
-            cause = "it is not an HDF5 or netCDF-4 file" if "signature not found" in str(error) else error
+            cause = "it is not an HDF5 or netCDF-4 file" if cause_of(error) is Cause.NO_SIGNATURE else error
             raise HslabError(f"cannot add to {self._path!r}: {cause}") from None
 
     @contextmanager
@@ -126,29 +126,29 @@ class Writer:
         self._stream.check()
 
     def apply(self, step: Step) -> None:
-        with HDF5_LOCK, self._explaining(step.name):
+        with uninterrupted(), self._explaining(step.name):
             step.apply(self._file)
         if isinstance(step, Grow) and step.before:
             self._old_shapes[step.name] = step.before
 
     def create(self, step: Create) -> OutputDataset:
-        with HDF5_LOCK, self._explaining(step.name):
+        with uninterrupted(), self._explaining(step.name):
             step.apply(self._file)
             return destination_of(self._file[step.name], step.name)
 
     def has(self, name: str) -> bool:
-        with HDF5_LOCK, self._explaining(name):
+        with uninterrupted(), self._explaining(name):
             return is_taken(self._file, name)
 
     def describe(self, name: str) -> OutputDataset | None:
         """Describe a dataset, or return None if the name is free."""
-        with HDF5_LOCK, self._explaining(name):
+        with uninterrupted(), self._explaining(name):
             dataset = find_dataset(self._file, name)
             return None if dataset is None else destination_of(dataset, name)
 
     def attributes(self, name: str, wanted: tuple[str, ...]) -> dict[str, Any]:
         """Return those of the wanted attributes that a dataset has."""
-        with HDF5_LOCK, self._explaining(name):
+        with uninterrupted(), self._explaining(name):
             attributes = self._file[name].attrs
             return {key: attributes[key] for key in wanted if key in attributes}
 
@@ -160,33 +160,34 @@ class Writer:
             if isinstance(item, h5py.Dataset) and item.is_virtual:
                 found.update(source.file_name.replace("%%", "%") for source in item.virtual_sources())
 
-        with HDF5_LOCK, self._explaining("/"):
+        with uninterrupted(), self._explaining("/"):
             self._file.visititems(note)
         return found
 
     def put(self, piece: Piece) -> None:
         """Store a piece. No two may share a chunk, unless both are `Values`."""
-        with HDF5_LOCK, self._explaining(piece.name):
-            if not self._file:
-                raise ValueError("the write has ended")  # tasks may outlive the failure of another
-            if piece.name not in self._datasets:
-                self._datasets[piece.name] = self._file[piece.name]
-            dataset = self._datasets[piece.name]
-            if isinstance(piece, Values):
-                self._allocate(dataset, piece)
-                _put_values(dataset, piece.corner, piece.data)
-                return
-            self._displace_old_chunks(dataset, piece)
-            with self._stream.postponing(piece.data) as spans:
-                _put_chunks(dataset, piece)
-            # Another thread may close the file, and the number of its descriptor be used again.
-            descriptor = os.dup(self._stream.descriptor)
-        try:
+        with ExitStack() as stack:
+            with uninterrupted(), self._explaining(piece.name):
+                dataset = self._dataset(piece.name)
+                if isinstance(piece, Values):
+                    self._allocate(dataset, piece)
+                    _put_values(dataset, piece.corner, piece.data)
+                    return
+                self._displace_old_chunks(dataset, piece)
+                with self._stream.postponing(piece.data) as spans:
+                    _put_chunks(dataset, piece)
+                # Another thread may close the file, and the number of its descriptor be used again.
+                stack.callback(os.close, descriptor := os.dup(self._stream.descriptor))
             for offset, start, stop in spans:
                 write_at(descriptor, piece.data[start:stop], offset)
                 start_write_back(descriptor, offset, offset + stop - start)
-        finally:
-            os.close(descriptor)
+
+    def _dataset(self, name: str) -> h5py.Dataset:
+        if not self._file:
+            raise ValueError("the write has ended")  # tasks may outlive the failure of another
+        if name not in self._datasets:
+            self._datasets[name] = self._file[name]
+        return self._datasets[name]
 
     def put_all(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
@@ -211,17 +212,17 @@ class Writer:
 
     def finish(self) -> None:
         """Close the file, and make the changes."""
-        with HDF5_LOCK, self._explaining("/"):
+        with uninterrupted(), self._explaining("/"):
             self._file.close()
         self._stream.commit()
 
     def close(self) -> None:
-        with HDF5_LOCK, suppress(OSError, RuntimeError):
+        with uninterrupted(), suppress(OSError, RuntimeError):
             self._file.close()
 
 
 def _put_chunks(dataset: h5py.Dataset, piece: Chunks) -> None:
-    write, data = dataset.id.write_direct_chunk, memoryview(piece.data)
+    write, data = dataset.id.write_direct_chunk, piece.data.data
     for corner, (offset, size, mask) in zip(piece.corners.tolist(), piece.rows.tolist(), strict=True):
         write(corner, data[offset : offset + size], mask)
 

@@ -76,6 +76,5 @@ def axis_table(pattern: Pattern, chunk_length: int) -> AxisTable:
 def plain_pieces(firsts: Indices, bounds: Indices) -> Indices:
     """Return pieces without gaps, of which the i-th fills the output from `bounds[i]` to `bounds[i + 1]`."""
     pieces = np.empty((len(firsts), 6), np.int64)
-    for column, values in enumerate((firsts, np.diff(bounds), bounds[:-1], 1, 1, 0)):
-        pieces[:, column] = values
+    pieces[:, 0], pieces[:, 1], pieces[:, 2], pieces[:, 3:] = firsts, np.diff(bounds), bounds[:-1], (1, 1, 0)
     return pieces

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -163,13 +163,13 @@ class Ranges(Pattern):
 
     def at(self, position: Index) -> Index:
         run = self.bounds[:-1].searchsorted(position, "right") - 1
-        index = self.starts[run] + (position - self.bounds[run])
-        return cast(Index, int(index) if isinstance(position, int) else index)
+        index: Any = self.starts[run] + (position - self.bounds[run])
+        return int(index) if isinstance(position, int) else cast(Index, index)
 
     def rank(self, index: Index) -> Index:
         run = np.maximum(self.starts.searchsorted(index, "right") - 1, 0)
-        below = np.clip(self.bounds[run] + (index - self.starts[run]), 0, self.bounds[run + 1])
-        return cast(Index, int(below) if isinstance(index, int) else below)
+        below: Any = np.clip(self.bounds[run] + (index - self.starts[run]), 0, self.bounds[run + 1])
+        return int(below) if isinstance(index, int) else cast(Index, below)
 
     def window(self, start: int, stop: int) -> Pattern:
         low, high = self.bounds.searchsorted(start, "right") - 1, self.bounds.searchsorted(stop)

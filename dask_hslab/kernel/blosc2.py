@@ -160,7 +160,7 @@ class Blosc2Frames:
         if offset not in (bytes(8), _ALL_ZEROS):
             return None
 
-        decoded_size = size
+        decoded_size: int = size
         if blocks:
             if size % blocks.padded_length or self._shape not in ((), blocks.shape):
                 raise ValueError("the frame is for a chunk of another shape")

@@ -55,7 +55,12 @@ def _blosc2_encodes(parameters: Parameters) -> bool:
 
 def _bitshuffle(parameters: Parameters) -> Codec:
     element_size, block_length, compression = _padded(parameters[2:], 0, 0, 0)
-    inner = {2: compressors.lz4, 3: lambda: _zstd(parameters[5:])}[compression]() if compression else None
+    codecs: dict[int, Callable[[], Codec | None]] = {
+        0: lambda: None,
+        2: compressors.lz4,
+        3: lambda: _zstd(parameters[5:]),
+    }
+    inner = codecs[compression]()
     return Bitshuffle(inner, element_size, block_length)
 
 

@@ -40,7 +40,7 @@ class ChunkIndex(NamedTuple):
         """Return the chunk table of `chunks`, which has a row of coordinates in the grid for each."""
         wanted = chunks.dot(_steps(self.grid))
         if len(self.numbers) == math.prod(self.grid):
-            rows = self.rows.take(wanted, axis=0)
+            rows: Indices = self.rows.take(wanted, axis=0)
         else:
             rows = np.zeros((len(wanted), 4), np.int64)
             rows[:, ADDRESS] = ABSENT

@@ -103,7 +103,7 @@ class Mosaic:
     @cached_property
     def leaves(self) -> tuple[StoredDataset, ...]:
         """The stored datasets at any depth, each once, in the order of the tiles."""
-        leaves, seen = [], set()
+        leaves, seen = list[StoredDataset](), set()
         pending: list[Source | Missing | Reshaped] = [self]
         while pending:
             source = pending.pop()

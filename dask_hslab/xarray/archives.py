@@ -89,7 +89,7 @@ def _as_dask(variable: xr.Variable, chunks: Any) -> xr.Variable:
         chunks.get(each, "auto") if isinstance(chunks, Mapping) else chunks for each in variable.dims
     )
     if view := view_of(variable):
-        return variable.copy(deep=False, data=to_dask(view, sizes))
+        return xr.Variable(variable.dims, to_dask(view, sizes), variable.attrs, variable.encoding)
     # xarray decodes it further, as it does times. Its blocks are still those of the stored elements.
     preferred = variable.encoding.get("preferred_chunks", {})
     blocks = {

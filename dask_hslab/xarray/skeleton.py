@@ -25,7 +25,11 @@ from .packing import checked, share_time_units
 
 _SMALL = 64 * 2**10  # bytes that netCDF4 writes sooner than a task starts
 _STEP = 2**16
-_QUANTIZE_MODES = ("BitGroom", "GranularBitRound", "BitRound")
+_QUANTIZE_MARKS = {
+    "BitGroom": "_QuantizeBitGroomNumberOfSignificantDigits",
+    "GranularBitRound": "_QuantizeGranularBitRoundNumberOfSignificantDigits",
+    "BitRound": "_QuantizeBitRoundNumberOfSignificantBits",
+}
 
 # netCDF4 is not thread-safe. xarray's own lock cannot be held here, since reading a variable may take it.
 _netcdf4 = threading.RLock()
@@ -123,6 +127,8 @@ class _Collector:
         attributes = {name: variable.getncattr(name) for name in variable.ncattrs()}
         if not variable._has_lsd:  # netCDF4 rounds for the encoding, and not for a mere attribute
             attributes.pop("least_significant_digit", None)
+        if quantization := variable.quantization():  # its attribute is hidden
+            attributes[_QUANTIZE_MARKS[quantization[1]]] = quantization[0]
         self._arrays.append(Array(self._group, target.variable_name, quantized(values, attributes)))
 
 
@@ -133,9 +139,8 @@ def quantized(values: Any, attributes: Mapping[str, Any]) -> Any:
     if (digit := attributes.get("least_significant_digit")) is not None:
         scale = 2.0 ** math.ceil(math.log2(10.0 ** int(digit)))
         values = (np.around(values * np.float64(scale)) / scale).astype(values.dtype)
-    for mode in _QUANTIZE_MODES:
-        unit = "Bits" if mode == "BitRound" else "Digits"
-        if (digits := attributes.get(f"_Quantize{mode}NumberOfSignificant{unit}")) is not None:
+    for mode, mark in _QUANTIZE_MARKS.items():
+        if (digits := attributes.get(mark)) is not None:
             quantize = partial(_quantize, mode, int(digits), attributes.get("_FillValue"))
             values = map_elements(quantize, values, values.dtype)
     return values

@@ -16,7 +16,7 @@ import dask_hslab as hs
 
 from ..kernel.storing import FILTERS, filters_of
 from ..oracle import assert_same, h5py_values
-from ..strategies import block_requests, chunk_shapes, random_values, shapes
+from ..strategies import chunk_shapes, random_values, shapes
 
 DTYPES = ["?", "u1", "<i2", ">u4", "f2", "<f8", ">c8", "S5", "V3", [("a", "<i2"), ("b", ">f4", (2,))]]
 VALUES = np.arange(60 * 40, dtype="f4").reshape(60, 40)
@@ -61,7 +61,7 @@ def test_appending_from_anywhere_in_a_chunk(tmp_path, data, shape, options):
     else:
         hs.to_hdf(path, "x", first, mode="w", append_axis=axis, **options)
     for part in others:
-        hs.to_hdf(path, "x", da.from_array(part, data.draw(block_requests(part.shape))), append_axis=axis)
+        hs.to_hdf(path, "x", da.from_array(part, data.draw(chunk_shapes(part.shape))), append_axis=axis)
     assert_same(stored(path), values)
 
 

@@ -5,9 +5,11 @@ import itertools
 import os
 import signal
 import subprocess
+import threading
 import time
 from functools import partial
 
+import dask
 import dask.array as da
 import h5py
 import numpy as np
@@ -69,34 +71,48 @@ def test_a_failed_task_on_a_cluster(old, client, how, lazily):
     assert folder_of(old) == before
 
 
+def full_disk():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
 @pytest.mark.parametrize(
-    "error", [partial(OSError, errno.ENOSPC, "No space left on device"), KeyboardInterrupt]
+    "fail", [full_disk, partial(signal.raise_signal, signal.SIGINT)], ids=["full", "Ctrl-C"]
 )
 @pytest.mark.parametrize("how", WRITES)
-def test_a_fault_at_each_call_to_the_disk(old, monkeypatch, how, error):
-    before, calls = folder_of(old), itertools.count()
+def test_a_fault_at_each_call_to_the_disk(old, monkeypatch, how, fail):
+    before, calls, failures = folder_of(old), [], 0
 
     def faulty(function, *arguments):
         # After a rename the file is in place, and its folder is synced only as far as that is possible.
         is_folder = function.__name__ == "fsync" and os.path.isdir(f"/dev/fd/{arguments[0]}")
-        if not is_folder and next(calls) == fault:
-            raise error()
+        if not is_folder and (fail is full_disk or threading.current_thread() is threading.main_thread()):
+            calls.append(function)
+            if len(calls) == fault:
+                fail()
         return function(*arguments)
 
     for name in "pwrite", "fsync", "ftruncate", "replace", "mkdir":
         monkeypatch.setattr(os, name, partial(faulty, getattr(os, name)))
-    for fault in itertools.count():
-        calls = itertools.count()
+    for fault in itertools.count(1):
+        calls.clear()
         try:
-            WRITES[how](old, NEW)
+            with dask.config.set(scheduler="sync"):
+                WRITES[how](old, NEW)
         except (OSError, KeyboardInterrupt) as raised:
-            assert old.stem in f"{raised}{getattr(raised, '__notes__', '')}"
+            assert len(calls) >= fault
+            assert fail is not full_disk or old.stem in str(raised)
             assert folder_of(old) == before, fault
-        else:
+            failures += 1
+            continue
+        with h5py.File(old) as file:
+            np.testing.assert_array_equal(file["y" if how == "add" else "x"][-50:], NEW)
+        if len(calls) < fault:
             break
-    assert 3 < next(calls) <= fault
-    with h5py.File(old) as file:
-        np.testing.assert_array_equal(file["y" if how == "add" else "x"][-50:], NEW)
+        # The fault struck a trial of the layout, whose bytes are not kept.
+        for path in old.parent.iterdir():
+            path.unlink()
+        old.write_bytes(before[old.name])
+    assert failures > 3
 
 
 @pytest.mark.parametrize("options", ['"x", mode="w"', '"y"', '"x", append_axis=0'])

@@ -25,7 +25,7 @@ RECORD = np.dtype(
     shapes,
     st.sampled_from([["a"], ["s"], ["box"], ["at", "y"], [["at", "a"]], [["box", "at"], "at", "x"]]),
 )
-def test_fields_and_selections_in_any_order(write, only_direct, data, shape, steps):
+def test_fields_and_selections_in_any_order(write, direct_but_for_edges, data, shape, steps):
     chunks = data.draw(st.none() | chunk_shapes(shape))
     path = write(values := random_values(shape, RECORD), chunks=chunks, shuffle=bool(chunks))
     slab, expected = chain(data, hs.open_array(path, "x"), values.astype(RECORD.newbyteorder("=")), longest=1)

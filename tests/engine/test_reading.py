@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.engine import datasets, view
+from dask_hslab.engine import view
 from dask_hslab.hdf5 import chunks as hdf5_chunks
 from dask_hslab.hdf5.tree import HDF5Tree
 from dask_hslab.indexing import blocks
@@ -28,20 +28,6 @@ FILTERS = st.fixed_dictionaries(
         "compression": st.sampled_from([None, "gzip", "lzf"]),
     }
 )
-
-
-@pytest.fixture
-def direct_but_for_edges(monkeypatch):
-    """Let h5py read only partial edge chunks, which may be unfiltered if they are stored at full size."""
-    read = datasets.read_through_h5py
-
-    def checked(stored, boxes, settings):
-        whole = np.floor_divide(stored.shape, stored.chunks) * stored.chunks
-        assert stored.filters
-        assert all(any(p.first >= end for p, end in zip(box.patterns, whole, strict=True)) for box in boxes)
-        read(stored, boxes, settings)
-
-    monkeypatch.setattr(datasets, "read_through_h5py", checked)
 
 
 def stored(data, write, shape, dtype, **options):

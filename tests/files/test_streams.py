@@ -54,7 +54,7 @@ def test_a_compressed_member_is_inflated_once(write, only_direct, kind):
 def test_bytes_in_memory_pickle(tmp_path, only_direct, wrap, kind):
     expected = xr.Dataset({"x": (("a", "b"), VALUES.astype("i4"))})
     expected.to_netcdf(path := tmp_path / "a.nc", format=kind, engine="netcdf4")
-    dataset = xr.open_dataset(wrap(path.read_bytes()), engine="hslab", chunks={"a": 50})
+    dataset = xr.open_dataset(wrap(path.read_bytes()), engine="hslab").chunk(a=50)
     xr.testing.assert_identical(pickle.loads(pickle.dumps(dataset)).compute(), expected)
 
 

@@ -1,5 +1,7 @@
 """A saved index: where it is taken, how it is updated, and what it does when things change."""
 
+import base64
+import io
 import json
 import os
 import pickle
@@ -252,7 +254,7 @@ def test_records_that_lie_give_an_error_or_an_array_of_the_described_shape(index
 
 @pytest.mark.parametrize("version", SAMPLES)
 def test_an_index_of_each_version_still_opens(tmp_path, only_direct, version):
-    with zipfile.ZipFile(SAMPLES[version]()) as folder:
+    with zipfile.ZipFile(io.BytesIO(base64.b64decode(SAMPLES[version]))) as folder:
         folder.extractall(tmp_path)
     paths = sorted(tmp_path.glob("*.nc"))
     for path in paths:

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
-from delayedarray import to_dense_array, to_sparse_array
+from delayedarray import SparseNdarray, to_dense_array
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,7 +24,9 @@ DENSE[4:6] = DENSE[:, 2] = 0
 
 def put(group, matrix, **options):
     for name in "data", "indices", "indptr":
-        group.create_dataset(name, data=getattr(matrix, name), **options)
+        group.create_dataset(
+            name, data=getattr(matrix, name), maxshape=(None,) if options else None, **options
+        )
     return group
 
 
@@ -45,7 +47,7 @@ def save(tmp_path):
     st.booleans(),
     st.sampled_from([{}, {"chunks": (4,), "compression": 1}]),
 )
-def test_selections_agree_with_numpy(save, only_direct, data, layout, transpose, options):
+def test_selections_agree_with_numpy(save, direct_but_for_edges, data, layout, transpose, options):
     path, dense = (
         save(scipy.sparse.csr_matrix(DENSE).asformat(layout), **options),
         DENSE.T if transpose else DENSE,
@@ -138,10 +140,11 @@ def test_matlab(tmp_path, dense):
 @pytest.mark.parametrize("masked", [False, True])
 def test_bioconductor(tmp_path, dtype, masked):
     dense = np.ma.masked_where(DENSE == 2, DENSE.astype(dtype)) if masked else DENSE.astype(dtype)
-    dolomite_base.save_object(to_sparse_array(dense), str(folder := tmp_path / "matrix"))
+    columns = [(rows, dense[rows, column]) for column, rows in enumerate(map(np.flatnonzero, DENSE.T))]
+    dolomite_base.save_object(SparseNdarray(dense.shape, columns), str(folder := tmp_path / "matrix"))
     expected = to_dense_array(dolomite_base.read_object(str(folder)))
     ours = hs.from_sparse(folder).compute().toarray()
-    assert ours.dtype.kind == ("f" if masked else expected.dtype.kind)
+    assert ours.dtype.kind == ("f" if masked else dense.dtype.kind)
     np.testing.assert_array_equal(ours, np.ma.filled(expected.astype("f8"), np.nan))
 
 

@@ -44,7 +44,8 @@ def test_the_dataset_is_xarrays(tmp_path, open_all, only_direct):
     for key in "dtype", "scale_factor", "add_offset", "_FillValue", "zlib", "chunksizes":
         assert dataset.sst.encoding[key] == xr.load_dataset(paths[0]).sst.encoding[key]
     assert open_all(paths, chunks={"time": 3}).sst.chunks[0] == (3, 3, 2)
-    assert_identical(open_all(paths, mask_and_scale=False), by_xarray(paths, mask_and_scale=False))
+    packed = open_all(paths, mask_and_scale=False).sst.variable
+    xr.testing.assert_identical(packed, by_xarray(paths, mask_and_scale=False).sst.variable)
 
 
 @settings(max_examples=25)

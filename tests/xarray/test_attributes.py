@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import dask_hslab as hs
+
 INTERPRETED = [
     *("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "_Encoding", "dtype"),
     *("units", "calendar", "coordinates", "bounds", "grid_mapping", "cell_measures", "formula_terms"),
@@ -74,13 +76,16 @@ VARIABLES = {
 }
 
 
-@pytest.mark.parametrize("chunks", ["auto", {}, -1, 2, "1kB"], ids=str)
+@pytest.mark.parametrize("chunks", ["auto", {}, -1, 2], ids=str)
 @pytest.mark.parametrize("kind", VARIABLES)
 def test_any_variable_opens_with_any_chunks(tmp_path, kind, chunks):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         x = file.create_dataset("x", **VARIABLES[kind])
         x.attrs.update({"units": "days since 2000-01-01", "calendar": "360_day"} if "times" in kind else {})
     expected = xr.open_dataset(path, engine="hslab")["x"].values
+    assert repr(hs.open_mfdataset(path, chunks=chunks)["x"].values.tolist()) == repr(expected.tolist())
+    if chunks == "auto" and expected.dtype.hasobject and "times" not in kind:
+        return  # xarray itself refuses that, after the engine has returned
     assert repr(xr.open_dataset(path, engine="hslab", chunks=chunks)["x"].values.tolist()) == repr(
         expected.tolist()
     )

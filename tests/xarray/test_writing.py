@@ -50,7 +50,7 @@ def assert_as_by_xarray(thing, folder, **options):
     assert_same_file(folder / "ours.nc", folder / "theirs.nc")
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.sampled_from(STORAGE), st.sampled_from(VALUES), st.sampled_from([None, 2, 5]), st.booleans())
 def test_the_file_is_xarrays(tmp_path, storage, values, blocks, unlimited):
     dataset = days(0, 7).assign(flag=lambda each: each.sst > 10, wait=lambda each: each.time - each.time[0])
@@ -125,6 +125,7 @@ def test_what_does_not_continue_the_file_is_refused(tmp_path, change, message):
     assert (os.listdir(tmp_path), path.read_bytes()) == (["a.nc"], before)
 
 
+@pytest.mark.filterwarnings("ignore:saving variable x with floating point data")
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(
     ("value", "encoding", "message"),

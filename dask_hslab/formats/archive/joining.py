@@ -59,7 +59,7 @@ def _check_dimensions(surveys: Sequence[Survey], scheme: Scheme) -> None:
                 raise RefusedError(
                     f"{subject}: it is {here}, unlike {first.part.subject}, on {first.dimensions}"
                 )
-            if entry.dimensions.count(scheme.dimension) > (not scheme.stacked):  # type: ignore[arg-type]
+            if entry.dimensions.count(scheme.dimension) > (not scheme.stacked):
                 raise RefusedError(
                     f"{subject}: on {entry.dimensions}, it cannot be joined along {scheme.dimension!r}"
                 )
@@ -138,7 +138,7 @@ def _check_unique(entries: Sequence[Entry], keys: Sequence[NDArray[Any]]) -> Non
     if twice.any():
         earlier, later = order[twice.argmax() :][:2]
         entry, place = entries[files[later]], later - files.searchsorted(files[later])
-        value = f"{np.ravel(entry.values)[place]!s} {entry.part.attributes.get('units', '')}".strip()  # type: ignore[arg-type]
+        value = f"{np.ravel(entry.values)[place]!s} {entry.part.attributes.get('units', '')}".strip()
         raise RefusedError(
             f"{entry.part.subject}: its value {value} is also in {entries[files[earlier]].part.subject}; "
             "to join the files as they are given, name this coordinate in drop_variables"

@@ -71,7 +71,7 @@ class ArchiveTree:
         archive = self.archive
         if self._find(group):
             raise ValueError(f"{group!r} in {archive.shown}: this is not a group")
-        sizes, datasets = {}, {}
+        sizes, datasets = dict[str, int](), {}
         for name, variable in archive.variables.items():
             info = self._info(name, variable.form, attributes)
             axes = Axes(name, variable.shape, variable.dimensions, variable.dimensions == (name,))

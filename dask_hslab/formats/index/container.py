@@ -26,6 +26,10 @@ _LARGEST_MEMBER = 2**30
 _GROWTH = 8  # parsed JSON takes about this many times its bytes
 
 
+class NewerIndexError(RefusedError):
+    """An index is from a later release."""
+
+
 def is_index(head: bytes) -> bool:
     """Tell by the first bytes of a file. The description is the first member."""
     return head.startswith(_SIGNATURE) and head[_HEADER.size : HEAD] == DESCRIPTION.encode()
@@ -76,7 +80,7 @@ class IndexFile:
         description = self.member(DESCRIPTION, name)
         with self.checking(name):
             if (version := description["version"]) > VERSION:
-                raise RefusedError(
+                raise NewerIndexError(
                     f"{where(self.file.path, name)}: the index has the format version {version}, and this "
                     f"release of dask-hslab reads up to {VERSION}; upgrade it"
                 )

@@ -151,19 +151,20 @@ class Index:
                 name = text(described["name"])
                 member = container.member(variable_member(variable), name)
                 if (record := member["parts"][number]) is not None:
-                    start, size, count = wholes(record.get("table", (0, 0, 0)))
+                    part, table = self.part(variable, record, file, f"/{name}"), None
+                    if "table" in record:
+                        start, size, count = wholes(record["table"])
+                        table = container.table(start, size, name), count
+                        # It is about to be copied, and must not carry damage over.
+                        records.read_table(*table, part.source.leaves[0].chunk_counts)
                     entries[name] = Entry(
                         tuple(map(text, member["dimensions"])),
-                        self.part(variable, record, file, f"/{name}"),
+                        part,
                         member["kept_once"] is True,
                         records.read_array(record["values"]) if "values" in record else None,
                         text(record.get("digest", "")),
-                        (container.table(start, size, name), count) if size else None,
+                        table,
                     )
-                    if size:  # it is about to be copied, and must not carry damage over
-                        records.read_table(
-                            *entries[name].table, entries[name].part.source.leaves[0].chunk_counts
-                        )  # type: ignore[misc]
             if (owner := container.member(OWNERS, "/").get(str(number))) is None:
                 return Survey(file, entries)
             variables = {name: records.read_attributes(owner["variables"][name]) for name in entries}

@@ -162,7 +162,8 @@ def read_storage(
     dtype, layout, chunks, heap = read_type(record["type"]), record["layout"], None, None
     fill = _bytes(record["fill"]) if "fill" in record else None
     if "heap" in record:
-        heap = Heap(*wholes(record["heap"][:3]), _bytes(record["heap"][3]))  # type: ignore[call-arg]
+        base, address_size, length_size, unwritten = record["heap"]
+        heap = Heap(whole(base), whole(address_size), whole(length_size), _bytes(unwritten))
     if layout == "chunked":
         chunks = wholes(record["chunks"])
         if len(chunks) != len(shape) or not 0 < math.prod(chunks) * dtype.itemsize <= settings.max_chunk_size:
