@@ -201,7 +201,7 @@ def fill_for_masked(subject: str, masked: Any, dtype: np.dtype[Any]) -> Any:
     given = masked.fill_value
     # NumPy's own choice wraps round in small types.
     with np.errstate(over="ignore"):
-        usual = np.array(np.ma.fill_for_masked_value(masked))
+        usual = np.array(np.ma.default_fill_value(masked))
         if masked.dtype == dtype and given not in (usual, usual.astype(dtype)):
             return given
     if dtype.kind in "iu":

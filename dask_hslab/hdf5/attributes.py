@@ -5,7 +5,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5p
+from h5py import h5, h5a, h5p
 
 from ..model.types import decode, encode, is_text
 from . import _headers
@@ -15,6 +15,12 @@ from .types import PLAIN_TYPES, type_info
 
 def attribute_names(owner: Any, header: Header | None = None) -> list[str]:
     """Return the names, in the order of creation where the file keeps that. A dataset has its `header`."""
+    if header and header.external:
+        # To iterate, HDF5 opens the dataset again, and refuses if it is open with a prefix.
+        order = h5.INDEX_CRT_ORDER if header.orders_attributes else h5.INDEX_NAME
+        return [
+            decode(h5a.open(owner, index=n, index_type=order).name) for n in range(h5a.get_num_attrs(owner))
+        ]
     if header:
         return list(_headers.attribute_sizes(owner.id, header.orders_attributes))
     names = list(_headers.attribute_sizes(owner.id, False))

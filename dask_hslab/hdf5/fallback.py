@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import socket
 from collections import deque
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +24,7 @@ from ..model.types import is_text, native
 from .external import in_raw_folder
 from .links import OpenObject, open_object
 from .lock import ask
+from .plugins import provide_filter
 from .requests import Request, pieces, requests
 from .types import type_info
 
@@ -34,6 +33,8 @@ _Keeps: TypeAlias = list[tuple[int, Indices]]  # the axes of which only some pos
 
 def read_through_h5py(stored: StoredDataset, destinations: Sequence[Destination], settings: Settings) -> None:
     """Fill non-empty destinations. HDF5 converts the elements if the destinations are of another type."""
+    for used in stored.filters:
+        provide_filter(used.id)
     pending = deque(piece for destination in destinations for piece in pieces(stored, destination))
     dtype = destinations[0].out.dtype
     ask(lambda: _read_pending(stored, pending, dtype, settings))
@@ -44,8 +45,6 @@ def _read_pending(
 ) -> None:
     """Take each piece off `pending` once it is read, so that a second attempt goes on from there."""
     with open_object(stored.file, stored.name, settings) as opened:
-        if not all(h5z.filter_avail(used.id) for used in stored.filters):
-            _load_plugins()
         reader = _Reader(_same_dataset(opened, stored), stored, dtype)
         while pending:
             try:
@@ -53,12 +52,6 @@ def _read_pending(
             except (OSError, RuntimeError, TypeError, ValueError) as error:
                 raise _explain(error, reader, stored, pending[0]) from error
             pending.popleft()
-
-
-@cache
-def _load_plugins() -> None:
-    with contextlib.suppress(ImportError):
-        import hdf5plugin  # noqa: F401  (importing registers its filters)
 
 
 def _same_dataset(opened: OpenObject, stored: StoredDataset) -> h5d.DatasetID:

@@ -6,15 +6,15 @@ import ctypes
 import math
 import posixpath
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5z
+from h5py import h5d, h5p
 
 from ..model.dataset import Filter
+from .plugins import provide_filter
 from .symbols import address_of
 from .types import type_info
 
@@ -44,6 +44,8 @@ class Create:
 
     def apply(self, file: h5py.File) -> None:
         _require_free(file, self.name)
+        if isinstance(number := self.options.get("compression"), int):
+            provide_filter(number)
         dataset = file.create_dataset(self.name, self.shape, **self.options)
         dataset.attrs.update(self.attributes)
 
@@ -160,9 +162,8 @@ def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
     creation = dataset.id.get_create_plist()
     stored = map(creation.get_filter, range(creation.get_nfilters()))
     filters = tuple(Filter(code, values, label.decode(errors="replace")) for code, _, values, label in stored)
-    if not all(h5z.filter_avail(used.id) for used in filters):
-        with suppress(ImportError):
-            import hdf5plugin  # noqa: F401  (importing registers its filters)
+    for used in filters:
+        provide_filter(used.id)
     dtype, _, obstacle = type_info(dataset.id.get_type())
     fill = None
     if dataset.chunks and not obstacle and not _has_unfiltered_edges(creation):

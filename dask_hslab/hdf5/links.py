@@ -159,7 +159,9 @@ class _Walk:
 def member_names(group: OpenObject) -> list[str]:
     """Return the names in a group, in the order of creation where the file keeps that."""
     names: list[bytes] = []
-    tracked = group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+    tracked = (
+        len(group.id) > 1 and group.id.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+    )
     group.id.links.iterate(names.append, idx_type=h5.INDEX_CRT_ORDER if tracked else h5.INDEX_NAME)
     return [decode(name) for name in names]
 

@@ -54,7 +54,8 @@ class HDF5Tree:
                 for name in names[len(infos) :]:
                     with follow(root, name, self.settings) as opened:
                         if opened.is_group:
-                            values = read_attributes(opened.id, attribute_names(opened.id), attributes)
+                            own = [] if attributes == () else attribute_names(opened.id)
+                            values = read_attributes(opened.id, own, attributes)
                             infos.append(GroupInfo(opened.where, values, member_names(opened)))
                             continue
                         header = header_of(opened)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -21,6 +22,7 @@ from .arrays import lazy_data
 from .attributes import undecodable
 from .encoding import shown_dtype, storage_encoding
 
+_SHORT_COORDINATE = 2**16
 _CALLER = 5  # the frames from a warning up to the call of the engine
 
 
@@ -37,7 +39,12 @@ def group_dataset(
         unpack = name not in left_to_xarray and _option(options, "mask_and_scale", name)
         source = relying_on(variable.source, variable.attributes, _relied_on(variable, name, options))
         variables[name] = _variable(
-            name, variable._replace(source=source, attributes=sound), path, settings, unpack
+            name,
+            variable._replace(source=source, attributes=sound),
+            path,
+            settings,
+            unpack,
+            name not in dropped,
         )
     # Of a group's attributes, xarray reads one.
     listing = {key: value for key, value in group.attributes.items() if key == "coordinates"}
@@ -73,7 +80,7 @@ def _bounds_of_times(group: netcdf.Group) -> list[str]:
 
 
 def _variable(
-    name: str, variable: netcdf.Variable, path: str, settings: Settings, unpack: bool
+    name: str, variable: netcdf.Variable, path: str, settings: Settings, unpack: bool, eager: bool
 ) -> xr.Variable:
     stored, attributes, moved = variable.source.dtype, variable.attributes, {}
     decoding = decoding_like_xarray(name, stored, attributes) if unpack else None
@@ -86,7 +93,12 @@ def _variable(
         conversion, dtype = Conversion(stored, False, (Encoding(stored),)), shown_dtype(variable)
     view = whole_view(variable.source, variable.subject, conversion, settings)
     encoding = storage_encoding(variable, view, path) | moved
-    return xr.Variable(variable.dimensions, lazy_data(view, dtype), attributes, encoding)
+    data = lazy_data(view, dtype)
+    if eager and variable.dimensions == (name,) and view.shape[0] <= _SHORT_COORDINATE:
+        # xarray is about to read it, and times thrice. A remote file's bytes are still at hand.
+        with contextlib.suppress(OSError):
+            data = np.asarray(data)
+    return xr.Variable(variable.dimensions, data, attributes, encoding)
 
 
 class _Store(AbstractDataStore):

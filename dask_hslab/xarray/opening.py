@@ -52,7 +52,8 @@ def open_groups(
         datasets, top = {}, next(iter(groups))
         for path, members in groups.items():
             key = posixpath.relpath(path, top) if group or top != "/" else path
-            datasets[key] = group_dataset(members, location.tree.file.path, settings, dropped, decoding)
+            with location.tree.file.opening():
+                datasets[key] = group_dataset(members, location.tree.file.path, settings, dropped, decoding)
     for dataset in datasets.values():
         dataset.set_close(_close)
     return datasets

@@ -103,12 +103,12 @@ def wide_boolean():
 
 
 CONVERTED = {
-    "narrow": lambda: narrow_int(12, 3),
+    "narrow": lambda: narrow_int(20, 3),
     "wider in memory": bfloat16,
     "narrower in memory": wide_boolean,
     "padded": lambda: string_type(h5t.STR_SPACEPAD),
     "record": record,
-    "arrays": lambda: h5t.array_create(narrow_int(12), (2,)),
+    "arrays": lambda: h5t.array_create(narrow_int(20), (2,)),
 }
 
 

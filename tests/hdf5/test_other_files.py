@@ -140,3 +140,12 @@ def test_names_that_are_not_utf8(tmp_path, monkeypatch):
     with pytest.raises(hs.MissingSourceError, match=r"caf.*-lost\.h5") as caught:
         hs.from_hdf("a.h5", "lost").compute()
     assert str(caught.value).isprintable()
+
+
+def test_a_dataset_that_is_open_with_a_prefix_keeps_its_attributes(namesakes):
+    with h5py.File(namesakes, "r+") as file:
+        file["external"].attrs.update(scale_factor=0.5, units="K")
+    with h5py.File(namesakes) as file:
+        assert hs.open_array(opened(file, b"external", efile_prefix="other"), scale=True).read().tolist() == [
+            1
+        ]

@@ -62,6 +62,8 @@ def test_h5py_reads_any_block_with_its_padding(data):
 def test_a_filter_compresses_as_well_as_hdf5s_own(name):
     random = np.random.default_rng(0)
     for dtype, length in ("u1", 70_001), ("<u2", 40_000), (">i8", 10_007), ("V3", 20_000):
+        if dtype == "u1" and name.startswith("blosc2"):
+            continue  # left to HDF5
         size = length * np.dtype(dtype).itemsize
         raw = [random.integers(top, size=size, dtype="u1") for top in (3, 1, 256)]
         values = np.concatenate(raw).view(dtype)

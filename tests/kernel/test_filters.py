@@ -104,3 +104,13 @@ def test_there_is_no_note_on_the_usual_routes():
     with h5py.File(io.BytesIO(), "w") as file:
         for name, options in FILTERS.items():
             assert slow_filter_note(filters_of(file.create_dataset(name, (100,), "i4", **options))) is None
+
+
+def test_the_plugins_that_netcdf4_offers_do_not_get_in_the_way(write):
+    path = write(np.arange(1000), **hdf5plugin.Blosc("snappy"))
+    code = """
+        import netCDF4
+        hs.to_hdf("copy.h5", "x", hs.open_array("data.h5", "x"), compression=32015)
+        print(hs.open_array("copy.h5", "x", hints={"reader": "h5py"}).read().sum())
+    """
+    assert in_new_process(code, path.parent).split() == ["499500"]

@@ -181,6 +181,15 @@ def test_remote_files_take_few_requests(tmp_path, server):
     assert_identical(dataset, by_xarray(paths))
 
 
+@pytest.mark.parametrize("options", [{}, {"format": "NETCDF3_64BIT"}], ids=str)
+def test_the_plain_engine_opens_a_small_remote_file_in_three_requests(tmp_path, server, options):
+    dataset = days(0).drop_vars("time_bnds").isel(x=np.zeros(9000, int)).transpose("time", ...)
+    path = save(dataset, tmp_path / "a.nc", {}, **options)
+    dataset = xr.open_dataset(f"{server.url}/a.nc", engine="hslab")
+    assert len(server.requests) <= 3
+    assert_identical(dataset, xr.load_dataset(path))
+
+
 CALENDARS = st.sampled_from(["standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day"])
 ORIGINS = st.builds("{}-{}-{} {}:30".format, *map(st.integers, (1, 1, 1, 0), (2500, 12, 4, 23)))
 

@@ -31,7 +31,7 @@ def attach(dataset, axis, scale):
     [
         ("i2", -9, [1, 2], -9),
         ("f8", None, [1.0, 2.0], netCDF4.default_fillvals["f8"]),
-        ("f8", False, [1.0, 2.0], 0),
+        ("f8", False, [1.0, 2.0], netCDF4.default_fillvals["f8"]),
         ("S1", b"?", [b"a", b"b"], b"?"),
         (str, None, ["a", "b"], ""),
         (str, "none", ["a", "b"], "none"),
