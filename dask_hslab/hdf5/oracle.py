@@ -64,7 +64,7 @@ def read_box(path: str, name: str, box: tuple[slice, ...]) -> NDArray[Any]:
         values = values[view_key([*[slice(None)] * len(own), *within])]
     if is_text(values.dtype):
         return np.array([decode(item) for item in values.flat], values.dtype).reshape(values.shape)
-    return values.astype(native(values.dtype), copy=False)
+    return np.asarray(values, native(values.dtype))
 
 
 def differing(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool]:

@@ -1,7 +1,7 @@
 """The filters that HDF5 itself applies for us."""
 
 import contextlib
-import sys
+import os
 from functools import cache
 
 from h5py import h5z
@@ -11,8 +11,9 @@ _FIRST_PLUGIN = 256
 
 def provide_filter(number: int) -> None:
     """Register hdf5plugin's filter if it is installed, and needed."""
-    # Importing netCDF4 offers HDF5 plugins that were built for its own copy of HDF5, and that fail here.
-    if number >= _FIRST_PLUGIN and ("netCDF4" in sys.modules or not h5z.filter_avail(number)):
+    # Importing netCDF4 offers plugins to this process and its workers. They suit only its own copy of HDF5.
+    misled = "netCDF4" in os.environ.get("HDF5_PLUGIN_PATH", "")
+    if number >= _FIRST_PLUGIN and (misled or not h5z.filter_avail(number)):
         _register(number)
 
 
@@ -21,6 +22,8 @@ def _register(number: int) -> None:
     with contextlib.suppress(ImportError):
         import hdf5plugin
 
+        registered = hdf5plugin.get_config().registered_filters
         for name, each in hdf5plugin.FILTERS.items():
-            if each == number and name not in hdf5plugin.get_config().registered_filters:
+            # A filter that another package provides is listed with the path "unknown".
+            if each == number and registered.get(name, "unknown") == "unknown":
                 hdf5plugin.register(name, force=True)

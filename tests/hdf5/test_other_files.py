@@ -146,6 +146,6 @@ def test_a_dataset_that_is_open_with_a_prefix_keeps_its_attributes(namesakes):
     with h5py.File(namesakes, "r+") as file:
         file["external"].attrs.update(scale_factor=0.5, units="K")
     with h5py.File(namesakes) as file:
-        assert hs.open_array(opened(file, b"external", efile_prefix="other"), scale=True).read().tolist() == [
-            1
-        ]
+        assert hs.open_array(
+            opened(file, b"external", efile_prefix=b"other"), scale=True
+        ).read().tolist() == [1]
