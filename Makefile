@@ -12,6 +12,10 @@ SOURCES := benchmarks dask_hslab docs tests setup.py pyproject.toml README.md LI
 copy-sources = rm -rf $(1) && mkdir -p $(1) && \
 	tar -c --exclude='*.so' --exclude=__pycache__ --exclude=benchmarks/data -f - $(SOURCES) | tar -x -C $(1) -f -
 
+# s3fs holds botocore back, and pip would take minutes to search for the boto3 that goes with it.
+install-test = $(1)/python -m pip install -q $(2) --group test \
+	"boto3==$$($(1)/python -c 'import botocore; print(botocore.__version__)')"
+
 .PHONY: demo test lint bench bench-quick sanitize test-conda test-floors test-mpio
 
 demo: $(VENV)/has-package
@@ -66,8 +70,8 @@ test-floors:
 	$(MAKE) VENV=.venv-floors .venv-floors/has-pip
 	.venv-floors/bin/python .ci/floors.py > $(FLOORS)
 	$(call copy-sources,build/floors)
-	.venv-floors/bin/python -m pip install -q -c $(FLOORS) --build-constraint $(FLOORS) \
-		-e "build/floors[all,mpi]" --group test
+	.venv-floors/bin/python -m pip install -q -c $(FLOORS) --build-constraint $(FLOORS) -e "build/floors[all,mpi]"
+	$(call install-test,.venv-floors/bin,-c $(FLOORS))
 	$(call test-copy,floors)
 
 # The MPI-IO driver needs an h5py built with MPI, which conda-forge has and PyPI has not.
@@ -87,7 +91,8 @@ $(VENV)/has-package: $(VENV)/has-pip pyproject.toml $(COMPILED)
 	touch $@
 
 $(VENV)/has-test: $(VENV)/has-pip pyproject.toml $(COMPILED)
-	$(BIN)/python -m pip install -q -e ".[all,mpi]" --group test
+	$(BIN)/python -m pip install -q -e ".[all,mpi]"
+	$(call install-test,$(BIN))
 	touch $@ $(VENV)/has-package
 
 $(VENV)/has-%: $(VENV)/has-pip pyproject.toml

@@ -70,7 +70,7 @@ def over_http():
             for name, target in zip(ways, targets[job], strict=True):
                 yield (
                     f"{label}: {len(paths)} files over HTTP, through {name}",
-                    f"{milliseconds(seconds[name])}, {requests[name]} requests",
+                    f"{milliseconds(seconds[name])}; requests: {requests[name]}",
                     target,
                 )
 

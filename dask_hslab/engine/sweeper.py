@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +18,7 @@ class Sweeper(SchedulerPlugin):
     idempotent = False  # every worker that misses the folder registers one, and waits until it is there
 
     def __init__(self, folder: str, last_key: str) -> None:
-        self.name, self._folder, self._last_key = f"hslab-sweeper-{last_key}", folder, last_key
+        self.name, self._folder, self._last_key = f"hslab-sweeper-{uuid.uuid4().hex}", folder, last_key
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler

@@ -40,9 +40,9 @@ def open_tree(
 def _data_tree(
     file: File, name: str, settings: Settings, fill_missing: bool, signature: bytes | None = None
 ) -> Tree:
-    if (_signature(file, name, settings) if signature is None else signature)[
-        :4
-    ] in SIGNATURES and settings.reader != "h5py":
+    if signature is None:
+        signature = _signature(file, name, settings)
+    if signature[:4] in SIGNATURES and settings.reader != "h5py":
         return NetCDF3Tree(file, settings)
     # HDF5 finds its own signature, which may lie behind a user block, and says so if there is none.
     return HDF5Tree(file, settings, fill_missing)
@@ -112,14 +112,10 @@ def _paths(tree: Tree, group: str, name: str) -> list[str]:
     path = posixpath.join(group, name)
     if not WILDCARD.search(name):
         return [path]
-    try:
-        tree.describe([path], ())
-    except KeyError:
-        parts = [part for part in name.split("/") if part]
-        if matches := _matches(tree, ["/" if name.startswith("/") else group or "/"], parts):
-            return sorted(set(matches), key=lambda match: (natural(match), match))
-        raise
-    return [path]
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    matches = _matches(tree, ["/" if name.startswith("/") else group or "/"], parts)
+    # With no match, describing the path tells the user what is missing.
+    return sorted(set(matches), key=lambda match: (natural(match), match)) or [path]
 
 
 def _matches(tree: Tree, paths: list[str], parts: list[str]) -> list[str]:

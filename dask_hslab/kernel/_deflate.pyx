@@ -3,7 +3,8 @@
 """The gzip filter, through libdeflate.
 
 A shuffled chunk begins with the low bytes of its elements. They are often noise, which a compressor
-searches at length for no gain, so they go into the stream as they are.
+searches at length for no gain, so they go into the stream as they are. Where the rest hardly shrinks either,
+the quickest search does as well as those of levels 2 to 4.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
@@ -22,6 +23,7 @@ cdef enum:
     STRETCH = 2048  # bytes that are judged together
     REACH = 32768  # how far back deflate can refer
     LARGEST_STORED = 65535  # bytes in one uncompressed block
+    POOR_RATIO = 3  # below this, the quickest search costs shuffled data under 3% in size
     MARKER = 0x5a  # any byte would do
 
 
@@ -79,8 +81,10 @@ cdef class Deflate(Codec):
     cdef CreateEncoder create_encoder
     cdef Destroy free_decoder, free_encoder
     cdef void* decoder
-    cdef void* encoder
+    cdef void* encoders[2]  # for the level that was asked for, and for the quickest
     cdef int level
+    cdef bint last_was_poor
+    cdef public bint follows_shuffle
 
     def __cinit__(self, library, int level):
         self.decompress = <Decompress><size_t>library["libdeflate_zlib_decompress"]
@@ -95,8 +99,9 @@ cdef class Deflate(Codec):
     def __dealloc__(self):
         if self.decoder != NULL:
             self.free_decoder(self.decoder)
-        if self.encoder != NULL:
-            self.free_encoder(self.encoder)
+        for i in range(2):
+            if self.encoders[i] != NULL:
+                self.free_encoder(self.encoders[i])
 
     cdef int64_t decode(self, const uint8_t* data, int64_t size, uint8_t* out, int64_t room) noexcept nogil:
         if self.decoder == NULL:
@@ -110,11 +115,22 @@ cdef class Deflate(Codec):
         return WRONG_SIZE if status == 3 else BAD_STREAM  # 3 is LIBDEFLATE_INSUFFICIENT_SPACE
 
     cdef int64_t encode(self, const uint8_t* data, int64_t size, uint8_t* out, int64_t room) noexcept nogil:
-        if self.encoder == NULL:
-            self.encoder = self.create_encoder(self.level)
-        if self.encoder == NULL:
+        cdef int64_t noise = leading_noise(data, size), used
+        cdef bint quick = self.follows_shuffle and 1 < self.level <= 4 and (noise > 0 or self.last_was_poor)
+        used = self.write_stream(data, size, noise, quick, out, room)
+        self.last_was_poor = used * POOR_RATIO > size
+        if quick and not self.last_was_poor:
+            return self.write_stream(data, size, noise, False, out, room)
+        return used
+
+    cdef int64_t write_stream(
+        self, const uint8_t* data, int64_t size, int64_t noise, bint quick, uint8_t* out, int64_t room
+    ) noexcept nogil:
+        if self.encoders[quick] == NULL:
+            self.encoders[quick] = self.create_encoder(1 if quick else self.level)
+        if self.encoders[quick] == NULL:
             return NO_MEMORY
-        cdef int64_t noise = leading_noise(data, size), done = 0, used = 2, length
+        cdef int64_t done = 0, used = 2, length
         if room < noise + 5 * (noise // LARGEST_STORED + 1) + 6:
             return DECLINED
         put_big_endian(out, 2, zlib_header(self.level))
@@ -127,7 +143,7 @@ cdef class Deflate(Codec):
             used += 5 + length
             done += length
 
-        length = self.compress(self.encoder, data + done, size - done, out + used, room - used - 4)
+        length = self.compress(self.encoders[quick], data + done, size - done, out + used, room - used - 4)
         if length == 0:
             return DECLINED
         put_big_endian(out + used + length, 4, self.adler32(1, data, size))

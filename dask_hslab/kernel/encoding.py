@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model.dataset import Filter
+from ._deflate import Deflate
 from ._encoder import Gatherer, encode_block
-from ._pipeline import Pipeline
-from .filters import FILTERS, filter_name, filter_obstacle, make_stage
+from ._pipeline import Pipeline, Shuffled
+from .filters import FILTERS, Stage, filter_name, filter_obstacle, make_stage
 
 
 def encode_obstacle(filters: tuple[Filter, ...]) -> str | None:
@@ -43,13 +45,21 @@ def encode_chunks(
     gatherer = Gatherer(block, chunk_shape, swap_size, fill)
     chunk_bytes = math.prod(chunk_shape) * stored_dtype.itemsize
     if filters or swap_size or not _is_run_of_chunks(block, chunk_shape):
-        return encode_block(gatherer, Pipeline(map(make_stage, filters), chunk_bytes, stored_dtype.itemsize))
+        return encode_block(gatherer, Pipeline(_stages(filters), chunk_bytes, stored_dtype.itemsize))
 
     rows = np.zeros((block.nbytes // chunk_bytes, 4), np.int64)
     rows[:, 0] = np.arange(len(rows))
     rows[:, 1] = rows[:, 0] * chunk_bytes
     rows[:, 2] = chunk_bytes
     return rows, block.reshape(-1).view(np.uint8)
+
+
+def _stages(filters: tuple[Filter, ...]) -> list[Stage]:
+    stages = list(map(make_stage, filters))
+    for before, stage in itertools.pairwise(stages):
+        if isinstance(before, Shuffled) and isinstance(stage, Deflate):
+            stage.follows_shuffle = True
+    return stages
 
 
 def _in_stored_layout(block: NDArray[Any], stored_dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:

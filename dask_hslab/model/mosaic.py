@@ -176,11 +176,12 @@ def _grid(tiles: Sequence[Tile], axis: int, size: int) -> Grid:
 
 def _group_alike(tiles: Sequence[Tile], axis: int) -> Iterable[_AlikeTiles]:
     groups: dict[Hashable, _AlikeTiles] = {}
+    taken: Pattern
     chunks: int | Indices
     for source, target, selection, axes in tiles:
         held, partner = target[axis], axes[axis]
         if partner is None:
-            taken, chunks = held, 1
+            taken, chunks = Runs(0, held.length), 1
         elif isinstance(source, Missing | Reshaped):
             taken, chunks = held, max(1, held.length // _PARTS_WITHOUT_CHUNKS)
         else:

@@ -114,6 +114,19 @@ def test_storing_noise_as_it_is_loses_no_compression(values):
     assert data.size <= 1.03 * len(zlib.compress(shuffled, 4))
 
 
+def test_a_chunk_after_one_that_hardly_shrinks_loses_no_compression():
+    each = [np.resize(values, 100_000) for _, values in fields() if values.dtype == "f4"]
+    poor = each[0] * (np.arange(100_000) % 100 > 10)
+    block = np.array([chunk for values in each for chunk in (poor, values)])
+    rows, data = encode_chunks(
+        block, (1, 100_000), block.dtype, (Filter(2, (4,), ""), Filter(1, (4,), "")), bytes(4)
+    )
+    for values, (_, start, size, _) in zip(block, rows, strict=True):
+        shuffled = values.view("u1").reshape(-1, 4).T.tobytes()
+        assert zlib.decompress(data[start : start + size]) == shuffled
+        assert size <= 1.03 * len(zlib.compress(shuffled, 4))
+
+
 def test_the_bytes_keep_no_larger_array_alive():
     values = np.zeros((100, 1000))
     _, data = encode_chunks(values, (10, 1000), values.dtype, (Filter(1, (4,), ""),), bytes(8))
