@@ -1,4 +1,4 @@
-"""Compare every dense numeric, logical and char variable of the MATLAB v7.3 files below some folders.
+"""Compare every numeric, logical and char variable of the MATLAB v7.3 files below some folders.
 
 python -m tests.compare_matlab FOLDER...
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import scipy.io
+import scipy.sparse
 
 import dask_hslab as hs
 from dask_hslab.cli.check import hdf5_files
@@ -48,6 +49,17 @@ def by_h5py(dataset):
     )
 
 
+def sparse_by_h5py(group):
+    values, rows = (group[name][...] if name in group else np.zeros(0, int) for name in ("data", "ir"))
+    values = (
+        values["real"] + 1j * values["imag"]
+        if values.dtype.names
+        else values.astype(DTYPES[matlab_class(group)])
+    )
+    shape = int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1
+    return scipy.sparse.csc_array((values, rows, group["jc"][...]), shape)
+
+
 def by_scipy(twin, dataset):
     name, *fields = dataset.name[1:].split("/")
     value = scipy.io.loadmat(twin, variable_names=[name], chars_as_strings=False)[name]
@@ -62,9 +74,10 @@ def compare(path, item):
     """Return how the variable was checked, or raise."""
     twin = path.parent.with_name("v7") / path.name
     has_twin = path.parent.name == "v7.3" and twin.exists()
-    if "MATLAB_sparse" in item.attrs and has_twin:
-        assert_same(hs.from_mat(path, item.name).compute().toarray(), by_scipy(twin, item).toarray())
-        return "equal to scipy"
+    if "MATLAB_sparse" in item.attrs:
+        expected = by_scipy(twin, item) if has_twin else sparse_by_h5py(item)
+        assert_same(hs.from_mat(path, item.name).compute().toarray(), expected.toarray())
+        return "equal to scipy" if has_twin else "equal to h5py"
     if not (isinstance(item, h5py.Dataset) and matlab_class(item) in DTYPES):
         try:
             hs.from_mat(path, item.name)

@@ -38,7 +38,9 @@ def to_dask(view: View, chunks: Any) -> da.Array:
     name = hashlib.sha256(view.token.encode() + repr(blocks).encode()).hexdigest()[:32]
     # With getitem=, or fancy=False, dask would no longer fold slices into the read.
     array: da.Array = da.from_array(BlockReader(view), blocks, name=f"hslab-{name}", meta=meta, asarray=False)
-    return _RecordArray.of(array, view, blocks) if view.dtype.names and not da.array_expr_enabled() else array
+    # Under query planning, dask's arrays are of another class.
+    by_fields = view.dtype.names and type(array) is da.core.Array
+    return _RecordArray.of(array, view, blocks) if by_fields else array
 
 
 class _RecordArray(da.Array):

@@ -68,3 +68,23 @@ def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:
         # netCDF's char type. In longer strings HDF5 clears what follows the terminator.
         return dtype.itemsize == 1 and bool(stored.get_strpad() == h5t.STR_NULLTERM)
     return any(stored.equal(getattr(h5t, name)) for name in _SAME_BYTES if hasattr(h5t, name))
+
+
+def uncut_type(stored: h5t.TypeID, dtype: np.dtype[Any]) -> h5t.TypeID | None:
+    """Return the type to write `dtype` from, if from h5py's own HDF5 would cut strings to terminate them.
+
+    netCDF's characters and PyTables' strings are marked as terminated, yet fill their whole width.
+    """
+    if dtype.kind == "S":
+        return stored if stored.get_strpad() == h5t.STR_NULLTERM else None
+    if dtype.subdtype:
+        element = uncut_type(stored.get_super(), dtype.subdtype[0])
+        return element and h5t.array_create(element, dtype.shape)
+    fields = [(dtype[name], dtype.fields[name][1]) for name in dtype.fields] if dtype.fields else []
+    members = [uncut_type(stored.get_member_type(number), field) for number, (field, _) in enumerate(fields)]
+    if not any(members):
+        return None
+    record = h5t.create(h5t.COMPOUND, dtype.itemsize)
+    for number, (field, offset) in enumerate(fields):
+        record.insert(stored.get_member_name(number), offset, members[number] or h5t.py_create(field))
+    return record

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
+from h5py import h5s
 from numpy.typing import NDArray
 
 from ..errors import HslabError, message_of, where
@@ -16,6 +17,7 @@ from ..files.editing import Edit, start_write_back, write_at
 from .layouts import Create, Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
 from .lock import uninterrupted
 from .messages import Cause, cause_of
+from .types import uncut_type
 
 _FILL_BUFFER = 256 * 2**10  # HDF5 writes fill values in larger steps than this
 
@@ -229,6 +231,13 @@ def _put_chunks(dataset: h5py.Dataset, piece: Chunks) -> None:
 
 def _put_values(dataset: h5py.Dataset, corner: tuple[int, ...], data: NDArray[Any]) -> None:
     box = tuple(slice(start, start + size) for start, size in zip(corner, data.shape, strict=True))
+    if uncut := uncut_type(dataset.id.get_type(), dataset.dtype):
+        elements, space = np.require(data, dataset.dtype.base, "C"), dataset.id.get_space()
+        counts = data.shape[: dataset.ndim]
+        if counts:
+            space.select_hyperslab(corner[: dataset.ndim], counts)
+        dataset.id.write(h5s.create_simple(counts), space, elements, uncut)
+        return
     if not data.dtype.hasobject or h5py.check_string_dtype(dataset.dtype) or dataset.dtype.names:
         dataset[box] = data
         return

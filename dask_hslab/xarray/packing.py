@@ -18,6 +18,7 @@ from ..model.types import enum_members
 
 _FILLS = ("_FillValue", "missing_value")
 _PACKING = (*_FILLS, "scale_factor", "add_offset", "_Unsigned")
+_DURATIONS = ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds")
 
 
 def is_time(variable: xr.Variable) -> bool:
@@ -58,7 +59,10 @@ def checked(subject: str, variable: xr.Variable, more_fills: tuple[Any, ...] = (
     compared = _signedness(dtype, encoding.get("_Unsigned"))
     given = [encoding[key] for key in _FILLS if encoding.get(key) is not None]
     fills = tuple(_fill(subject, fill, dtype, compared) for fill in (*given, *more_fills))
-    packing = Packing(subject, compared, fills, factor, offset, variable.attrs["units"] if timed else None)
+    units = str(variable.attrs.get("units"))
+    # xarray shows missing integers in such units as NaT's number, even where it does not decode them.
+    counts_time = timed or (data.dtype == np.int64 and (units in _DURATIONS or " since " in units))
+    packing = Packing(subject, compared, fills, factor, offset, units if counts_time else None)
     if compared != dtype:
         # xarray's own cast overflows for large values, and without a fill value it drops the attribute.
         variable = _with_data(variable, map_elements(packing.store, data, compared).astype(dtype))

@@ -9,6 +9,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+import tables
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -211,3 +212,17 @@ def test_an_object_on_s3(bucket):
         hs.to_hdf(url, "x", part, append_axis=0, chunks=(10, 40), compression="gzip", **options)
     body = bucket.client.get_object(Bucket=bucket.name, Key="a.h5")["Body"].read()
     assert_same(stored(io.BytesIO(body)), VALUES)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.array([b"full", b"a", b"last"]),
+        np.array([(1, b"full", [b"ab", b"c"])] * 3, [("n", "i2"), ("word", "S4"), ("pair", "S2", 2)]),
+    ],
+)
+def test_appending_to_pytables_keeps_strings_of_the_full_width(tmp_path, rows):
+    with tables.open_file(tmp_path / "a.h5", "w") as file:
+        (file.create_table if rows.dtype.names else file.create_earray)("/", "x", obj=rows)
+    hs.to_hdf(tmp_path / "a.h5", "x", rows, append_axis=0)
+    np.testing.assert_array_equal(stored(tmp_path / "a.h5"), np.concatenate([rows, rows]))

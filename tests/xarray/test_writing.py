@@ -159,3 +159,24 @@ def test_overwriting_a_source_with_xarray_names_the_safe_way(tmp_path):
     days(0, 3)[["sst"]].to_netcdf(path := tmp_path / "a.nc")
     with pytest.raises(hs.FileChangedError, match=r"overwritten.*hs\.to_netcdf"):
         xr.open_dataset(path, engine="hslab", chunks={}).to_netcdf(path, engine="netcdf4")
+
+
+@pytest.mark.parametrize("storage", [{}, {"zlib": True}])
+@pytest.mark.parametrize("count", [3, 20_000])
+def test_characters_are_kept(tmp_path, storage, count):
+    words = np.resize(np.array([b"full", b"a", b""]), count)
+    dataset = xr.Dataset({"word": ("x", words), "letter": ("x", words.astype("S1"))})
+    for each in dataset, dataset.chunk(count // 2):
+        assert_as_by_xarray(each, tmp_path, encoding={"word": storage})
+        assert_as_by_xarray(each, tmp_path, encoding={"word": storage}, unlimited_dims=["x"])
+        hs.to_netcdf(each, tmp_path / "ours.nc", append_dim="x")
+        xr.testing.assert_equal(xr.load_dataset(tmp_path / "ours.nc"), xr.concat([dataset] * 2, "x"))
+
+
+def test_missing_seconds_that_xarray_shows_as_the_least_integer(tmp_path):
+    seconds = xr.Variable(
+        "x", [5, np.iinfo("i8").min], {"units": "seconds"}, {"dtype": "i2", "_FillValue": -9}
+    )
+    assert_as_by_xarray(xr.Dataset({"late": seconds}), tmp_path)
+    with netCDF4.Dataset(tmp_path / "ours.nc") as file:
+        assert file["late"][:].tolist() == [5, None]
