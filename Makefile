@@ -66,13 +66,15 @@ test-conda:
 
 # The oldest release of each dependency that pyproject.toml allows, also for the build.
 FLOORS := $(abspath .venv-floors/floors.txt)
+# xarray is the oracle of these, and its oldest release gives other encodings and fails on empty indexers.
+NEED_NEW_XARRAY := encoding_is_that_of_h5netcdf or bits_of_h5netcdf or compression_survives or chains_of_isel
 test-floors:
 	$(MAKE) VENV=.venv-floors .venv-floors/has-pip
 	.venv-floors/bin/python .ci/floors.py > $(FLOORS)
 	$(call copy-sources,build/floors)
 	.venv-floors/bin/python -m pip install -q -c $(FLOORS) --build-constraint $(FLOORS) -e "build/floors[all,mpi]"
 	$(call install-test,.venv-floors/bin,-c $(FLOORS))
-	$(call test-copy,floors)
+	$(call test-copy,floors) -k "not ($(NEED_NEW_XARRAY))"
 
 # The MPI-IO driver needs an h5py built with MPI, which conda-forge has and PyPI has not.
 MPIO := $(abspath .venv-mpio)
