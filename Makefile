@@ -66,7 +66,7 @@ test-conda:
 
 # The oldest release of each dependency that pyproject.toml allows, also for the build.
 FLOORS := $(abspath .venv-floors/floors.txt)
-# xarray is the oracle of these, and its oldest release gives other encodings and fails on empty indexers.
+# xarray is the oracle of these, and its oldest release gives other encodings and fails on some indexers.
 NEED_NEW_XARRAY := encoding_is_that_of_h5netcdf or bits_of_h5netcdf or compression_survives or chains_of_isel
 test-floors:
 	$(MAKE) VENV=.venv-floors .venv-floors/has-pip
