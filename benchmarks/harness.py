@@ -23,7 +23,7 @@ QUICK = "QUICK_BENCHMARKS" in os.environ
 DATA = Path(__file__).parent / "data" / ("quick" if QUICK else "")
 LARGER = 2 if QUICK else 10  # times the usual size, to show how a cost grows
 THREADS = 2
-REPEATS = 3 if QUICK else 5
+REPEATS = 3
 _ATTEMPTS = 4
 
 dask.config.set(scheduler="threads", num_workers=THREADS)

@@ -66,7 +66,7 @@ def over_http():
                 return answer
 
             check = same if job is mean else xr.testing.assert_equal
-            seconds = race({name: partial(counted, name) for name in ways}, check, repeats=3)
+            seconds = race({name: partial(counted, name) for name in ways}, check)
             for name, target in zip(ways, targets[job], strict=True):
                 yield (
                     f"{label}: {len(paths)} files over HTTP, through {name}",

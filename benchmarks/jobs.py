@@ -116,7 +116,7 @@ def run():
     rows = []
     for label, job, target in jobs:
         contenders = {name: partial(run_job, job, name, *way) for name, way in ways.items()}
-        peer, *ours = race(contenders, same, repeats=3).values()
+        peer, *ours = race(contenders, same).values()
         rows.append(
             (
                 label,

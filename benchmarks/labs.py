@@ -141,7 +141,7 @@ def many_datasets(count):
             return np.stack([reads[f"{name}/signal"][...] for name in reads])
 
     path = made(f"reads-{count}.h5", write)
-    result = against(lambda: hs.open_array(path, "reads/*/signal", stack=True).read(), by_h5py, repeats=3)
+    result = against(lambda: hs.open_array(path, "reads/*/signal", stack=True).read(), by_h5py)
     return f"{count:,} small gzip datasets, stacked, against an h5py loop", result, "1x, linear"
 
 

@@ -89,7 +89,7 @@ def compare(url, key, traffic):
     if key is ...:
         # A request for each chunk takes over half a minute.
         del reads["h5py, no cache"], reads["h5py, 64 KiB blocks"]
-    seconds = race({name: partial(counted, name, read) for name, read in reads.items()}, repeats=3)
+    seconds = race({name: partial(counted, name, read) for name, read in reads.items()})
     return {name: (seconds[name], *moved[name]) for name in reads}
 
 

@@ -37,7 +37,7 @@ def netcdf_engines(array):
         return path
 
     contenders = {engine: partial(save, engine) for engine in ("ours", "netcdf4", "h5netcdf")}
-    seconds = race(contenders, lambda ours, theirs: same_answer(stored(ours), stored(theirs)), repeats=3)
+    seconds = race(contenders, lambda ours, theirs: same_answer(stored(ours), stored(theirs)))
     for engine in "netcdf4", "h5netcdf":
         yield (
             f"`hs.to_netcdf` of the gzip fields, against xarray with {engine}",

@@ -112,7 +112,7 @@ def measure(workload, peers=tuple(PEERS)):
         # Only those on top of h5py find the plugin.
         if workload.kind != "bitshuffle" or peer in ("h5py", "h5netcdf"):
             contenders[peer] = partial(workload.theirs, peer, path)
-    return race(contenders) | {"floor": floor(path, workload.touched)}
+    return race(contenders, repeats=5) | {"floor": floor(path, workload.touched)}
 
 
 def row(workload, seconds):

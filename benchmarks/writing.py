@@ -88,7 +88,9 @@ def row(label, make_frame, frames, options, codecs, target):
         "synced": partial(by_dask, array, options, sync=True),
         "zarr": partial(by_zarr, array, *codecs),
     }
-    ours, *peers = race(contenders, lambda ours, theirs: same_answer(stored(ours), stored(theirs))).values()
+    ours, *peers = race(
+        contenders, lambda ours, theirs: same_answer(stored(ours), stored(theirs)), 5
+    ).values()
     larger = (DATA / "ours.h5").stat().st_size / (DATA / "theirs-False.h5").stat().st_size - 1
     return (
         label,

@@ -119,8 +119,7 @@ class _GroupReader:
             number = None if number is None else int(np.ravel(number)[0])
             self._dimensions.append(Dimension(name, source.shape[0], unlimited, number, _identity(opened)))
         is_variable = not (is_scale and BARE_DIMENSION in str(text_of(hidden("NAME"))))
-        numbered = len(source.shape) > 1 if is_scale else "DIMENSION_LIST" not in names
-        numbers = hidden("_Netcdf4Coordinates") if numbered else None
+        numbers = hidden("_Netcdf4Coordinates") if is_scale or "DIMENSION_LIST" not in names else None
         self._attached[name] = _attached_scales(opened) if "DIMENSION_LIST" in names else []
         attributes = self._attributes(opened, name, names if is_variable else [])
         self._datasets[name] = GroupMember(

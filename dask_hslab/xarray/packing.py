@@ -169,7 +169,9 @@ def as_stored(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
         raise ValueError(f"{subject}: the units are {variable.attrs['units']!r}, and {units!r} in the file")
     elif "since" in str(units) and "units" not in variable.attrs:
         raise ValueError(f"{subject}: the file has times in {units!r}, and these are plain numbers")
-    bare = xr.Variable(variable.dims, variable.data, encoding=encoding)
+    # The units tell whether the least int64 stands for a missing time.
+    counted = {"units": units} if variable.dtype == np.int64 and units is not None else {}
+    bare = xr.Variable(variable.dims, variable.data, counted, encoding)
     return xr.conventions.encode_cf_variable(checked(subject, bare, tuple(marks[1:])), name=subject).data
 
 

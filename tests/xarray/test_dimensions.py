@@ -141,3 +141,10 @@ def test_hdfeos_names_its_axes_on_request_and_warns_of_a_wrong_guess(swath):
     with pytest.warns(UserWarning, match=r"a\.he5.*HDF-EOS dimensions 'nPixel' and 'nScan'.*hdfeos"):
         assert open_swath().b.dims == ("phony_dim_0", "phony_dim_1")
     assert swath('"nScan","nPixel"')().b.dims == ("phony_dim_0", "phony_dim_1")
+
+
+def test_a_coordinate_with_several_names_is_one_dimension(tmp_path):
+    xr.Dataset({"v": ("x", [1, 2])}, {"x": [5.0, 6.0]}).to_netcdf(path := tmp_path / "a.nc", engine="netcdf4")
+    with h5py.File(path, "a") as file:
+        file["soft"], file["hard"] = h5py.SoftLink("/x"), file["x"]
+    xr.testing.assert_identical(*(xr.load_dataset(path, engine=engine) for engine in ("hslab", "netcdf4")))

@@ -178,5 +178,21 @@ def test_missing_seconds_that_xarray_shows_as_the_least_integer(tmp_path):
         "x", [5, np.iinfo("i8").min], {"units": "seconds"}, {"dtype": "i2", "_FillValue": -9}
     )
     assert_as_by_xarray(xr.Dataset({"late": seconds}), tmp_path)
-    with netCDF4.Dataset(tmp_path / "ours.nc") as file:
-        assert file["late"][:].tolist() == [5, None]
+    for _ in range(2):
+        hs.to_netcdf(xr.Dataset({"late": seconds}), tmp_path / "growing.nc", append_dim="x")
+    with netCDF4.Dataset(tmp_path / "growing.nc") as file:
+        assert file["late"][:].tolist() == [5, None, 5, None]
+
+
+@pytest.mark.parametrize("storage", [{}, {"zlib": True, "chunksizes": (2,)}])
+def test_lazy_variables_of_every_type(tmp_path, storage):
+    numbers = np.array([1, 0, 100, 7, 3])
+    kinds = ["?", "i1", "u1", "i2", ">i2", "u4", "i8", "u8", "f4", ">f8", "M8[s]", "m8[s]"]
+    dataset = xr.Dataset({f"v{n}": ("x", numbers.astype(kind)) for n, kind in enumerate(kinds)})
+    encoding = dict.fromkeys(dataset, storage)
+    dataset["text"] = "x", np.array(["", "zwölf", "a", "bc", "d"])
+    dataset["objects"] = "x", dataset["text"].values.astype(object)
+    cloud = np.dtype("u1", metadata={"enum": {"clear": 0, "rain": 1}, "enum_name": "cloud_t"})
+    dataset["cloud"] = xr.Variable("x", numbers % 2, encoding={"dtype": cloud})
+    dataset["scalar"], dataset["word"] = 2.5, np.bytes_("word")
+    assert_as_by_xarray(dataset.chunk(3), tmp_path, encoding=encoding)
