@@ -12,7 +12,6 @@ from .harness import against, in_new_process, made, peak_memory, table
 
 COUNT = 5_000_000
 NEIGHBOURS = slice(2_345_600, 2_345_700)
-REPEATS = 3  # dolomite-matrix takes many seconds a run
 
 
 def write(path):
@@ -39,9 +38,7 @@ def added_memory(path):
 
 
 def speed_up(path, part):
-    return against(
-        lambda: ours(path, part), lambda: theirs(path, part), np.testing.assert_array_equal, REPEATS
-    )
+    return against(lambda: ours(path, part), lambda: theirs(path, part), np.testing.assert_array_equal)
 
 
 def run():
