@@ -74,7 +74,7 @@ def compare(path, item):
     """Return how the variable was checked, or raise."""
     twin = path.parent.with_name("v7") / path.name
     has_twin = path.parent.name == "v7.3" and twin.exists()
-    if "MATLAB_sparse" in item.attrs:
+    if "MATLAB_sparse" in item.attrs and "jc" in item:
         expected = by_scipy(twin, item) if has_twin else sparse_by_h5py(item)
         assert_same(hs.from_mat(path, item.name).compute().toarray(), expected.toarray())
         return "equal to scipy" if has_twin else "equal to h5py"

@@ -184,6 +184,7 @@ def test_missing_seconds_that_xarray_shows_as_the_least_integer(tmp_path):
         assert file["late"][:].tolist() == [5, None, 5, None]
 
 
+@pytest.mark.filterwarnings("ignore:variable objects has data in the form of a dask array")
 @pytest.mark.parametrize("storage", [{}, {"zlib": True, "chunksizes": (2,)}])
 def test_lazy_variables_of_every_type(tmp_path, storage):
     numbers = np.array([1, 0, 100, 7, 3])
