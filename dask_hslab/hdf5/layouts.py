@@ -20,6 +20,7 @@ from .types import type_info
 
 _UNFILTERED_EDGES = 2
 _MOST_LINKS = 16
+_ZSTD, _ZSTD_LEVEL = 32015, 3
 
 
 class OutputDataset(NamedTuple):
@@ -44,9 +45,12 @@ class Create:
 
     def apply(self, file: h5py.File) -> None:
         _require_free(file, self.name)
-        if isinstance(number := self.options.get("compression"), int):
+        options = dict(self.options)
+        if isinstance(number := options.get("compression"), int):
             provide_filter(number)
-        dataset = file.create_dataset(self.name, self.shape, **self.options)
+            if number == _ZSTD and not options.get("compression_opts"):
+                options["compression_opts"] = (_ZSTD_LEVEL,)  # without one, netCDF's plugin refuses to read
+        dataset = file.create_dataset(self.name, self.shape, **options)
         dataset.attrs.update(self.attributes)
 
 

@@ -114,3 +114,13 @@ def test_the_plugins_that_netcdf4_offers_do_not_get_in_the_way(write):
         print(hs.open_array("copy.h5", "x", hints={"reader": "h5py"}).read().sum())
     """
     assert in_new_process(code, path.parent).split() == ["499500"]
+
+
+@pytest.mark.parametrize("number", [307, 32001, 32015])
+def test_netcdf4_reads_a_filter_that_was_given_by_its_number_alone(number, tmp_path):
+    hs.to_hdf(tmp_path / "data.h5", "x", np.arange(100_000), compression=number)
+    code = """
+        import netCDF4
+        print(netCDF4.Dataset("data.h5")["x"][:].sum())
+    """
+    assert in_new_process(code, tmp_path).split() == ["4999950000"]
