@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..engine.graph import to_dask
+from ..engine.samples import Sample, Samples
 from ..engine.view import View
 from ..errors import warn
 from ..kernel.filters import filter_name
@@ -24,10 +25,18 @@ from .plan import Plan
 class Slab:
     """A lazy selection from a dataset. It is immutable and pickles. Made by `open_array`."""
 
-    __slots__ = ("_attributes", "_view")
+    __slots__ = ("_attributes", "_samples", "_selected")
 
-    def __init__(self, view: View, attributes: Mapping[str, Any]) -> None:
-        self._view, self._attributes = view, attributes
+    def __init__(self, selected: View | Sample, attributes: Mapping[str, Any]) -> None:
+        self._selected, self._attributes = selected, attributes
+        self._samples: Samples | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slab, (self._view, self._attributes)
+
+    @property
+    def _view(self) -> View:
+        return self._selected.view if isinstance(self._selected, Sample) else self._selected
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,6 +73,9 @@ class Slab:
 
     def __getitem__(self, key: Any) -> Slab:
         """Select on each axis independently, or select fields of records by name. Nothing is read."""
+        if (type(key) is int or isinstance(key, np.integer)) and (self._samples or self.ndim):
+            samples = self._samples = self._samples or Samples(self._view)
+            return Slab(samples[int(key)], self._attributes)
         return Slab(self._view.index(key), self._attributes)
 
     @property
@@ -86,19 +98,20 @@ class Slab:
         """Read the selection on all cores, into a new NumPy array or into `out`."""
         if out is not None:
             self._check_out(out)
-        return self._view.read(out, np.empty)
+        return self._selected.read(out, np.empty)
 
     def _check_out(self, out: Any) -> None:
-        subject = self._view.subject
+        view = self._view
+        subject = view.subject
         if not isinstance(out, np.ndarray):
             raise TypeError(f"{subject}: out is a NumPy array, not {type(out).__name__}")
-        if (out.shape, out.dtype) != (self.shape, self.dtype):
+        if (out.shape, out.dtype) != (view.shape, view.dtype):
             raise ValueError(
                 f"{subject}: out is {out.shape} {out.dtype}, and {self.shape} {self.dtype} is needed"
             )
         if not out.flags.writeable:
             raise ValueError(f"{subject}: out is read-only")
-        if self._view.conversion.mask is True and not np.ma.isMaskedArray(out):
+        if view.conversion.mask is True and not np.ma.isMaskedArray(out):
             raise TypeError(f'{subject}: with mask=True, out is a masked array; or use mask="nan"')
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

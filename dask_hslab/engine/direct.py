@@ -44,7 +44,7 @@ def read_directly(
 ) -> list[Destination]:
     """Fill a non-empty destination. Return the parts of it that only HDF5 can decide."""
     if stored.chunks:
-        decoder = _decoder(stored, stored.chunks, destination, settings, unpacker)
+        decoder = make_decoder(stored, stored.chunks, destination, settings, unpacker)
         decoder.read_chunks()
         return [
             _part_in_chunk(destination, decoder.chunks[at].tolist(), stored.chunks)
@@ -55,7 +55,7 @@ def read_directly(
     elif stored.address is not None and stored.file.remote and stored.shape:
         _read_in_stretches(stored, stored.address, stored.effective_chunks, destination, settings, unpacker)
     else:
-        decoder = _decoder(stored, stored.shape, destination, settings, unpacker)
+        decoder = make_decoder(stored, stored.shape, destination, settings, unpacker)
         if stored.address is None:
             decoder.decode(np.array([[0, ABSENT, 0, 0]]), b"")
         else:
@@ -64,12 +64,12 @@ def read_directly(
     return []
 
 
-def _decoder(
+def make_decoder(
     stored: StoredDataset,
     chunk_shape: tuple[int, ...],
     destination: Destination,
     settings: Settings,
-    unpacker: Unpacker | None,
+    unpacker: Unpacker | None = None,
 ) -> ChunkDecoder:
     tables = list(map(axis_table, destination.patterns, chunk_shape))
     chunks = combinations([table.numbers for table in tables])
@@ -144,7 +144,7 @@ def _read_in_stretches(
             continue
         patterns = [*patterns[:axis], patterns[axis].shifted(-start), *patterns[axis + 1 :]]
         chunk_shape = (*stretch[:axis], length, *stretch[axis + 1 :])
-        decoder = _decoder(stored, chunk_shape, Destination(patterns, out), settings, unpacker)
+        decoder = make_decoder(stored, chunk_shape, Destination(patterns, out), settings, unpacker)
         rows = np.zeros((len(decoder.chunks), 4), np.int64)
         rows[:, POSITION], rows[:, SIZE] = np.arange(len(rows)), decoder.chunk_bytes
         rows[:, ADDRESS] = (decoder.chunks * chunk_shape).dot(strides) + address + start * strides[axis]

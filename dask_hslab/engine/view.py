@@ -129,10 +129,10 @@ class View:
         """Read in this thread alone."""
         patterns = self.selection.patterns
         if self.conversion.mask is True or self.conversion.decoder:
-            return self._present(*self._read_and_convert(patterns))
+            return self.present(*self._read_and_convert(patterns))
         out = empty_block([pattern.length for pattern in patterns], self.dtype)
         self.fill(Destination(patterns, out))
-        return self._present(out, None)
+        return self.present(out, None)
 
     def read(self, out: NDArray[Any] | None = None, allocate: Allocator = empty_block) -> NDArray[Any]:
         """Read into one array, on the cores that other reads leave idle. `out` is like the result."""
@@ -148,7 +148,7 @@ class View:
             mask = self.fill(whole)
         else:
             mask = self._fill_together(whole)
-        result = self._present(values, mask)
+        result = self.present(values, mask)
         if out is None:
             return result
         if np.ma.isMaskedArray(out) or not np.may_share_memory(out, values):
@@ -190,7 +190,8 @@ class View:
             POOL.run(fill, list(itertools.product(*spans)), helpers)
         return mask
 
-    def _present(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
+    def present(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
+        """Turn the converted elements at the selection's patterns into the result."""
         values = self.selection.arrange(values)
         if self.conversion.mask is not True:
             return values

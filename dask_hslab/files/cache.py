@@ -1,4 +1,4 @@
-"""What a process keeps between reads: chunk indexes, descriptions and remote metadata, bounded in bytes.
+"""What a process keeps between reads, bounded in bytes: chunk indexes, plans and remote metadata.
 
 Every key holds the token of a file's version, so an entry never outlives its truth.
 """

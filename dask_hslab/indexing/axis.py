@@ -36,12 +36,13 @@ class Axis:
             return self.pattern.at(self.order[positions])
         return self.pattern.at(self.length - 1 - positions if self.backwards else positions)
 
-    def single(self, position: int) -> Axis:
+    def index_at(self, position: int) -> int:
+        """Like `at`, for one position."""
         if self.order is not None:
             position = int(self.order[position])
         elif self.backwards:
             position = self.length - 1 - position
-        return Axis(Runs(self.pattern.at(position), 1))
+        return self.pattern.at(position)
 
     def take(self, positions: Axis) -> Axis:
         """Compose with a selection that `parse_axis` made for this axis's length."""

@@ -36,9 +36,9 @@ class Selection:
 
     def index(self, key: Any) -> Selection:
         """Apply an outer index to the shown axes."""
-        if type(key) is int and self.shown:  # one sample after another, where every microsecond counts
+        if type(key) is int and self.shown:  # several times as quick as the general way
             first, axis = self.shown[0], self.axes[self.shown[0]]
-            picked = axis.single(checked_index(key, axis.length, 0))
+            picked = Axis(Runs(axis.index_at(checked_index(key, axis.length, 0)), 1))
             return Selection((*self.axes[:first], picked, *self.axes[first + 1 :]), self.shown[1:])
         axes, shown = list(self.axes), []
         for number, (stored, item) in enumerate(zip(self.shown, self._expand(key), strict=True)):
