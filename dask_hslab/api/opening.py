@@ -96,7 +96,7 @@ def _open(
     """Return the view of the datasets, or of these `fields` of their records, and the first's attributes."""
     settings = settle(hints)
     options = ValueOptions(mask, placeholder, scale, dtype)
-    datasets = describe_all(locate_all(source, name, settings, storage_options, missing_sources))
+    datasets = locate_all(source, name, settings, storage_options, missing_sources, describe_all)
     if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):
         warn(
             f"{datasets[0].subject}: this is a netCDF dimension without values, so it reads as zeros; "

@@ -7,11 +7,13 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ..errors import warn, where
 from .local import system_error
 
 WILDCARD = re.compile(r"[*?[]")
+_NUMBER = re.compile("([0-9]+)")
 
 
 def matching(
@@ -45,7 +47,9 @@ def in_order(matches: set[str], pattern: str, name: str, plain: Callable[[str], 
 
 
 def natural(text: str) -> list[str | int]:
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", text))]
+    parts: list[Any] = _NUMBER.split(text)
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def local_matches(pattern: str, name: str) -> list[str]:

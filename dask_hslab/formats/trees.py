@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import FileChangedError, where
 from ..files.expanding import expand
@@ -20,6 +21,8 @@ from .index.container import HEAD, is_index
 from .index.reading import Index
 from .netcdf3 import NetCDF3Tree
 from .netcdf3_header import SIGNATURES
+
+_T = TypeVar("_T")
 
 
 def open_tree(
@@ -92,28 +95,47 @@ def locate_all(
     name: str | Sequence[str] | None,
     settings: Settings,
     storage_options: Mapping[str, Any] | None,
-    missing_sources: str = "raise",
-) -> list[Location]:
-    """Like `locate`, for a name that may be a glob or a list. The datasets of one file come together."""
+    missing_sources: str,
+    describe: Callable[[list[Location]], _T],
+) -> _T:
+    """Describe what `locate` finds, for a name that may be a glob or a list. One file's come together."""
     if not isinstance(name, list | tuple) and not (isinstance(name, str) and WILDCARD.search(name)):
-        return locate(source, name, settings, storage_options, missing_sources)  # type: ignore[arg-type]
+        one = locate(source, name, settings, storage_options, missing_sources)  # type: ignore[arg-type]
+        return describe(one)
     names = [name] if isinstance(name, str) else list(name)
     if not names or not all(isinstance(each, str) for each in names):
         raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
-    locations = []
-    for tree, first in locate(source, names[0].lstrip("/"), settings, storage_options, missing_sources):
-        group = first.removesuffix(names[0].lstrip("/"))  # that of an open h5py object
-        locations += [Location(tree, path) for each in names for path in _paths(tree, group, each)]
-    return locations
+    start = names[0].lstrip("/")
+    files = locate(source, start, settings, storage_options, missing_sources)
+
+    def located(hopeful: bool) -> list[Location]:
+        return [
+            Location(tree, path)
+            for tree, first in files
+            for each in names
+            for path in _paths(tree, first.removesuffix(start), each, hopeful)  # in an open h5py group
+        ]
+
+    # Every group in "reads/*/signal" usually has that member, and looking first would open each twice.
+    with contextlib.suppress(KeyError):
+        return describe(located(hopeful=True))
+    return describe(located(hopeful=False))
 
 
-def _paths(tree: Tree, group: str, name: str) -> list[str]:
-    """Return the paths that a name stands for, in natural order. One that exists is never a glob."""
+def _paths(tree: Tree, group: str, name: str, hopeful: bool) -> list[str]:
+    """Return the paths that a name stands for, in natural order. One that exists is never a glob.
+
+    If `hopeful`, the parts after the last wildcard are taken to exist.
+    """
     path = posixpath.join(group, name)
     if not WILDCARD.search(name):
         return [path]
     parts = [part for part in name.split("/") if part not in ("", ".")]
-    matches = _matches(tree, ["/" if name.startswith("/") else group or "/"], parts)
+    checked = len(parts)
+    while hopeful and checked and not WILDCARD.search(parts[checked - 1]):
+        checked -= 1
+    found = _matches(tree, ["/" if name.startswith("/") else group or "/"], parts[:checked])
+    matches = ["/".join([each, *parts[checked:]]) for each in found]
     # With no match, describing the path tells the user what is missing.
     return sorted(set(matches), key=lambda match: (natural(match), match)) or [path]
 

@@ -219,6 +219,10 @@ class Nested(Pattern):
 
 def overlap(wanted: Pattern, held: Pattern) -> tuple[Pattern, Pattern]:
     """Return the positions in `wanted`, and those in `held`, of the indices that both have."""
+    if type(wanted) is type(held) is Runs and wanted.stride == held.stride == 1:  # as in most joins
+        first = max(wanted.first, held.first)
+        length = min(wanted.first + wanted.length, held.first + held.length) - first
+        return runs(first - wanted.first, length), runs(first - held.first, length)
     start, stop = wanted.rank(held.first), wanted.rank(held.last + 1)
     candidates = wanted.window(start, stop)
     if held.contiguous or candidates.length == 0:

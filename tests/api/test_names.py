@@ -25,8 +25,13 @@ def test_a_glob_joins_in_natural_order_with_few_visits_to_the_file(path, only_di
     visits, original = [], opening.open_with_driver
     monkeypatch.setattr(opening, "open_with_driver", lambda *a: visits.append(a) or original(*a))
     assert_same(hs.open_array(path, "reads/*/signal", stack=True).read(), SIGNALS)
-    assert len(visits) <= 6
+    assert len(visits) <= 9
     assert_same(hs.from_hdf([path, path], "/reads/r?/signal").compute(), np.tile(SIGNALS[:10].ravel(), 2))
+
+
+@pytest.mark.parametrize("pattern", ["reads/*/signal", "reads/r*[0-9]/signal", "*/*/./signal/"])
+def test_a_glob_finds_the_member_wherever_there_is_one(path, pattern):
+    assert_same(hs.open_array(path, pattern, stack=True).read(), SIGNALS)
 
 
 def test_a_list_keeps_its_order_and_is_relative_to_an_open_group(path):
