@@ -13,7 +13,8 @@ extensions = [
         depends=list(map(str, Path("dask_hslab/kernel").glob("*.h"))),
         # The loops in bytewise.h are vectorised by the compiler, which GCC does in full only at -O3.
         # Unpacking must round twice, as NumPy does, and a fused multiply-add would round once.
-        extra_compile_args=["-O3", "-ffp-contract=off"],
+        # GCC vectorises it only if it may also calculate the elements that are then masked.
+        extra_compile_args=["-O3", "-ffp-contract=off", "-fno-trapping-math"],
     )
     for source in sorted(Path("dask_hslab").rglob("*.pyx"))
 ]
