@@ -46,9 +46,10 @@ class Create:
     def apply(self, file: h5py.File) -> None:
         _require_free(file, self.name)
         options = dict(self.options)
-        if isinstance(number := options.get("compression"), int):
+        compression = options.get("compression")
+        if isinstance(number := getattr(compression, "filter_id", compression), int):
             provide_filter(number)
-            if number == _ZSTD and not options.get("compression_opts"):
+            if isinstance(compression, int) and number == _ZSTD and not options.get("compression_opts"):
                 options["compression_opts"] = (_ZSTD_LEVEL,)  # without one, netCDF's plugin refuses to read
         dataset = file.create_dataset(self.name, self.shape, **options)
         dataset.attrs.update(self.attributes)
@@ -152,6 +153,8 @@ def find_dataset(file: h5py.File, name: str) -> h5py.Dataset | None:
     """Return the dataset of that name, or None if the name is free."""
     if not is_taken(file, name):
         return None
+    for used in _filters_of(file.get(name)):  # which is closed again, so that a filter can be replaced
+        provide_filter(used.id)
     dataset = file.get(name)
     if not isinstance(dataset, h5py.Dataset):
         raise ValueError("the name exists already, and is not a dataset")
@@ -162,12 +165,16 @@ def find_dataset(file: h5py.File, name: str) -> h5py.Dataset | None:
     return dataset
 
 
+def _filters_of(item: Any) -> tuple[Filter, ...]:
+    if not isinstance(item, h5py.Dataset):
+        return ()
+    creation = item.id.get_create_plist()
+    stored = map(creation.get_filter, range(creation.get_nfilters()))
+    return tuple(Filter(code, values, label.decode(errors="replace")) for code, _, values, label in stored)
+
+
 def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
     creation = dataset.id.get_create_plist()
-    stored = map(creation.get_filter, range(creation.get_nfilters()))
-    filters = tuple(Filter(code, values, label.decode(errors="replace")) for code, _, values, label in stored)
-    for used in filters:
-        provide_filter(used.id)
     dtype, _, obstacle = type_info(dataset.id.get_type())
     fill = None
     if dataset.chunks and not obstacle and not _has_unfiltered_edges(creation):
@@ -177,7 +184,7 @@ def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
         fill = value.tobytes()
     if dataset.chunks and math.prod(dataset.chunks) * dtype.itemsize >= 2**32:
         raise ValueError(f"a chunk of shape {dataset.chunks} takes 4 GiB or more; give smaller chunks")
-    return OutputDataset(name, dataset.shape, dtype, dataset.chunks, filters, fill)
+    return OutputDataset(name, dataset.shape, dtype, dataset.chunks, _filters_of(dataset), fill)
 
 
 def _has_unfiltered_edges(creation: h5p.PropDCID) -> bool:

@@ -14,7 +14,8 @@ def provide_filter(number: int) -> None:
     # Importing netCDF4 offers plugins to this process and its workers. They suit only its own copy of HDF5.
     misled = "netCDF4" in os.environ.get("HDF5_PLUGIN_PATH", "")
     if number >= _FIRST_PLUGIN and (misled or not h5z.filter_avail(number)):
-        _register(number)
+        with contextlib.suppress(RuntimeError):  # HDF5 keeps a filter while an open dataset uses it
+            _register(number)
 
 
 @cache
