@@ -13,7 +13,7 @@ from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 
 from ..cf.encoding import PACKING, PLACEHOLDERS
-from ..cf.packing import Packing, check_kinds, fill_element, fill_for_masked, packing_of
+from ..cf.packing import check_kinds, fill_element, fill_for_masked, packing_of
 from ..engine.outputs import Output
 from ..engine.pieces import Content
 from ..engine.progress import Report
@@ -23,10 +23,12 @@ from ..files.replacing import target_of
 from ..hdf5.layouts import Create, Grow, Layout, OutputDataset, Step, storable
 from ..hdf5.writing import Writer
 from ..hints import settle
+from ..model.types import text_of
 from .opening import open_array
 from .shards import obsolete_shards, shard
 from .slab import Slab
 
+_MEANING = (*PACKING, *PLACEHOLDERS, "units", "calendar")
 _LAYOUT_OPTIONS = (
     "chunks",
     "compression",
@@ -176,31 +178,39 @@ def _created(
     elif by_blocks and options.get("chunks", True) is True and array.size:
         options["chunks"] = tuple(sizes[0] or max(sizes) for sizes in array.chunks)
 
-    fills: tuple[Any, ...] = ()
     if np.ma.isMaskedArray(like := _sample(array)):
         fill = attributes.get("_FillValue", options.get("fillvalue"))
         fill = fill_element(subject, fill_for_masked(subject, like, dtype) if fill is None else fill, dtype)
-        fills, attributes["_FillValue"] = (fill,), fill
+        attributes["_FillValue"] = fill
         if options.get("fillvalue") is None and dtype.kind != "O":
             options["fillvalue"] = fill
     elif options.get("fillvalue") is not None and dtype.kind in "iuf":
         fill_element(subject, options["fillvalue"], dtype)
 
     destination = writer.create(step := Create(name, array.shape, options, attributes))
-    return step, Content(destination, array, Packing(subject, destination.dtype, fills))
+    packing = packing_of(subject, destination.dtype, writer.attributes(name, _MEANING), like)
+    return step, Content(destination, array, packing)
 
 
 def _appended(
     writer: Writer, subject: str, old: OutputDataset, array: Any, axis: int, attrs: Mapping[str, Any]
 ) -> tuple[Grow, Content]:
-    step, destination = _grown(subject, old, array.shape, axis, attrs)
-    known = writer.attributes(old.name, PACKING + PLACEHOLDERS)
-    for key in set(attrs) & {*PACKING, *PLACEHOLDERS}:
-        if key not in known or not np.array_equal(known[key], attrs[key], equal_nan=old.dtype.kind == "f"):
+    known = writer.attributes(old.name, _MEANING)
+    new = {key: value for key, value in attrs.items() if key not in known}
+    step, destination = _grown(subject, old, array.shape, axis, new)
+    for key in set(attrs) & set(_MEANING):
+        if not (_same(known[key], attrs[key]) if key in known else key == "units"):
             raise ValueError(f"{subject}: another {key} would change the meaning of the rows that are there")
     check_kinds(subject, array.dtype, old.dtype)
     writer.apply(step)
     return step, Content(destination, array, packing_of(subject, old.dtype, known, _sample(array)), axis)
+
+
+def _same(stored: Any, given: Any) -> bool:
+    ours, theirs = (np.ravel(each) for each in (stored, given))
+    if ours.dtype.kind in "biuf" and theirs.dtype.kind in "biuf":
+        return np.array_equal(ours, theirs, equal_nan=True)
+    return list(map(text_of, ours)) == list(map(text_of, theirs))
 
 
 def _grown(

@@ -222,6 +222,11 @@ def packing_of(subject: str, dtype: np.dtype[Any], attributes: Mapping[str, Any]
         return Packing(
             subject, dtype, tuple(np.array(fill).astype(dtype)[()] for fill in encoding.placeholders)
         )
+    if like.dtype.kind != "f" and (encoding.factor is not None or encoding.offset is not None):
+        raise TypeError(
+            f"{subject}: the dataset is packed, and values of type {like.dtype} may or may not be; "
+            f"give them as {dtype} to store them as they are, or as floats to have them packed"
+        )
     stored_as = None if encoding.compared == native else dtype
     return Packing(
         subject, encoding.compared, encoding.placeholders, encoding.factor, encoding.offset, None, stored_as

@@ -226,3 +226,27 @@ def test_appending_to_pytables_keeps_strings_of_the_full_width(tmp_path, rows):
         (file.create_table if rows.dtype.names else file.create_earray)("/", "x", obj=rows)
     hs.to_hdf(tmp_path / "a.h5", "x", rows, append_axis=0)
     np.testing.assert_array_equal(stored(tmp_path / "a.h5"), np.concatenate([rows, rows]))
+
+
+def test_the_first_call_packs_as_the_later_ones_do(tmp_path):
+    path, attrs = tmp_path / "a.h5", {"scale_factor": 0.25, "_FillValue": np.int16(-9), "units": "K"}
+    for values in [1.25, np.nan], [1.25, np.nan], np.int16([5, -9]):
+        hs.to_hdf(path, "x", values, dtype="i2", attrs=attrs, append_axis=0)
+    for name in "x", "new":
+        with pytest.raises(TypeError, match=r"packed, and values of type int64 may or may not be"):
+            hs.to_hdf(path, name, [10], dtype="i2", attrs=attrs, append_axis=0)
+    assert stored(path).tolist() == [5, -9] * 3
+
+
+@pytest.mark.parametrize(
+    "other", [{"units": "mm"}, {"scale_factor": 2.0}, {"_FillValue": 0}, {"calendar": "noleap"}]
+)
+def test_appending_cannot_relabel_the_old_rows(write, other):
+    attributes = {"units": np.bytes_("m"), "_FillValue": np.float32("nan")}
+    path = write(np.float32([1]), attrs=attributes, maxshape=(None,), chunks=(4,))
+    with pytest.raises(ValueError, match=f"another {next(iter(other))} would change the meaning"):
+        hs.to_hdf(path, "x", [2.0], append_axis=0, attrs=other)
+    hs.to_hdf(path, "x", [3.0], append_axis=0, attrs={"units": "m", "_FillValue": np.nan, "note": "more"})
+    with h5py.File(path) as file:
+        assert file["x"][:].tolist() == [1, 3]
+        assert (file["x"].attrs["note"], file["x"].attrs["_FillValue"].dtype) == ("more", "f4")
