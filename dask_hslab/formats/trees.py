@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import itertools
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import FileChangedError, where
 from ..files.expanding import expand
@@ -16,13 +17,11 @@ from ..files.globs import WILDCARD, natural
 from ..hdf5.held import is_handle, locate_handle
 from ..hdf5.tree import HDF5Tree
 from ..hints import Settings
-from ..model.tree import GroupInfo, Location, Tree
+from ..model.tree import DatasetInfo, GroupInfo, Location, Tree
 from .index.container import HEAD, is_index
 from .index.reading import Index
 from .netcdf3 import NetCDF3Tree
 from .netcdf3_header import SIGNATURES
-
-_T = TypeVar("_T")
 
 
 def open_tree(
@@ -96,8 +95,8 @@ def locate_all(
     settings: Settings,
     storage_options: Mapping[str, Any] | None,
     missing_sources: str,
-    describe: Callable[[list[Location]], _T],
-) -> _T:
+    describe: Callable[[list[Location]], list[DatasetInfo]],
+) -> list[DatasetInfo]:
     """Describe what `locate` finds, for a name that may be a glob or a list. One file's come together."""
     if not isinstance(name, list | tuple) and not (isinstance(name, str) and WILDCARD.search(name)):
         one = locate(source, name, settings, storage_options, missing_sources)  # type: ignore[arg-type]
@@ -108,18 +107,28 @@ def locate_all(
     start = names[0].lstrip("/")
     files = locate(source, start, settings, storage_options, missing_sources)
 
-    def located(hopeful: bool) -> list[Location]:
-        return [
-            Location(tree, path)
+    def described(hopeful: bool) -> list[DatasetInfo]:
+        matches = [  # `first` may lie in an open h5py group
+            [Location(tree, path) for path in _paths(tree, first.removesuffix(start), each, hopeful)]
             for tree, first in files
             for each in names
-            for path in _paths(tree, first.removesuffix(start), each, hopeful)  # in an open h5py group
         ]
+        infos = iter(describe(list(itertools.chain(*matches))))
+        return [info for found in matches for info in _once(found, list(itertools.islice(infos, len(found))))]
 
     # Every group in "reads/*/signal" usually has that member, and looking first would open each twice.
     with contextlib.suppress(KeyError):
-        return describe(located(hopeful=True))
-    return describe(located(hopeful=False))
+        return described(hopeful=True)
+    return described(hopeful=False)
+
+
+def _once(matches: list[Location], infos: list[DatasetInfo]) -> list[DatasetInfo]:
+    """Keep one match of a dataset that links give several names: its own name, or else the first."""
+    places: dict[str, int] = {}
+    for place, ((tree, name), info) in enumerate(zip(matches, infos, strict=True)):
+        if info.subject not in places or info.subject == where(tree.file.path, name):
+            places[info.subject] = place
+    return [infos[place] for place in sorted(places.values())]
 
 
 def _paths(tree: Tree, group: str, name: str, hopeful: bool) -> list[str]:

@@ -58,3 +58,13 @@ def test_links_to_other_files_are_followed_and_a_broken_one_is_an_error(write, t
     (tmp_path / "1.h5").unlink()
     with pytest.raises(KeyError, match=r"data_000001.*1\.h5.*missing"):
         hs.open_array(master, "entry/data/data_*")
+
+
+def test_a_glob_takes_a_dataset_once_however_links_lead_to_it(path):
+    with h5py.File(path, "a") as file:
+        file["reads/latest"] = file["reads/worst"] = h5py.SoftLink("/reads/r7")
+    assert_same(hs.open_array(path, "reads/*/signal", stack=True).read(), SIGNALS)
+    assert_same(hs.open_array(path, "reads/*st/signal", stack=True).read(), SIGNALS[[7]])
+    assert_same(
+        hs.open_array(path, ["reads/r7/signal", "reads/l*/signal"], stack=True).read(), SIGNALS[[7, 7]]
+    )
