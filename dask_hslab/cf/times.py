@@ -23,6 +23,7 @@ UNITS = {
     "nanoseconds": 1,
 }
 _DAY, _SECOND, _MICROSECOND = UNITS["days"], UNITS["seconds"], UNITS["microseconds"]
+_MONTHS = {"months": 30 * _DAY}  # only in the 360-day calendar
 _SHORT = {"d": "day", "h": "hour", "hr": "hour", "min": "minute", "s": "second", "sec": "second"}
 _SYNONYMS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _REAL = ("standard", "proleptic_gregorian")
@@ -31,7 +32,7 @@ _REFORM = (1582, 10, 15)  # the first day of the Gregorian calendar
 _DATE = re.compile(
     r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?))?)?"
     r"(?:(?:T| +)(\d\d?)(?::(\d\d?)(?::(\d\d?)(?:\.(\d{0,9}))?)?)?)?"
-    r" *(?:Z|UTC|GMT|(?<= )0?0:00|([+-])(\d\d):?(\d\d)?)?"
+    r" *(?:Z|UTC|GMT|(?<= )0?0:00|([+-])(\d\d|\d(?=:)):?(\d\d)?)?"
 )
 
 
@@ -45,7 +46,7 @@ class Clock(NamedTuple):
 
     @property
     def units(self) -> str:
-        return next(name for name, length in UNITS.items() if length == self.unit) + self.since
+        return next(name for name, length in (UNITS | _MONTHS).items() if length == self.unit) + self.since
 
     def finest(self) -> Iterator[Clock]:
         """Yield clocks that hold what this one counts: first the most exact, then the one of widest range."""
@@ -78,7 +79,8 @@ def clock_of(attributes: Mapping[str, Any]) -> Clock | None:
 def _clock(units: str, calendar: str) -> Clock | None:
     word, since, date = units.strip().partition(" since ")
     word = word.strip().lower()
-    unit = UNITS.get(_SHORT.get(word.removesuffix("s") or word, word.removesuffix("s")) + "s")
+    known = UNITS | _MONTHS if calendar == "360_day" else UNITS
+    unit = known.get(_SHORT.get(word.removesuffix("s") or word, word.removesuffix("s")) + "s")
     if unit is None:
         return None
     if not since:
@@ -93,7 +95,8 @@ def _instant(text: str, calendar: str) -> int | None:
     year, month, day = (int(number or 1) for number in match.group(1, 2, 3))
     hour, minute, second, zone_hour, zone_minute = (int(n or 0) for n in match.group(4, 5, 6, 9, 10))
     days = _day_number(year, month, day, calendar) if 1 <= month <= 12 and 1 <= day <= 31 else None
-    if days is None:
+    # For the other calendars xarray asks cftime, which overlooks a zone such as -6:00.
+    if days is None or (len(match[9] or "00") == 1 and calendar not in _REAL):
         return None
     zone = (60 * zone_hour + zone_minute) * (-1 if match[8] == "-" else 1)
     seconds = 60 * (60 * hour + minute - zone) + second

@@ -200,3 +200,31 @@ def test_times_are_recounted_as_cftime_counts_them(calendar, unit, origin, other
     clocks = (times.clock_of({"units": each, "calendar": calendar}) for each in (units, target))
     expected = cftime.date2num(cftime.num2date(number, units, calendar), target, calendar)
     assert times.recount(np.array([number]), *clocks).tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("calendar", "units"),
+    [
+        ("standard", "hours since 2020-01-0{} 00:00:00 -6:00"),
+        ("standard", "hours since 2020-01-0{} 00:00:00 +5:30"),
+        ("360_day", "months since 200{}-01-01"),
+    ],
+)
+def test_rarer_time_units(tmp_path, open_all, calendar, units):
+    paths = [tmp_path / f"{number}.nc" for number in (1, 2, 3)]
+    for path in paths:
+        time = "time", [0, 1.5, 7], {"units": units.format(path.stem), "calendar": calendar}
+        xr.Dataset({"x": ("time", [1, 2, 3])}, {"time": time}).to_netcdf(path)
+    assert_identical(open_all(paths), by_xarray(paths))
+
+
+@pytest.mark.parametrize("encoding", [{}, {"char_dim_name": "letters"}, {"zlib": True}])
+def test_strings_of_several_lengths(tmp_path, open_all, encoding):
+    paths = []
+    for number, names in enumerate([["Oslo", "Rom"], ["Zürich", ""], ["a", "b"]]):
+        dataset = days(2 * number).assign(name=("time", names), code=("y", [b"abcd", b"e", b""]))
+        dataset["name"].encoding = {"dtype": "S1", **encoding}
+        paths.append(save(dataset, tmp_path / f"{number}.nc"))
+    assert_identical(joined := open_all(paths, chunks={}), by_xarray(paths))
+    assert joined.name[1:3].values.tolist() == ["Rom", "Zürich"]
+    assert open_all(paths, concat_characters=False).name[0, 3:].values.tolist() == [b"o", b"", b"", b""]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,8 @@ def join(
     surveys: Sequence[Survey], scheme: Scheme, in_detail: Callable[[Survey], Survey]
 ) -> tuple[Archive, list[Survey]]:
     """Return the archive, and the surveys in its order. `in_detail` surveys a file again."""
-    _check_dimensions(surveys, scheme)
+    widths = _widest_strings(surveys, scheme)
+    _check_dimensions(surveys, scheme, widths)
     surveys = _in_order(list(surveys), scheme)
     owners: dict[str, int] = {}
     for number, each in enumerate(surveys):
@@ -38,6 +39,11 @@ def join(
     borders, details = _borders(surveys, scheme), surveys[0].details
     assert details
     variables = {name: _variable(name, surveys, owner, scheme, borders) for name, owner in owners.items()}
+    for name, width in widths.items():
+        dimensions, shape, *_ = variable = variables[name]
+        variables[name] = variable._replace(
+            dimensions=(*dimensions[:-1], f"{name}_characters"), shape=(*shape[:-1], width)
+        )
     token = hashlib.sha256(
         ascii([scheme.group, scheme.dimension, *(each.file.token for each in surveys)]).encode()
     )
@@ -47,13 +53,28 @@ def join(
     return archive, surveys
 
 
-def _check_dimensions(surveys: Sequence[Survey], scheme: Scheme) -> None:
+def _widest_strings(surveys: Sequence[Survey], scheme: Scheme) -> dict[str, int]:
+    """netCDF keeps a string as characters along a last axis. Find the variables where that axis varies."""
+    axes: dict[str, set[tuple[str, int]]] = {}
+    for each in surveys:
+        for name, (dimensions, part, kept_once, *_) in each.entries.items():
+            if (
+                part.source.dtype == "S1"
+                and not kept_once
+                and dimensions[-1:] not in ((), (scheme.dimension,))
+            ):
+                axes.setdefault(name, set()).add((dimensions[-1], part.source.shape[-1]))
+    return {name: max(size for _, size in found) for name, found in axes.items() if len(found) > 1}
+
+
+def _check_dimensions(surveys: Sequence[Survey], scheme: Scheme, strings: Container[str]) -> None:
     firsts: dict[str, Entry] = {}
     sizes: dict[str, tuple[int, str]] = {}
     for each in surveys:
         for name, entry in each.entries.items():
             first, subject = firsts.setdefault(name, entry), entry.part.subject
-            if (entry.dimensions, entry.kept_once) != (first.dimensions, first.kept_once):
+            fixed = slice(-1 if name in strings else None)
+            if (entry.dimensions[fixed], entry.kept_once) != (first.dimensions[fixed], first.kept_once):
                 kind = "a coordinate" if entry.kept_once else "no coordinate"
                 here = f"on {entry.dimensions}" if entry.dimensions != first.dimensions else kind
                 raise RefusedError(
@@ -63,7 +84,7 @@ def _check_dimensions(surveys: Sequence[Survey], scheme: Scheme) -> None:
                 raise RefusedError(
                     f"{subject}: on {entry.dimensions}, it cannot be joined along {scheme.dimension!r}"
                 )
-            for dimension, size in zip(entry.dimensions, entry.part.source.shape, strict=True):
+            for dimension, size in zip(entry.dimensions[fixed], entry.part.source.shape[fixed], strict=True):
                 expected, seen_in = sizes.setdefault(dimension, (size, each.file.path))
                 if size != expected and dimension != scheme.dimension:
                     raise RefusedError(

@@ -20,7 +20,7 @@ from ...indexing.blocks import Grid
 from ...indexing.patterns import Indices, Pattern
 from ...model.dataset import StoredDataset
 from ...model.derived import Derived, Values
-from ...model.mosaic import Source
+from ...model.mosaic import Source, padded
 from ...model.series import Series
 from ...model.tree import Axes, Contents, DatasetInfo, Dimension, GroupInfo, GroupMember
 from ...model.versions import relying_on
@@ -159,6 +159,14 @@ class _Parts:
         length = () if self.stacked else (int(self.borders[number + 1] - self.borders[number]),)
         axis = variable.axis or 0
         shape = (*variable.shape[:axis], *length, *variable.shape[axis + 1 :])
+        if (
+            part
+            and part.source.dtype == "S1"
+            and part.source.shape[:-1] == shape[:-1]
+            and shape[-1:] > part.source.shape[-1:]
+        ):
+            # Its strings are shorter than those of other files.
+            return padded(variable.form.source(_relying(part), shape), shape, np.zeros((), "S1"))
         if part and part.source.shape != shape:
             raise RefusedError(
                 f"{part.subject}: its shape is {part.source.shape}, where the index says {shape}"
