@@ -36,6 +36,7 @@ class Group(NamedTuple):
     variables: dict[str, Variable]
     attributes: dict[str, Any]
     unlimited: set[str]
+    dimensions: set[str]  # its own, and not those that it inherits
 
 
 class _Ancestry(NamedTuple):
@@ -121,6 +122,7 @@ class _Reader:
                 self._variables(path, contents, dimensions, here),
                 as_netcdf_shows(contents.attributes),
                 {name for name, dimension in scope.own.items() if dimension.unlimited},
+                set(scope.own),
             )
         for name in contents.groups:
             child = posixpath.join(path, name)

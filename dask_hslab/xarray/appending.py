@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ..cf.netcdf import GroupOptions, read_groups
 from ..errors import where
+from ..model.tree import Location, Tree
 from .backend import HslabBackendEntrypoint
 from .packing import as_stored, share_time_units
 from .skeleton import Array, Node, quantized
@@ -86,6 +88,28 @@ class StoredGroup:
         if ours.dtype.kind == theirs.dtype.kind == "f":
             ours = ours.astype(theirs.dtype)
         return bool(np.all((ours == theirs) | ((ours != ours) & (theirs != theirs))))
+
+
+def check_nothing_lags(tree: Tree, given: Collection[str], dimension: Hashable) -> None:
+    """Groups can share a dimension. Refuse to let it grow in the `given` ones, and not in the others."""
+    groups = read_groups(Location(tree, "/"), GroupOptions(nested=True, phony_dims="access", attributes=()))
+
+    def owner(path: str) -> str:
+        return path if path == "/" or dimension in groups[path].dimensions else owner(posixpath.dirname(path))
+
+    users = [
+        (path, variable)
+        for path, group in groups.items()
+        for variable in group.variables.values()
+        if dimension in variable.dimensions
+    ]
+    growing = {owner(path) for path, _ in users if path in given}
+    for path, variable in users:
+        if path not in given and owner(path) in growing:
+            raise ValueError(
+                f"{variable.subject}: it runs along the same {dimension!r}; "
+                "append to all the groups that share it in one call, as a DataTree"
+            )
 
 
 def _decoded(dataset: xr.Dataset) -> xr.Dataset:

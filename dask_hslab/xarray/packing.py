@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 from xarray.coding.variables import CFScaleOffsetCoder
 
-from ..cf.packing import Packing, fill_element
+from ..cf.packing import Packing, check_kinds, fill_element
 from ..engine.pieces import map_elements
 from ..model.types import enum_members
 
@@ -132,7 +132,10 @@ def _check_times(subject: str, coder: Any, encoding: dict[str, Any], times: NDAr
         exact = {key: encoding[key] for key in ("units", "calendar") if key in encoding} | {
             "dtype": np.dtype(float)
         }
-        numbers = coder.encode(xr.Variable("time", flat, encoding=exact)).values
+        try:
+            numbers = coder.encode(xr.Variable("time", flat, encoding=exact)).values
+        except ValueError as error:
+            raise ValueError(f"{subject}: {error}") from None
         if (finer := np.abs(numbers - np.rint(numbers)) > 0).any():
             raise ValueError(
                 f"{subject}: the time {flat[finer][0]} is finer than the units {encoding['units']!r}"
@@ -186,6 +189,11 @@ def _fits(mark: Any, dtype: np.dtype[Any]) -> bool:
 
 def _as_text(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
     """netCDF keeps fixed-length strings as characters along one more axis."""
+    check_kinds(subject, variable.dtype, np.dtype(object) if stored.dtype.kind in "UT" else stored.dtype)
+    if variable.dtype.kind == "O":
+        fill = "" if stored.dtype.kind == "S" else stored.attrs.get("_FillValue", "")
+        # A block at a time, since dask does not see that None is missing.
+        variable = _with_data(variable, map_elements(partial(_filled, fill), variable.data, variable.dtype))
     if stored.ndim == variable.ndim:
         return variable.data
     width = stored.shape[-1]
@@ -194,3 +202,7 @@ def _as_text(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
     if "_Encoding" in stored.attrs and values.dtype.kind != "S":
         values = np.strings.encode(values.astype(str), stored.attrs["_Encoding"])
     return np.ascontiguousarray(packing.pack(values)).reshape(-1).view("S1").reshape(*variable.shape, width)
+
+
+def _filled(fill: Any, strings: NDArray[Any]) -> NDArray[Any]:
+    return xr.DataArray(strings).fillna(fill).values

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from xarray.backends import NetCDF4DataStore
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from ..cf.encoding import PACKING, PLACEHOLDERS
 from ..engine.pieces import map_elements
 from ..errors import HslabError, where
 from ..files.replacing import Target
@@ -25,6 +26,8 @@ from .packing import checked, share_time_units
 
 _SMALL = 64 * 2**10  # bytes that netCDF4 writes sooner than a task starts
 _STEP = 2**16
+# A variable that gets new values keeps these attributes, since the values are encoded by them.
+_ENCODING = (*PACKING, *PLACEHOLDERS, "calendar", "dtype", "_Encoding", "least_significant_digit")
 _QUANTIZE_MARKS = {
     "BitGroom": "_QuantizeBitGroomNumberOfSignificantDigits",
     "GranularBitRound": "_QuantizeGranularBitRoundNumberOfSignificantDigits",
@@ -86,14 +89,14 @@ def _digest(data: bytes) -> bytes:
 
 
 def _dump(shown: str, path: str, nodes: Sequence[Node], adding: bool, arrays: list[Array]) -> None:
-    root = NetCDF4DataStore.open(path, "a" if adding else "w", lock=NETCDF4_PYTHON_LOCK)
+    root = _Store.open(path, "a" if adding else "w", lock=NETCDF4_PYTHON_LOCK)  # type: ignore[no-untyped-call]
     try:
         for node in nodes:
             store = root if node.path == "/" else root.get_child_store(node.path)
             node.dataset.dump_to_store(
                 store,
                 writer=_Collector(node.path, arrays),
-                encoder=partial(_encode, shown, node),
+                encoder=partial(_encode, shown, node, store),
                 encoding=node.encoding,
                 unlimited_dims=node.unlimited - set(store.get_dimensions()),
             )
@@ -102,8 +105,12 @@ def _dump(shown: str, path: str, nodes: Sequence[Node], adding: bool, arrays: li
 
 
 def _encode(
-    path: str, node: Node, variables: dict[Hashable, xr.Variable], attributes: Any
+    path: str, node: Node, store: NetCDF4DataStore, variables: dict[Hashable, xr.Variable], attributes: Any
 ) -> tuple[Any, Any]:
+    for name in node.present & set(variables):
+        stored, given = store.ds.variables[name], variables[name].attrs
+        kept = {*_ENCODING, *{"units"} & set(stored.ncattrs())}
+        stored.setncatts({key: value for key, value in given.items() if key not in kept})
     share_time_units(variables, "encoding")
     encoded = {
         name: checked(where(path, posixpath.join(node.path, str(name))), variable)
@@ -111,6 +118,15 @@ def _encode(
         if name not in node.present
     }
     return encoded, attributes
+
+
+class _Store(NetCDF4DataStore):
+    def prepare_variable(self, name: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().prepare_variable(name, *arguments, **options)
+        except Exception as error:
+            error.add_note(f"netCDF4 was creating the variable {name!r}.")
+            raise
 
 
 class _Collector:

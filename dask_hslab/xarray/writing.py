@@ -22,11 +22,12 @@ from ..engine.progress import Report
 from ..engine.saving import FilePlan, naming, save
 from ..errors import near_matches, where
 from ..files.replacing import target_of
+from ..formats.trees import locate_one
 from ..hdf5.layouts import Grow, Layout, OutputDataset
 from ..hdf5.writing import Writer
 from ..hints import settle
 from ..model.tree import NOT_A_COORDINATE
-from .appending import StoredGroup
+from .appending import StoredGroup, check_nothing_lags
 from .skeleton import Array, Node, lay_out
 
 
@@ -58,7 +59,7 @@ def to_netcdf(
         As in xarray's `to_netcdf`.
     append_dim
         Extend the file along this dimension, in the file's own encoding. A file or group that does not
-        exist is created with the dimension unlimited.
+        exist is created with the dimension unlimited. The file is never replaced, whatever the `mode`.
     compute, progress, hints, storage_options
         As in `to_hdf`.
     """
@@ -76,6 +77,7 @@ def to_netcdf(
             options = {"hints": hints, "storage_options": storage_options}
             groups = {name: StoredGroup(path, target.path, name, **options) for name in present}
         if append_dim is not None and any(stored.variables for stored in groups.values()):
+            check_nothing_lags(locate_one(path, "/", settings, storage_options).tree, groups, append_dim)
             plan = _appending(output, nodes, groups, append_dim)
             heads = [with_head(content, path, hints, storage_options) for content in plan.contents]
             plan = plan._replace(contents=heads)
@@ -146,7 +148,7 @@ def _growing(path: str, nodes: list[Node], dimension: Hashable) -> list[Node]:
 
 
 def _creating(output: Output, nodes: list[Node], groups: Mapping[str, StoredGroup]) -> FilePlan:
-    """FilePlan a new file, or new variables. Those that the file has already keep their encoding."""
+    """Plan a new file, or new variables. Those that the file has already keep their encoding."""
     replaced, remaining = [], []
     for node in nodes:
         if stored := groups.get(node.path):

@@ -14,6 +14,7 @@ import dask_hslab as hs
 
 from .. import compare_copies
 from ..compare_copies import assert_same_file
+from ..conftest import in_new_process
 from .test_model import model  # noqa: F401  (a fixture)
 
 PACKED = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 10.0, "_FillValue": -9999}
@@ -197,3 +198,70 @@ def test_lazy_variables_of_every_type(tmp_path, storage):
     dataset["cloud"] = xr.Variable("x", numbers % 2, encoding={"dtype": cloud})
     dataset["scalar"], dataset["word"] = 2.5, np.bytes_("word")
     assert_as_by_xarray(dataset.chunk(3), tmp_path, encoding=encoding)
+
+
+def test_groups_that_share_a_dimension_grow_together(tmp_path):
+    def tree(first, count):
+        return xr.DataTree.from_dict({"/": days(first, count), "sub": days(first, count)[["sst"]] + 1})
+
+    hs.to_netcdf(tree(0, 3), path := tmp_path / "a.nc", append_dim="time")
+    before = path.read_bytes()
+    for group, part, lagging in (None, days(3, 2), "/sub/sst"), ("sub", days(3, 2)[["sst"]], "/[a-z]+"):
+        with pytest.raises(ValueError, match=f"'{lagging}' in .*the same 'time'.*DataTree"):
+            hs.to_netcdf(part, path, group=group, append_dim="time")
+    assert path.read_bytes() == before
+    hs.to_netcdf(tree(3, 2), path, append_dim="time")
+    with netCDF4.Dataset(path) as file:
+        np.testing.assert_array_equal(file["sub/sst"][:], file["sst"][:] + 1)
+        assert len(file["sst"]) == 5
+
+
+def test_groups_with_a_dimension_of_their_own_grow_alone(tmp_path):
+    hs.to_netcdf(days(0, 3), path := tmp_path / "a.nc", append_dim="time")
+    hs.to_netcdf(days(0, 4), path, group="fixed", mode="a")
+    hs.to_netcdf(days(0, 1), path, group="own", append_dim="time")
+    for group in None, "own":
+        hs.to_netcdf(days(9, 1), path, group=group, append_dim="time")
+    with netCDF4.Dataset(path) as file:
+        assert [len(file[name]) for name in ("sst", "fixed/sst", "own/sst")] == [4, 4, 2]
+
+
+def test_a_replaced_variable_gains_attributes_as_with_xarray(tmp_path):
+    assert_as_by_xarray(days(0, 3), tmp_path)
+    again = days(0, 3)[["sst"]].assign_coords(lon=("x", np.arange(5.0))).assign_attrs(history="redone")
+    again["sst"] = (again.sst + 1).assign_attrs(units="K", comment="warmer")
+    assert_as_by_xarray(again, tmp_path, mode="a")
+
+
+@pytest.mark.parametrize("encoding", [{}, {"dtype": "S1"}])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_missing_strings_are_appended_as_empty_ones(tmp_path, encoding, lazy):
+    path, names = tmp_path / "a.nc", xr.DataArray(np.array(["first", np.nan, None], object), name="name")
+    hs.to_netcdf(names, path, append_dim="dim_0", encoding={"name": encoding})
+    hs.to_netcdf(names.chunk(2) if lazy else names, path, append_dim="dim_0")
+    assert xr.load_dataarray(path).values.tolist() == ["first", "", ""] * 2
+    with pytest.raises(TypeError, match=r"'/name'.*float64 cannot be stored"):
+        hs.to_netcdf(names.copy(data=[1.0, 2, 3]), path, append_dim="dim_0")
+
+
+@pytest.mark.parametrize("compression", ["zstd", "bzip2", "blosc_lz4"])
+def test_plugin_filters_in_a_program_that_has_not_imported_hdf5plugin(tmp_path, compression):
+    code = f"""
+        import numpy as np, xarray as xr
+        array = xr.DataArray(np.arange(30_000), name="x")
+        encoding = {{"x": {{"compression": "{compression}", "chunksizes": (7000,)}}}}
+        for _ in range(2):
+            hs.to_netcdf(array, "a.nc", encoding=encoding, append_dim="dim_0")
+        hs.to_hdf("a.nc", "x", array.values, append_axis=0)
+        print(np.array_equal(xr.load_dataarray("a.nc", engine="netcdf4"), np.tile(array, 3)))
+    """
+    assert in_new_process(code, tmp_path).split() == ["True"]
+
+
+def test_errors_of_netcdf4_and_cftime_name_the_variable(tmp_path):
+    path = tmp_path / "a.nc"
+    with pytest.raises(ValueError, match=r"(?s)chunksize.*'sst'.*a\.nc"):
+        hs.to_netcdf(days(0, 3), path, encoding={"sst": {"chunksizes": (9, 9)}})
+    hs.to_netcdf(days(0, 3), path, encoding={"time": {"calendar": "noleap"}}, append_dim="time")
+    with pytest.raises(ValueError, match=r"'/time' in .*a\.nc.*day"):
+        hs.to_netcdf(days(59, 1), path, append_dim="time")
