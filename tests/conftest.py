@@ -4,7 +4,7 @@ import sys
 import textwrap
 
 import h5py
-import hdf5plugin  # noqa: F401  (before netCDF4 offers its own plugins, with which h5py cannot write)
+import hdf5plugin
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -17,6 +17,9 @@ from dask_hslab.hdf5 import writing
 from dask_hslab.model.chunks import ABSENT, POSITION
 
 from .servers import Bucket, WebServer, WebStore, s3_client, s3_server
+
+# In place of netCDF's plugins: h5py cannot write with those of the wheel, and conda's Blosc crashes on noise.
+hdf5plugin.register(force=True)
 
 # Seeded and quick. HYPOTHESIS_EXAMPLES=5000 searches longer, and from a new seed.
 settings.register_profile(
