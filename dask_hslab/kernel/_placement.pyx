@@ -238,12 +238,13 @@ cdef class Placement:
             elements = Elements(self.data + element, step, self.chunk_length, count)
         else:
             elements = Elements(self.data, 0, 1, count)
-        self.transfer.move(elements, out, self.out_step)
+        self.transfer.move(&elements, out, self.out_step)
         return OK
 
     cdef Fault fetch(self, int64_t element, int64_t step, int64_t count, uint8_t* out) noexcept nogil:
         cdef int64_t size = self.itemsize, room = WINDOW // size + 1, stop, held
         cdef const uint8_t* start
+        cdef Elements elements
         cdef Fault fault
         if step == 1 and self.out_step == size and count * size >= GAP and self.transfer.whole_elements:
             fault = read_exactly(self.descriptor, out, count * size, self.address + element * size)
@@ -262,7 +263,8 @@ cdef class Placement:
                     return fault
             held = min(count, (self.window_stop - 1 - element) // step + 1)
             start = self.window.data + (element - self.window_start) * size
-            self.transfer.move(Elements(start, step * size, 1, held), out, self.out_step)
+            elements = Elements(start, step * size, 1, held)
+            self.transfer.move(&elements, out, self.out_step)
             out += held * self.out_step
             element += held * step
             count -= held

@@ -35,6 +35,6 @@ cdef class Transfer:
     cdef Unpacker unpacker
     cdef bint whole_elements, verbatim
 
-    cdef void move(self, Elements elements, uint8_t* out, int64_t out_step) noexcept nogil
-    cdef void unpack(self, Elements elements, uint8_t* out, int64_t out_step) noexcept nogil
+    cdef void move(self, Elements* elements, uint8_t* out, int64_t out_step) noexcept nogil
+    cdef void unpack(self, const Elements* elements, uint8_t* out, int64_t out_step) noexcept nogil
     cdef void finish(self, uint8_t* out, int64_t count) noexcept nogil

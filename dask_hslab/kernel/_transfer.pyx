@@ -104,7 +104,9 @@ cdef void tidy(
                 memset(end, 0, string + length - end)
 
 
-cdef void copy_field(const Field* field, Elements elements, uint8_t* out, int64_t out_step) noexcept nogil:
+cdef void copy_field(
+    const Field* field, const Elements* elements, uint8_t* out, int64_t out_step
+) noexcept nogil:
     cdef int64_t size = field.size, swap_size = field.swap_size, plane_step = elements.plane_step, byte
     cdef const uint8_t* start = elements.start + field.offset * plane_step
     if plane_step == 1:
@@ -160,7 +162,8 @@ cdef class Transfer:
     def __dealloc__(self):
         free(self.fields)
 
-    cdef void move(self, Elements elements, uint8_t* out, int64_t out_step) noexcept nogil:
+    cdef void move(self, Elements* elements, uint8_t* out, int64_t out_step) noexcept nogil:
+        """Move the elements, using `elements` up. A copy of it would cost more than a short run does."""
         cdef int64_t left = elements.count, batch = left, i
         if self.unpacker is not None:
             batch = BATCH
@@ -177,7 +180,7 @@ cdef class Transfer:
             elements.start += elements.count * elements.step
             out += elements.count * out_step
 
-    cdef void unpack(self, Elements elements, uint8_t* out, int64_t out_step) noexcept nogil:
+    cdef void unpack(self, const Elements* elements, uint8_t* out, int64_t out_step) noexcept nogil:
         cdef uint8_t[BATCH * 8] gathered
         cdef uint8_t[BATCH * 8] unpacked
         cdef const Field* field = self.fields
