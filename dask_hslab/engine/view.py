@@ -20,6 +20,7 @@ from ..indexing.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, r
 from ..indexing.destination import Destination, view_key
 from ..indexing.patterns import Pattern, Runs
 from ..indexing.selection import Selection
+from ..kernel.filters import filter_obstacle
 from ..model.dataset import StoredDataset
 from ..model.mosaic import Source
 from .datasets import reason_for_h5py
@@ -144,7 +145,9 @@ class View:
         spanned = self.source.dtype.itemsize
         for pattern in patterns:
             spanned *= pattern.last + 1 - pattern.first
-        if spanned <= SMALLEST_SHARE and isinstance(self.source, StoredDataset):
+        if isinstance(self.source, StoredDataset) and (
+            spanned <= SMALLEST_SHARE or self._is_serial(self.source)
+        ):
             mask = self.fill(whole)
         else:
             mask = self._fill_together(whole)
@@ -169,6 +172,11 @@ class View:
             destination.out[...], mask = self._read_and_convert(destination.patterns)
             return mask
         return None
+
+    def _is_serial(self, stored: StoredDataset) -> bool:
+        """HDF5 applies filters on one core, so shares would gain nothing, and each would open the file."""
+        is_all_hdf5 = self.conversion.keeps(stored.dtype) and not stored.file.remote
+        return is_all_hdf5 and filter_obstacle(stored.filters) is not None
 
     def _read_and_convert(self, patterns: Sequence[Pattern]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
         return self.conversion.apply(read(self.source, patterns, self.settings), patterns)

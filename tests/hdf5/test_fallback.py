@@ -162,3 +162,12 @@ def test_elements_without_data_or_fill_value_are_zero(tmp_path, monkeypatch):
     slab = hs.open_array(tmp_path / "a.h5", "x", hints=THROUGH_H5PY)
     monkeypatch.setattr(np, "empty", lambda shape, dtype=float: np.ones(shape, dtype))
     assert_same(slab.read(), expected)
+
+
+def test_a_large_read_that_only_hdf5_can_decode_opens_the_dataset_once(write, monkeypatch):
+    values = np.arange(3_000_000, dtype="i4").reshape(30, -1)
+    slab = hs.open_array(write(values, chunks=(1, 100_000), scaleoffset=0), "x", hints={"block_size": 2**20})
+    opened, open_object = [], fallback.open_object
+    monkeypatch.setattr(fallback, "open_object", lambda *given: opened.append(given) or open_object(*given))
+    assert_same(slab.T[::-1].read(), values.T[::-1])
+    assert len(opened) == 1
