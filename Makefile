@@ -66,8 +66,8 @@ test-conda:
 
 # The oldest release of each dependency that pyproject.toml allows, also for the build.
 FLOORS := $(abspath .venv-floors/floors.txt)
-# xarray is the oracle of these, and its oldest release gives other encodings and fails on some indexers.
-NEED_NEW_XARRAY := encoding_is_that_of_h5netcdf or bits_of_h5netcdf or compression_survives or chains_of_isel
+# xarray is the oracle of these, and its oldest release gives other encodings.
+NEED_NEW_XARRAY := encoding_is_that_of_h5netcdf or bits_of_h5netcdf or compression_survives
 test-floors:
 	$(MAKE) VENV=.venv-floors .venv-floors/has-pip
 	.venv-floors/bin/python .ci/floors.py > $(FLOORS)
