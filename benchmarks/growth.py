@@ -55,7 +55,7 @@ def opening(times):
     paths = many_files(1000 * times)
     ours, bare = race({"ours": partial(open_all, paths), "bare": partial(bare_loop, paths)}).values()
     size = len(pickle.dumps(hs.from_hdf(paths, "x")))
-    return f"{ours / bare:.2f}x ({milliseconds(ours)})", f"{size / 1e3:,.0f} kB"
+    return f"{ours / bare:.2f}x its time ({milliseconds(ours)})", f"{size / 1e3:,.0f} kB"
 
 
 def first_read(pickled_path, position):
