@@ -75,6 +75,15 @@ def full_disk():
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
+@pytest.fixture
+def interruptible():
+    # A shell starts its background jobs with SIGINT ignored, and Python leaves it so.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     "fail", [full_disk, partial(signal.raise_signal, signal.SIGINT)], ids=["full", "Ctrl-C"]
 )
