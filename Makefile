@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILED := setup.py $(shell find dask_hslab -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 CONDA ?= micromamba
-# What pytest runs: make test-conda TESTS="tests/files -x"
+# What pytest runs: make test-conda TESTS="tests/storage -x"
 TESTS ?= tests
 
 # Copy the sources to a folder, so that a build there leaves the one in this checkout alone.
@@ -22,7 +22,7 @@ demo: $(VENV)/has-package
 	$(BIN)/dask-hslab demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
 
 # cython-lint looks for pycodestyle on PATH.
 lint: $(VENV)/has-test $(VENV)/has-lint
@@ -52,11 +52,11 @@ sanitize: $(VENV)/has-test
 		$(abspath $(BIN))/python -m pytest -s tests/kernel/test_*mutations.py tests/kernel/test_encoding.py
 
 # The tests in two more environments. Each installs a copy of the package, built for it.
-test-copy = cd build/$(1) && PATH="$(abspath .venv-$(1))/bin:$$PATH" python -m pytest $(TESTS)
+test-copy = cd build/$(1) && PATH="$(abspath .venv-$(1))/bin:$$PATH" python -m pytest -n auto --dist worksteal $(TESTS)
 
 # conda-forge's builds link to shared libraries, where PyPI's bring their own. pip adds what is not listed.
 CONDA_CREATE = $(CONDA) create -q -y --override-channels -c conda-forge python=3.12 'pip>=25.1'
-FROM_CONDA := aiohttp boto3 cftime dask-core distributed fsspec h5netcdf h5py hdf5plugin imagecodecs \
+FROM_CONDA := aiohttp boto3 cf-units cftime dask-core distributed fsspec h5netcdf h5py hdf5plugin imagecodecs \
 	netcdf4 numcodecs numpy pytables s3fs scipy xarray zarr
 test-conda:
 	test -d .venv-conda || $(CONDA_CREATE) -p $(abspath .venv-conda) $(FROM_CONDA)

@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 from distributed import Client, LocalCluster
 
-from dask_hslab.files.cache import CACHE
+from dask_hslab.storage.cache import CACHE
 
 QUICK = "QUICK_BENCHMARKS" in os.environ
 DATA = Path(__file__).parent / "data" / ("quick" if QUICK else "")

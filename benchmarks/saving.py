@@ -13,8 +13,7 @@ import psutil
 import xarray as xr
 
 import dask_hslab as hs
-from dask_hslab.engine import pieces
-from dask_hslab.hdf5 import writing
+from dask_hslab.write import pieces, writer
 
 from .datasets import FIELD, SHUFFLE_GZIP, temperature
 from .harness import QUICK, cluster, in_new_process, race, same_answer, speed_up, table
@@ -58,7 +57,7 @@ def serial_share(array):
 
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(scheduler="sync"))
-        for module, name in (pieces, "encode_chunks"), (writing, "write_at"), (writing, "start_write_back"):
+        for module, name in (pieces, "encode_chunks"), (writer, "write_at"), (writer, "start_write_back"):
             stack.enter_context(mock.patch.object(module, name, partial(timed, getattr(module, name))))
         fresh("ours.h5")
         start = time.perf_counter()

@@ -9,8 +9,8 @@ import dask
 import numpy as np
 
 import dask_hslab as hs
-from dask_hslab.engine import decoder
-from dask_hslab.files.cache import CACHE
+from dask_hslab.read import decoder
+from dask_hslab.storage.cache import CACHE
 
 from .datasets import dataset
 from .harness import LARGER, REPEATS, cluster, milliseconds, race, table

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from .api.opening import from_hdf, open_array
     from .api.plan import Plan
     from .api.slab import Slab
-    from .api.writing import to_hdf
     from .formats.dense_array import from_dense_array
     from .formats.matlab import from_mat
     from .formats.sparse import from_sparse
     from .hints import Hints
     from .querying import query
+    from .write.hdf import to_hdf
+    from .write.netcdf.saving import to_netcdf
     from .xarray.archives import open_mfdataset
-    from .xarray.writing import to_netcdf
 
 __version__ = "0.2.0"
 
@@ -43,8 +43,8 @@ _MODULES = {
     "open_mfdataset": ".xarray.archives",
     "query": ".querying",
     "save_index": ".api.indexing",
-    "to_hdf": ".api.writing",
-    "to_netcdf": ".xarray.writing",
+    "to_hdf": ".write.hdf",
+    "to_netcdf": ".write.netcdf.saving",
 }
 
 __all__ = [

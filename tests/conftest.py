@@ -10,11 +10,11 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, Phase, settings
 
-from dask_hslab.engine import datasets
-from dask_hslab.engine.decoder import ChunkDecoder
-from dask_hslab.files.file import ADDRESS
-from dask_hslab.hdf5 import writing
-from dask_hslab.model.chunks import ABSENT, POSITION
+from dask_hslab.manifest.chunks import ABSENT, POSITION
+from dask_hslab.read import datasets
+from dask_hslab.read.decoder import ChunkDecoder
+from dask_hslab.storage.file import ADDRESS
+from dask_hslab.write import writer
 
 from .servers import Bucket, WebServer, WebStore, s3_client, s3_server
 
@@ -99,7 +99,7 @@ def only_encoded(monkeypatch):
     def refuse(dataset, corner, data):
         raise AssertionError(f"{dataset.name} left the fast path")
 
-    monkeypatch.setattr(writing, "_put_values", refuse)
+    monkeypatch.setattr(writer, "_put_values", refuse)
 
 
 @pytest.fixture(scope="session")

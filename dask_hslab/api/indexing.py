@@ -10,12 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..engine.joining import visit_all
-from ..engine.progress import Report, compute
 from ..errors import RefusedError
-from ..files.expanding import expand
-from ..files.file import File
-from ..files.replacing import Target, target_of
 from ..formats.archive.joining import join
 from ..formats.archive.opening import wished_scheme
 from ..formats.archive.surveys import Scheme, Survey, Surveyor, choose_scheme
@@ -25,7 +20,12 @@ from ..formats.index.references import file_record, is_recorded
 from ..formats.index.writing import with_tables, write_index
 from ..formats.trees import open_tree
 from ..hints import Settings, settle
-from ..model.tree import Tree
+from ..manifest.tree import Tree
+from ..read.joining import visit_all
+from ..read.progress import Report, compute
+from ..storage.expanding import expand
+from ..storage.file import File
+from ..storage.targets import Target, target_of
 
 _FILES_A_TASK = 32
 _TASKS_WISHED = 64

@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 
 from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
-from ..engine.fields import dataset_of_fields, names_fields
-from ..engine.graph import to_dask, transposed
-from ..engine.joining import describe_all, make_view
-from ..engine.view import View
 from ..errors import warn
 from ..formats.trees import locate_all
 from ..hints import settle
-from ..model.tree import BARE_DIMENSION, NOT_A_COORDINATE
+from ..manifest.tree import BARE_DIMENSION, NOT_A_COORDINATE
+from ..read.fields import dataset_of_fields, names_fields
+from ..read.graph import to_dask, transposed
+from ..read.joining import describe_all, make_view
+from ..read.view import View
 from .slab import Slab
 
 

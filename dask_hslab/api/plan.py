@@ -10,12 +10,12 @@ import numpy as np
 from dask.utils import format_bytes
 from h5py import MultiBlockSlice
 
-from ..engine.costs import cost_of
-from ..engine.fields import Fields
-from ..engine.points import Points
-from ..engine.view import View
-from ..indexing.axis import parse_axis
-from ..indexing.hyperslabs import hyperslabs
+from ..read.costs import cost_of
+from ..read.fields import Fields
+from ..read.points import Points
+from ..read.view import View
+from ..selection.axis import parse_axis
+from ..selection.hyperslabs import hyperslabs
 
 
 class Plan:

@@ -13,12 +13,12 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..engine.graph import to_dask
-from ..engine.samples import Sample, Samples
-from ..engine.view import View
 from ..errors import warn
 from ..kernel.filters import filter_name
-from ..model.dataset import StoredDataset
+from ..manifest.dataset import StoredDataset
+from ..read.graph import to_dask
+from ..read.samples import Sample, Samples
+from ..read.view import View
 from .plan import Plan
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..model.types import decode, is_null, is_string, native
+from ..manifest.types import decode, is_null, is_string, native
 
 # On char data these are elements, so they stay bytes.
 _ELEMENTS = ("_FillValue", "missing_value")

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import RefusedError
-from ..indexing.patterns import Indices, Pattern, fingerprint
 from ..kernel._transfer import Unpacker
+from ..selection.patterns import Indices, Pattern, fingerprint
 from .encoding import Encoding
 from .unpacking import make_unpacker
 

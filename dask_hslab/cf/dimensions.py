@@ -6,7 +6,7 @@ import itertools
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator
 
-from ..model.tree import Axes, Dimension
+from ..manifest.tree import Axes, Dimension
 
 
 class Numbering:

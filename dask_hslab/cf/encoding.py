@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import warn
-from ..model.types import is_null, text_of, variable_item
+from ..manifest.types import is_null, text_of, variable_item
 
 PLACEHOLDERS = ("_FillValue", "missing_value", "missing-value-placeholder")
 BOUNDS = ("valid_range", "valid_min", "valid_max")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import RefusedError, warn
-from ..model.dataset import StoredDataset
-from ..model.mosaic import Source, padded
-from ..model.tree import NOT_A_COORDINATE, Contents, Dimension, GroupMember, Location, Unreadable
+from ..manifest.dataset import StoredDataset
+from ..manifest.mosaic import Source, padded
+from ..manifest.tree import NOT_A_COORDINATE, Contents, Dimension, GroupMember, Location, Unreadable
 from .attributes import as_netcdf_shows
 from .dimensions import Numbering, Scope
 from .encoding import default_fill

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..model.types import is_text, native, text_of
+from ..manifest.types import is_text, native, text_of
 from .conversion import Conversion, Decoder, Mask, Utf8
 from .encoding import BOUNDS, PACKING, PLACEHOLDERS, Encoding, EncodingReader
 

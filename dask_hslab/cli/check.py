@@ -14,13 +14,13 @@ from dask.utils import format_bytes
 from numpy.typing import NDArray
 
 from ..cf.options import ValueOptions
-from ..engine.joining import make_view
-from ..engine.view import View
 from ..errors import HslabError, message_of, where
-from ..files.expanding import expand, is_url
 from ..formats.trees import locate_one
-from ..hdf5.oracle import OracleError, dataset_shape, differing, is_hdf5, link_names, read_box
 from ..hints import Settings, settle
+from ..parsers.hdf5.oracle import OracleError, dataset_shape, differing, is_hdf5, link_names, read_box
+from ..read.joining import make_view
+from ..read.view import View
+from ..storage.expanding import expand, is_url
 
 _DIRECT, _THROUGH_H5PY, _DIFFERENT, _SKIPPED = "direct", "through h5py", "different", "skipped"
 

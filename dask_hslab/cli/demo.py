@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..api.opening import from_hdf
-from ..api.writing import to_hdf
+from ..write.hdf import to_hdf
 
 _DAYS, _GRID = 120, (360, 720)
 _RUNS, _FRAMES = 8, (16, 512, 512)
@@ -34,8 +34,8 @@ def run_demo() -> Iterator[str]:
 def _climate(folder: Path) -> Iterator[str]:
     import xarray as xr
 
+    from ..write.netcdf.saving import to_netcdf
     from ..xarray.archives import open_mfdataset
-    from ..xarray.writing import to_netcdf
 
     yield f"Writing a sample: {_DAYS} daily netCDF files, each a packed field of {_GRID}."
     random, latitudes = np.random.default_rng(0), np.linspace(-89.75, 89.75, _GRID[0])

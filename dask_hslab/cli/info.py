@@ -12,14 +12,14 @@ import numpy as np
 
 from ..api.slab import summary
 from ..cf.options import ValueOptions
-from ..engine.joining import make_view
-from ..engine.view import View
 from ..errors import message_of
 from ..formats.trees import locate
 from ..hints import Settings, settle
 from ..kernel.filters import filter_name
-from ..model.tree import DatasetInfo, Location, walk
-from ..model.types import is_null, text_of
+from ..manifest.tree import DatasetInfo, Location, walk
+from ..manifest.types import is_null, text_of
+from ..read.joining import make_view
+from ..read.view import View
 from .text import printable
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")

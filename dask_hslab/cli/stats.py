@@ -8,7 +8,7 @@ from dask.core import flatten
 from numpy.typing import NDArray
 
 from ..api.opening import from_hdf
-from ..engine.progress import compute
+from ..read.progress import compute
 
 
 def open_numbers(source: str, name: str, raw: bool, placeholder: Any, **options: Any) -> da.Array:

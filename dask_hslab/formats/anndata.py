@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.joining import describe_all
-from ..engine.sources import read
 from ..errors import CorruptChunkError, RefusedError
 from ..hints import Settings
-from ..indexing.blocks import Grid
-from ..indexing.patterns import Pattern
-from ..model.dataset import StoredDataset
-from ..model.derived import Derived, Values
-from ..model.mosaic import everything
-from ..model.tree import DatasetInfo, GroupInfo, Location
-from ..model.types import is_string, text_of
+from ..manifest.dataset import StoredDataset
+from ..manifest.derived import Derived, Values
+from ..manifest.mosaic import everything
+from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.types import is_string, text_of
+from ..read.joining import describe_all
+from ..read.sources import read
+from ..selection.blocks import Grid
+from ..selection.patterns import Pattern
 
 ENCODING = "encoding-type"
 _OLD_CATEGORIES = "__categories"  # up to AnnData 0.7, a group beside the datasets of codes

@@ -17,19 +17,19 @@ from numpy.typing import NDArray
 
 from ..cf.conversion import Utf8
 from ..cf.options import ValueOptions
-from ..engine.graph import to_dask
-from ..engine.joining import make_view
-from ..engine.sources import read
-from ..engine.view import View
 from ..errors import RefusedError, where
-from ..files.expanding import expand, is_url
-from ..files.file import File
 from ..hints import Settings, settle
-from ..indexing.patterns import Runs
-from ..model.dataset import StoredDataset
-from ..model.mosaic import Source
-from ..model.tree import DatasetInfo, GroupInfo, Location
-from ..model.types import is_text, text_of
+from ..manifest.dataset import StoredDataset
+from ..manifest.mosaic import Source
+from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.types import is_text, text_of
+from ..read.graph import to_dask
+from ..read.joining import make_view
+from ..read.sources import read
+from ..read.view import View
+from ..selection.patterns import Runs
+from ..storage.expanding import expand, is_url
+from ..storage.file import File
 from .trees import open_tree
 
 PLACEHOLDER = "missing-value-placeholder"

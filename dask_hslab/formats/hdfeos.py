@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from ..engine.sources import read
 from ..hints import Settings
-from ..model.mosaic import everything
-from ..model.tree import Location, Tree
-from ..model.types import is_string, text_of
+from ..manifest.mosaic import everything
+from ..manifest.tree import Location, Tree
+from ..manifest.types import is_string, text_of
+from ..read.sources import read
 
 _TEXT = "/HDFEOS INFORMATION/StructMetadata.{}"  # in parts of 32,000 bytes
 _LONGEST_PART = 2**24

@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 
 from ..cf.conversion import Decoder
 from ..cf.options import ValueOptions
-from ..engine.graph import to_dask
-from ..engine.joining import make_view
-from ..engine.sources import read
-from ..engine.sparse import SparseMatrix, sparse_matrix
-from ..engine.view import View
 from ..errors import NotHDF5Error, RefusedError, near_matches
 from ..hints import Settings, settle
-from ..model.mosaic import Mosaic, everything
-from ..model.tree import DatasetInfo, GroupInfo, Location, Tree
-from ..model.types import text_of
+from ..manifest.mosaic import Mosaic, everything
+from ..manifest.tree import DatasetInfo, GroupInfo, Location, Tree
+from ..manifest.types import text_of
+from ..read.graph import to_dask
+from ..read.joining import make_view
+from ..read.sources import read
+from ..read.sparse import SparseMatrix, sparse_matrix
+from ..read.view import View
 from .trees import locate_one
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..cf.options import ValueOptions
-from ..engine.graph import transposed
-from ..engine.joining import make_view
-from ..engine.sparse import SparseMatrix, sparse_matrix
-from ..engine.view import View
 from ..errors import RefusedError, near_matches
 from ..hints import Settings, settle
-from ..model.tree import DatasetInfo, GroupInfo, Location
-from ..model.types import text_of
+from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.types import text_of
+from ..read.graph import transposed
+from ..read.joining import make_view
+from ..read.sparse import SparseMatrix, sparse_matrix
+from ..read.view import View
 from .dense_array import PLACEHOLDER, file_inside
 from .matlab import sparse_variable
 from .trees import locate_one, open_tree

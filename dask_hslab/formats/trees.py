@@ -11,17 +11,17 @@ from functools import partial
 from typing import Any
 
 from ..errors import FileChangedError, where
-from ..files.expanding import expand
-from ..files.file import File
-from ..files.globs import WILDCARD, natural
-from ..hdf5.held import is_handle, locate_handle
-from ..hdf5.tree import HDF5Tree
 from ..hints import Settings
-from ..model.tree import DatasetInfo, GroupInfo, Location, Tree
+from ..manifest.tree import DatasetInfo, GroupInfo, Location, Tree
+from ..parsers.hdf5.held import is_handle, locate_handle
+from ..parsers.hdf5.tree import HDF5Tree
+from ..parsers.netcdf3.header import SIGNATURES
+from ..parsers.netcdf3.tree import NetCDF3Tree
+from ..storage.expanding import expand
+from ..storage.file import File
+from ..storage.globs import WILDCARD, natural
 from .index.container import HEAD, is_index
 from .index.reading import Index
-from .netcdf3 import NetCDF3Tree
-from .netcdf3_header import SIGNATURES
 
 
 def open_tree(

@@ -3,7 +3,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ..indexing.chunks import AxisTable
+from ..selection.chunks import AxisTable
 from ._transfer import Transfer
 
 class Placement:

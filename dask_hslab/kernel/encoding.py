@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.dataset import Filter
+from ..manifest.dataset import Filter
 from ._deflate import Deflate
 from ._encoder import Gatherer, encode_block
 from ._pipeline import Pipeline, Shuffled

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from ..model.dataset import Filter
+from ..manifest.dataset import Filter
 from . import compressors
 from ._codecs import Codec, InPython
 from ._framing import Bitshuffle, Lz4Blocks

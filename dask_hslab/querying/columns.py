@@ -14,19 +14,19 @@ from numpy.typing import NDArray
 
 from ..cf.conversion import Conversion
 from ..cf.options import Member, ValueOptions
-from ..engine.fields import dataset_of_fields
-from ..engine.joining import describe_all, make_view
-from ..engine.view import View
 from ..errors import near_matches, where
 from ..formats.anndata import ENCODING, is_column, open_column
 from ..formats.trees import locate
-from ..hdf5.held import group_of
 from ..hints import settle
-from ..indexing.chunks import touched
-from ..indexing.patterns import Indices, Runs
-from ..indexing.selection import Selection
-from ..model.tree import DatasetInfo, GroupInfo, Location
-from ..model.types import enum_members, is_text, native, text_of, variable_item
+from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.types import enum_members, is_text, native, text_of, variable_item
+from ..parsers.hdf5.held import group_of
+from ..read.fields import dataset_of_fields
+from ..read.joining import describe_all, make_view
+from ..read.view import View
+from ..selection.chunks import touched
+from ..selection.patterns import Indices, Runs
+from ..selection.selection import Selection
 from .nodes import RAGGED, Kind, Node
 from .parsing import Mistake, UnknownNameError
 from .vectors import Values, bounds_of

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..indexing.blocks import Sizes
-from ..indexing.patterns import Indices
-from ..indexing.selection import Selection
+from ..selection.blocks import Sizes
+from ..selection.patterns import Indices
+from ..selection.selection import Selection
 from . import operators
 from .columns import Column
 from .nodes import Constant, Node, Operation, Reduction

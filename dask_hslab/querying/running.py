@@ -10,10 +10,10 @@ from typing import Any, Literal, overload
 import dask.array as da
 import numpy as np
 
-from ..engine.progress import Report, compute
-from ..indexing.blocks import Sizes, read_request
-from ..indexing.patterns import Indices
-from ..indexing.selection import Selection
+from ..read.progress import Report, compute
+from ..selection.blocks import Sizes, read_request
+from ..selection.patterns import Indices
+from ..selection.selection import Selection
 from .binding import bind
 from .columns import Catalog, Column
 from .evaluation import Program

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..indexing.patterns import Indices
+from ..selection.patterns import Indices
 
 Flags: TypeAlias = NDArray[np.bool]
 

@@ -8,13 +8,13 @@ from typing import Any
 import xarray as xr
 
 from ..cf import netcdf
-from ..engine.graph import to_dask
 from ..errors import near_matches
 from ..formats.archive.opening import open_archive, wished_scheme
 from ..formats.archive.tree import ArchiveTree
 from ..formats.trees import locate
 from ..hints import settle
-from ..model.tree import Location, Tree
+from ..manifest.tree import Location, Tree
+from ..read.graph import to_dask
 from . import DECODING_OPTIONS
 from .arrays import view_of
 from .datasets import group_dataset

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from ..engine.view import View
+from ..read.view import View
 
 
 def lazy_data(view: View, dtype: np.dtype[Any] | None = None) -> Any:

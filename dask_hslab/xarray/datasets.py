@@ -15,9 +15,9 @@ from ..cf import netcdf
 from ..cf.conversion import Conversion
 from ..cf.encoding import Encoding
 from ..cf.like_xarray import INTERPRETED, decoding_like_xarray, is_time
-from ..engine.joining import whole_view
 from ..hints import Settings
-from ..model.versions import relying_on
+from ..manifest.versions import relying_on
+from ..read.joining import whole_view
 from .arrays import lazy_data
 from .attributes import undecodable
 from .encoding import shown_dtype, storage_encoding

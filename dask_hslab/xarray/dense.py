@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from ..errors import FileChangedError
-from ..files.expanding import is_url
-from ..files.transport import without_secrets
 from ..formats.dense_array import object_file, open_dense_array
 from ..hints import Settings
+from ..storage.expanding import is_url
+from ..storage.transport import without_secrets
 from . import SUFFIXES
 from .arrays import lazy_data
 

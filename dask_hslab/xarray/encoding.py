@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..cf.netcdf import Variable
-from ..engine.view import View
 from ..kernel.filters import filter_name
-from ..model.dataset import Filter, StoredDataset
-from ..model.derived import Derived, Values
-from ..model.series import Series
-from ..model.types import enum_members, is_text
+from ..manifest.dataset import Filter, StoredDataset
+from ..manifest.derived import Derived, Values
+from ..manifest.series import Series
+from ..manifest.types import enum_members, is_text
+from ..read.view import View
 
 _SZIP_NEAREST_NEIGHBOUR = 32  # a bit in the filter's options
 _BLOSC_CODECS = {0: "lz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dask_hslab as hs
-from dask_hslab.hdf5.tree import HDF5Tree
+from dask_hslab.parsers.hdf5.tree import HDF5Tree
 
 VALUES = np.arange(48, dtype="i4").reshape(6, 8)
 

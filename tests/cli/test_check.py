@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from dask_hslab.cli import check, main
-from dask_hslab.engine.view import View
-from dask_hslab.hdf5.oracle import differing
+from dask_hslab.parsers.hdf5.oracle import differing
+from dask_hslab.read.view import View
 
 
 @pytest.fixture

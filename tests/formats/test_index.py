@@ -18,8 +18,8 @@ import xarray as xr
 
 import dask_hslab as hs
 from dask_hslab.cli import main
-from dask_hslab.files.cache import CACHE
-from dask_hslab.hdf5 import opening
+from dask_hslab.parsers.hdf5 import opening
+from dask_hslab.storage.cache import CACHE
 
 from ..archives import PACKED, archive, assert_identical, by_xarray, days, save
 from ..oracle import assert_same

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.indexing.patterns import Ranges, from_ranges
+from dask_hslab.selection.patterns import Ranges, from_ranges
 
 from ..oracle import assert_same, outer
 from ..strategies import block_requests, keys

@@ -5,7 +5,7 @@ import itertools
 import hdf5plugin
 
 from dask_hslab.kernel.encoding import encode_chunks
-from dask_hslab.model.dataset import Filter
+from dask_hslab.manifest.dataset import Filter
 
 # These lose nothing, and take any type.
 FILTERS = {

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.engine import datasets
 from dask_hslab.kernel.encoding import encode_obstacle
+from dask_hslab.read import datasets
 
 from ..oracle import assert_same
 from .storing import SZIP, filters_of, store

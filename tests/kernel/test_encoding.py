@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dask_hslab.kernel.encoding import encode_chunks, encode_obstacle
-from dask_hslab.model.dataset import Filter
+from dask_hslab.manifest.dataset import Filter
 
 from .storing import FILTERS, store
 

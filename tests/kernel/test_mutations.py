@@ -16,13 +16,13 @@ import numpy as np
 import dask_hslab as hs
 from dask_hslab.cf.encoding import Encoding
 from dask_hslab.cf.unpacking import make_unpacker
-from dask_hslab.indexing.chunks import AxisTable, axis_table
-from dask_hslab.indexing.selection import Selection
 from dask_hslab.kernel._kernel import ChunkFault, read_chunks
 from dask_hslab.kernel._pipeline import Pipeline
 from dask_hslab.kernel._placement import Placement
 from dask_hslab.kernel.filters import make_stage
 from dask_hslab.kernel.transfer import make_transfer
+from dask_hslab.selection.chunks import AxisTable, axis_table
+from dask_hslab.selection.selection import Selection
 
 from ..strategies import random_values
 from .storing import FILTERS, SZIP

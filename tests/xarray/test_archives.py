@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import dask_hslab as hs
 from dask_hslab.cf import times
-from dask_hslab.hdf5.tree import HDF5Tree
+from dask_hslab.parsers.hdf5.tree import HDF5Tree
 
 from ..archives import GZIP, PACKED, archive, assert_identical, by_xarray, days, save
 

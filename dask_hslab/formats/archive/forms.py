@@ -17,20 +17,20 @@ from ...cf.encoding import BOUNDS, PLACEHOLDERS, Encoding, EncodingReader
 from ...cf.like_xarray import INTERPRETED, decoding_like_xarray
 from ...cf.options import ATTRIBUTES, Member, ValueOptions
 from ...cf.times import NO_TIME, Clock, clock_of, recount
-from ...engine.joining import has_netcdf_fill
-from ...engine.view import View
 from ...errors import RefusedError
 from ...hints import Settings
-from ...indexing.axis import Axis
-from ...indexing.blocks import Grid
-from ...indexing.destination import Destination
-from ...indexing.patterns import Pattern
-from ...indexing.selection import Selection
-from ...model.dataset import StoredDataset
-from ...model.derived import Derived
-from ...model.mosaic import Mosaic, Source
-from ...model.tree import DatasetInfo
-from ...model.types import is_text
+from ...manifest.dataset import StoredDataset
+from ...manifest.derived import Derived
+from ...manifest.mosaic import Mosaic, Source
+from ...manifest.tree import DatasetInfo
+from ...manifest.types import is_text
+from ...read.joining import has_netcdf_fill
+from ...read.view import View
+from ...selection.axis import Axis
+from ...selection.blocks import Grid
+from ...selection.destination import Destination
+from ...selection.patterns import Pattern
+from ...selection.selection import Selection
 from .meanings import check_meaning
 
 # The attributes that decide what a variable's elements mean, or which part it plays.

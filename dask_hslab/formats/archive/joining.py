@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ...cf.times import NO_TIME, clock_of, plainest
 from ...errors import RefusedError
-from ...indexing.patterns import Indices
-from ...model.dataset import StoredDataset
-from ...model.tree import DatasetInfo
+from ...manifest.dataset import StoredDataset
+from ...manifest.tree import DatasetInfo
+from ...selection.patterns import Indices
 from .forms import Form, choose_form, comparable, distinct_parts, finest_counts, masking_form
 from .meanings import check_meaning
 from .surveys import Entry, Scheme, Survey

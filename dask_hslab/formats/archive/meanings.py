@@ -8,8 +8,8 @@ import numpy as np
 
 from ...cf.encoding import PLACEHOLDERS
 from ...cf.times import calendar_of, clock_of, same_days
-from ...model.tree import DatasetInfo
-from ...model.types import enum_members, is_text
+from ...manifest.tree import DatasetInfo
+from ...manifest.types import enum_members, is_text
 
 
 def check_meaning(first: DatasetInfo, other: DatasetInfo) -> None:

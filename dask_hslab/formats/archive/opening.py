@@ -6,8 +6,8 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...engine.joining import visit_all
-from ...model.tree import Tree
+from ...manifest.tree import Tree
+from ...read.joining import visit_all
 from .joining import join
 from .surveys import Scheme, Surveyor, choose_scheme
 from .tree import ArchiveTree

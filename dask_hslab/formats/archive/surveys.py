@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from ...cf import netcdf
 from ...cf.attributes import as_netcdf_shows
 from ...cf.times import clock_of
-from ...engine.sources import read
 from ...errors import RefusedError
-from ...files.file import File
-from ...hdf5.outlines import Outline
-from ...hdf5.tree import HDF5Tree
-from ...model.dataset import StoredDataset
-from ...model.mosaic import everything
-from ...model.tree import DatasetInfo, Location, Tree
+from ...manifest.dataset import StoredDataset
+from ...manifest.mosaic import everything
+from ...manifest.tree import DatasetInfo, Location, Tree
+from ...parsers.hdf5.outlines import Outline
+from ...parsers.hdf5.tree import HDF5Tree
+from ...read.sources import read
+from ...storage.file import File
 from .forms import DECIDING, comparable
 
 # Marks the attributes of bounds that have taken the units and the calendar of their time.

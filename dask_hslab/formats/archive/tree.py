@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 
 from ...cf.attributes import as_arrays
 from ...cf.encoding import BOUNDS, PACKING, PLACEHOLDERS
-from ...engine.joining import visit_all
-from ...engine.sources import read
 from ...errors import RefusedError, near_matches
-from ...files.file import File
 from ...hints import Settings
-from ...indexing.blocks import Grid
-from ...indexing.patterns import Indices, Pattern
-from ...model.dataset import StoredDataset
-from ...model.derived import Derived, Values
-from ...model.mosaic import Source, padded
-from ...model.series import Series
-from ...model.tree import Axes, Contents, DatasetInfo, Dimension, GroupInfo, GroupMember
-from ...model.versions import relying_on
+from ...manifest.dataset import StoredDataset
+from ...manifest.derived import Derived, Values
+from ...manifest.mosaic import Source, padded
+from ...manifest.series import Series
+from ...manifest.tree import Axes, Contents, DatasetInfo, Dimension, GroupInfo, GroupMember
+from ...manifest.versions import relying_on
+from ...read.joining import visit_all
+from ...read.sources import read
+from ...selection.blocks import Grid
+from ...selection.patterns import Indices, Pattern
+from ...storage.file import File
 from .forms import Form
 from .surveys import INHERITED, Scheme, digest
 

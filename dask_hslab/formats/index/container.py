@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...errors import RefusedError, where
-from ...files.cache import CACHE
-from ...files.file import File
 from ...hints import Settings
+from ...storage.cache import CACHE
+from ...storage.file import File
 from .records import MALFORMED
 
 VERSION = 1

@@ -10,17 +10,17 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engine.sources import read
-from ...files.cache import CACHE
-from ...files.file import File
 from ...hints import Settings
-from ...indexing.blocks import Grid
-from ...indexing.patterns import Pattern
-from ...model.chunks import ChunkIndex
-from ...model.dataset import StoredDataset
-from ...model.derived import Derived
-from ...model.mosaic import Source, padded
-from ...model.tree import Contents, DatasetInfo, Dimension, GroupInfo, Tree
+from ...manifest.chunks import ChunkIndex
+from ...manifest.dataset import StoredDataset
+from ...manifest.derived import Derived
+from ...manifest.mosaic import Source, padded
+from ...manifest.tree import Contents, DatasetInfo, Dimension, GroupInfo, Tree
+from ...read.sources import read
+from ...selection.blocks import Grid
+from ...selection.patterns import Pattern
+from ...storage.cache import CACHE
+from ...storage.file import File
 from ..archive.forms import distinct_parts
 from ..archive.surveys import Details, Entry, Scheme, Survey, Surveyor
 from ..archive.tree import Archive, ArchiveTree, Joined

@@ -16,13 +16,13 @@ from numpy.lib.format import descr_to_dtype, drop_metadata, dtype_to_descr
 from numpy.typing import NDArray
 
 from ...cf.times import clock_of
-from ...files.file import File
 from ...hints import Settings
-from ...model.chunks import POSITION, ChunkIndex
-from ...model.dataset import Filter, StoredDataset
-from ...model.heap import Heap
-from ...model.tree import Tree
-from ...model.types import enum_members, is_text, variable_item
+from ...manifest.chunks import POSITION, ChunkIndex
+from ...manifest.dataset import Filter, StoredDataset
+from ...manifest.heap import Heap
+from ...manifest.tree import Tree
+from ...manifest.types import enum_members, is_text, variable_item
+from ...storage.file import File
 from ..archive.forms import Form
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error)

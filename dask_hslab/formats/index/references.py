@@ -10,14 +10,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from ...errors import FileChangedError, RefusedError, where
-from ...files.expanding import is_url, transport_of_url
-from ...files.file import File
-from ...files.local import LocalFile, Stamp
-from ...files.remote import RemoteFile
-from ...files.replacing import LocalTarget, Target
-from ...files.replies import Version
-from ...files.transport import Transport, is_local, is_web
 from ...hints import Settings
+from ...storage.expanding import is_url, transport_of_url
+from ...storage.file import File
+from ...storage.local import LocalFile, Stamp
+from ...storage.remote import RemoteFile
+from ...storage.replies import Version
+from ...storage.targets import LocalTarget, Target
+from ...storage.transport import Transport, is_local, is_web
 from .records import Record, text, whole
 
 _SECOND = 10**9

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...errors import RefusedError
-from ...hdf5.chunks import all_chunks
-from ...model.dataset import StoredDataset
-from ...model.mosaic import Mosaic, Source
-from ...model.tree import Tree
+from ...manifest.dataset import StoredDataset
+from ...manifest.mosaic import Mosaic, Source
+from ...manifest.tree import Tree
+from ...parsers.hdf5.chunks import all_chunks
 from ..archive.surveys import Entry, Survey, Surveyor
 from ..archive.tree import Archive, Joined
 from . import records

@@ -1,0 +1,308 @@
+"""Arrays put together from others: joined files, virtual datasets and padded variables."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..selection.blocks import MOST_CHUNKS, Grid
+from ..selection.chunks import touched
+from ..selection.patterns import Indices, Pattern, Runs, overlap
+from ..selection.regions import Region
+from .dataset import StoredDataset
+from .derived import Derived
+
+# A run of staggered chunks this many times as long as one is cut, though that decodes some twice.
+_LONGEST_STAGGER = 8
+# A tile that has no chunks to go by may be cut into about so many parts along each axis.
+_PARTS_WITHOUT_CHUNKS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """A source of a virtual dataset that cannot give its elements. `token` says which, and why."""
+
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reshaped:
+    """`target` of a virtual dataset shows `selection` of `source`, but their axes do not correspond."""
+
+    source: Source
+    target: Region
+    selection: Region
+
+    @property
+    def token(self) -> str:
+        return f"{self.source.token}{self.target}{self.selection}"
+
+
+class Tile(NamedTuple):
+    """`target` of a mosaic shows `selection` of `source`.
+
+    `axes` has the source's axis for each of the mosaic's, or None. Axes with no partner have length 1.
+    """
+
+    source: Source | Missing | Reshaped
+    target: tuple[Pattern, ...]
+    selection: tuple[Pattern, ...]
+    axes: tuple[int | None, ...]
+
+
+class TileRead(NamedTuple):
+    """The share of a tile in a read: `selection` of its source goes to `positions` of the output."""
+
+    tile: Tile
+    positions: tuple[Pattern, ...]
+    selection: tuple[Pattern, ...]
+
+
+class Mosaic:
+    """Tiles over a background of `fill`. Where they overlap, the later one shows.
+
+    `virtual` describes the virtual dataset, if it is one. Many tiles may show the same source, which may be
+    a mosaic again. So whatever is worked out from all the tiles is worked out once, and kept.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        fill: NDArray[Any],
+        tiles: Sequence[Tile],
+        virtual: StoredDataset | None = None,
+        fill_missing: bool = False,
+    ) -> None:
+        self.shape, self.dtype, self.fill = shape, fill.dtype, fill
+        self.virtual, self.fill_missing = virtual, fill_missing
+        self.tiles = [tile for tile in tiles if all(pattern.length for pattern in tile.target)]
+        self._grids: dict[int, Grid] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mosaic, (self.shape, self.fill, self.tiles, self.virtual, self.fill_missing)
+
+    @cached_property
+    def token(self) -> str:
+        digest = hashlib.sha256(f"{self.shape}{self.fill!r}{self.fill_missing}".encode())
+        names: dict[int, str] = {}  # by identity, as most tiles share most of their patterns
+        for source, target, selection, axes in self.tiles:
+            patterns = (*target, *selection)
+            for pattern in patterns:
+                if id(pattern) not in names:
+                    names[id(pattern)] = repr(pattern)
+            named = [names[id(pattern)] for pattern in patterns]
+            digest.update(f"{source.token!a}{named}{axes}".encode())
+        return digest.hexdigest() + (self.virtual.token if self.virtual else "")
+
+    @cached_property
+    def leaves(self) -> tuple[StoredDataset, ...]:
+        """The stored datasets at any depth, each once, in the order of the tiles."""
+        leaves, seen = list[StoredDataset](), set()
+        pending: list[Source | Missing | Reshaped] = [self]
+        while pending:
+            source = pending.pop()
+            if id(source) in seen:
+                continue
+            seen.add(id(source))
+            if type(source) is Mosaic:
+                pending += [tile.source for tile in reversed(source.tiles)]
+            elif isinstance(source, Reshaped):
+                pending.append(source.source)
+            elif not isinstance(source, Missing):
+                leaves += source.leaves
+        return tuple(leaves)
+
+    @cached_property
+    def _finder(self) -> _Finder:
+        return _Finder(self.tiles, len(self.shape))
+
+    @property
+    def disjoint(self) -> bool:
+        """Whether it is proved that tiles do not overlap, and that each writes all of its target."""
+        return self._finder.disjoint
+
+    def tile_reads(self, patterns: Sequence[Pattern]) -> Iterator[TileRead]:
+        """Yield the share of each tile that holds any of the elements at `patterns`."""
+        for number in self._finder.near(patterns):
+            tile = self.tiles[number]
+            positions, selection = [], list(tile.selection)
+            for wanted, held, axis in zip(patterns, tile.target, tile.axes, strict=True):
+                among_wanted, among_held = overlap(wanted, held)
+                if among_wanted.length == 0:
+                    break
+                positions.append(among_wanted)
+                if axis is not None:
+                    selection[axis] = selection[axis].take(among_held)
+            else:
+                yield TileRead(tile, tuple(positions), tuple(selection))
+
+    def grid(self, axis: int) -> Grid:
+        """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""
+        if axis not in self._grids:
+            self._grids[axis] = _grid(self.tiles, axis, self.shape[axis])
+        return self._grids[axis]
+
+
+class _AlikeTiles(NamedTuple):
+    """Tiles that take the same indices from sources with the same chunks, and what each of them fills."""
+
+    taken: Pattern
+    chunks: int | Indices
+    filled: set[Pattern]
+
+
+def _grid(tiles: Sequence[Tile], axis: int, size: int) -> Grid:
+    if not tiles:
+        return Grid(1)
+    seams = {0, size}
+    spans = []  # where the first and the last element of each chunk are shown
+    for taken, chunks, filled in _group_alike(tiles, axis):
+        bounds = _chunk_bounds(taken, chunks)
+        positions = np.array([bounds[:-1], bounds[1:] - 1])
+        for held in filled:
+            spans.append(held.at(positions))
+            if held.contiguous:
+                seams.update((held.first, held.first + held.length))
+    firsts, lasts = np.concatenate(spans, axis=1)
+    borders = _free_borders(firsts, lasts + 1, size)
+    return Grid(borders, np.intersect1d(borders, list(seams)) if len(seams) > 2 else None)
+
+
+def _group_alike(tiles: Sequence[Tile], axis: int) -> Iterable[_AlikeTiles]:
+    groups: dict[Hashable, _AlikeTiles] = {}
+    taken: Pattern
+    chunks: int | Indices
+    for source, target, selection, axes in tiles:
+        held, partner = target[axis], axes[axis]
+        if partner is None:
+            taken, chunks = Runs(0, held.length), 1
+        elif isinstance(source, Missing | Reshaped):
+            taken, chunks = held, max(1, held.length // _PARTS_WITHOUT_CHUNKS)
+        else:
+            taken, chunks = selection[partner], source.grid(partner).chunks
+        key = taken, chunks if isinstance(chunks, int) else (id(source), partner)
+        if key not in groups:
+            groups[key] = _AlikeTiles(taken, chunks, set())
+        groups[key].filled.add(held)
+    return groups.values()
+
+
+def _chunk_bounds(taken: Pattern, chunks: int | Indices) -> Indices:
+    """Return the positions in `taken` at which a chunk begins, and its length. Only near borders are seen."""
+    if isinstance(chunks, int):
+        return touched(taken, chunks).bounds
+    low, high = chunks.searchsorted((taken.first, taken.last), "right")
+    if high - low < taken.length:
+        return touched(taken, chunks[low - 1 : high + 1]).bounds
+    numbers = chunks.searchsorted(taken.listed(), "right")
+    return np.append(np.flatnonzero(np.diff(numbers, prepend=-1)), taken.length)
+
+
+def _free_borders(starts: Indices, stops: Indices, size: int) -> Indices:
+    """Return borders that cut none of the intervals, and that also divide the gaps between them."""
+    longest = int((stops - starts).max())
+    order = starts.argsort()
+    starts, reach = starts[order], np.maximum.accumulate(stops[order])
+    opens_run = np.append(True, starts[1:] >= reach[:-1])  # a run is of intervals that overlap
+    closes_run = np.append(opens_run[1:], True)
+    ends = np.concatenate([[0, size], starts[opens_run], reach[closes_run]])
+    borders = np.unique(np.minimum(ends, size))
+
+    step = max(longest, size // MOST_CHUNKS)
+    wide = np.flatnonzero(np.diff(borders) > _LONGEST_STAGGER * longest)
+    extra = [np.arange(borders[gap], borders[gap + 1], step) for gap in wide]
+    return np.unique(np.concatenate([borders, *extra]))
+
+
+class _Finder:
+    """Finds tiles by their bounding boxes, sorted along the axis that tells most of them apart."""
+
+    def __init__(self, tiles: Sequence[Tile], ndim: int) -> None:
+        boxes = np.array([_box(tile.target) for tile in tiles], np.int64).reshape(len(tiles), max(ndim, 1), 2)
+        firsts, lasts = boxes[:, :, 0], boxes[:, :, 1]
+        self._axis = int(np.argmax([len(np.unique(along)) for along in firsts.T]))
+        self._order = firsts[:, self._axis].argsort()
+        self._firsts, self._lasts = firsts[self._order], lasts[self._order]
+        self._starts = self._firsts[:, self._axis].copy()
+        self._reach = np.maximum.accumulate(self._lasts[:, self._axis])  # of all tiles up to each
+        self._periods = {
+            axis: np.array([_period(tile.target[axis]) for tile in tiles])[self._order]
+            for axis in range(ndim)
+            if not all(tile.target[axis].contiguous for tile in tiles)
+        }
+        whole = not any(isinstance(tile.source, Reshaped) for tile in tiles)
+        self.disjoint = whole and bool((self._starts[1:] > self._reach[:-1]).all())
+
+    def near(self, patterns: Sequence[Pattern]) -> list[int]:
+        """Return the numbers of the tiles that may hold any of the elements at `patterns`, in order."""
+        wanted_firsts, wanted_lasts = zip(*_box(patterns), strict=True)
+        low = self._reach.searchsorted(wanted_firsts[self._axis])
+        high = self._starts.searchsorted(wanted_lasts[self._axis], "right")
+        firsts, lasts = self._firsts[low:high], self._lasts[low:high]
+        meets = ((firsts <= wanted_lasts) & (lasts >= wanted_firsts)).all(axis=1)
+        for axis, pattern in enumerate(patterns):
+            if not pattern.contiguous:  # it may step over most of the tiles
+                meets &= pattern.rank(lasts[:, axis] + 1) > pattern.rank(firsts[:, axis])
+        for axis, periods in self._periods.items():  # interleaved tiles all have much the same box
+            meets &= _in_phase(periods[low:high], patterns[axis])
+        return sorted(self._order[low:high][meets].tolist())
+
+
+def _box(patterns: Sequence[Pattern]) -> list[tuple[int, int]]:
+    """Return the first and last index along each axis. A scalar is given one axis."""
+    return [(pattern.first, pattern.last) for pattern in patterns] or [(0, 0)]
+
+
+def _period(pattern: Pattern) -> tuple[int, int, int]:
+    """Return the start, stride and length of runs that cover the pattern. One lone run has the stride 0."""
+    if isinstance(pattern, Runs) and not pattern.contiguous:
+        return pattern.first - pattern.phase, pattern.stride, pattern.block
+    return pattern.first, 0, pattern.last + 1 - pattern.first
+
+
+def _in_phase(periods: Indices, wanted: Pattern) -> NDArray[np.bool]:
+    """Tell for each period whether its runs would meet those of `wanted`, if both went on for ever."""
+    starts, strides, lengths = periods.T
+    start, stride, length = _period(wanted)
+    step = np.maximum(np.gcd(strides, stride), 1)
+    meets: NDArray[np.bool] = ((start - starts) % step < lengths) | ((starts - start) % step < length)
+    return meets
+
+
+Source: TypeAlias = StoredDataset | Mosaic | Derived
+
+
+def everything(shape: Sequence[int]) -> tuple[Pattern, ...]:
+    return tuple(Runs(0, size) for size in shape)
+
+
+def padded(source: Source, shape: tuple[int, ...], fill: NDArray[Any]) -> Source:
+    """Return `source` cut or extended with `fill` to `shape`."""
+    if shape == source.shape:
+        return source
+    common = everything(list(map(min, shape, source.shape)))
+    return Mosaic(shape, fill, [Tile(source, common, common, tuple(range(len(shape))))])
+
+
+def joined(sources: Sequence[Source], axis: int, stack: bool) -> Mosaic:
+    """Join sources along `axis`, which with `stack` is a new one. They agree in type and other lengths."""
+    first = sources[0]
+    whole = everything(first.shape)
+    before, after = whole[:axis], whole[axis if stack else axis + 1 :]
+    axes: list[int | None] = list(range(len(whole)))
+    if stack:
+        axes.insert(axis, None)
+    partners, tiles, start = tuple(axes), [], 0
+    for source in sources:
+        length = 1 if stack else source.shape[axis]
+        selection = whole if source.shape == first.shape else (*before, Runs(0, length), *after)
+        tiles.append(Tile(source, (*before, Runs(start, length), *after), selection, partners))
+        start += length
+    shape = tuple(pattern.length for pattern in (*before, Runs(0, start), *after))
+    return Mosaic(shape, np.zeros((), first.dtype), tiles)

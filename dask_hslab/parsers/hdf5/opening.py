@@ -1,0 +1,74 @@
+"""Opening any kind of file with HDF5."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from h5py import h5f, h5fd, h5i, h5p
+
+from ...hints import Settings
+from ...storage.file import File
+from ...storage.local import LocalFile
+from ...storage.postponing import complete
+from ...storage.remote import RemoteFile
+from ...storage.streams import CopiedFile
+from .drivers import closing, is_writable, open_with_driver
+from .held import HeldFile
+from .lock import HDF5_LOCK
+from .messages import opening_failure
+from .stream import FetchedStream
+
+
+def open_file(file: File, name: str, settings: Settings) -> AbstractContextManager[tuple[File, h5f.FileID]]:
+    """Open with HDF5, which may reveal more about the file. On leaving, check that it is unchanged."""
+    if isinstance(file, LocalFile):
+        return _open_local(file, name, settings)
+    if isinstance(file, HeldFile):
+        return file.open()
+    assert isinstance(file, RemoteFile | CopiedFile)
+    return _open_stream(file, name, settings)
+
+
+def is_written_here(file: File, name: str, settings: Settings) -> bool:
+    """Tell whether this process has the file open for writing."""
+    try:
+        with open_file(file, name, settings) as (_, handle):
+            return is_writable(handle)
+    except OSError:
+        return False
+
+
+@contextmanager
+def _open_local(file: LocalFile, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
+    with HDF5_LOCK:
+        try:
+            try:
+                handle = open_with_driver(file.path, file.driver, settings)
+            except OSError as error:
+                raise opening_failure(error, file, name, settings) from None
+            with closing(handle):
+                file = file.as_live() if is_writable(handle) else file
+                yield file, handle
+        finally:
+            file.check_stamps(name)
+
+
+@contextmanager
+def _open_stream(
+    file: RemoteFile | CopiedFile, name: str, settings: Settings
+) -> Iterator[tuple[File, h5f.FileID]]:
+    with complete(), HDF5_LOCK:
+        access = h5p.create(h5p.FILE_ACCESS)
+        try:
+            stream = FetchedStream(file, name, settings) if isinstance(file, RemoteFile) else file.stream()
+            access.set_fileobj_driver(h5fd.fileobj_driver, stream)
+            with complete():
+                handle = h5f.open(b"stream", h5f.ACC_RDONLY, access)
+        except OSError as error:
+            raise opening_failure(error, file, name, settings) from None
+        finally:
+            # A traceback would keep it until exit, where HDF5 crashes releasing the stream in it.
+            h5i.dec_ref(access)
+        with closing(handle):
+            yield file, handle

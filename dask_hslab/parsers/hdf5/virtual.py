@@ -1,0 +1,317 @@
+"""Resolving a virtual dataset into a mosaic of its sources.
+
+HDF5 is never asked to read one, since it gives the fill value for any source that it fails to open,
+even for want of a file descriptor.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from h5py import h5d, h5s
+
+from ...errors import NotHDF5Error, RefusedError, message_of, warn, where
+from ...hints import Settings
+from ...manifest.dataset import StoredDataset
+from ...manifest.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
+from ...manifest.tree import Tree
+from ...manifest.types import decode
+from ...selection.patterns import Pattern, Runs, runs
+from ...selection.regions import Product, Region, from_boxes
+from ...storage.file import File
+from ...storage.local import DatasetAccess
+from ._headers import Header
+from .access import access_of, folders_in
+from .describing import describe, fill_element, header_of
+from .links import OpenObject, follow, open_object
+
+_MOST_NESTED = 16
+_ENDLESS = 2**61  # the length given to an unlimited selection; above that of any axis
+
+
+class _Mapping(NamedTuple):
+    file: str
+    name: str
+    target: Region
+    selection: Region | None  # None for all of the source
+
+
+class _Holder(NamedTuple):
+    """A virtual dataset, and how it was opened. As in HDF5, its sources do not inherit that."""
+
+    opened: OpenObject
+    access: DatasetAccess
+
+
+class Resolver:
+    """Turns open datasets into sources, and remembers the sources of virtual ones."""
+
+    def __init__(self, tree_of: Callable[[File], Tree], settings: Settings, fill_missing: bool) -> None:
+        self._tree_of, self._settings, self._fill_missing = tree_of, settings, fill_missing
+        self._known: dict[tuple[str, bytes, str, str], Source | Missing] = {}
+        self._mosaics: dict[tuple[str, str], Mosaic] = {}
+        self._under_way: list[tuple[str, str]] = []
+
+    def resolve(self, opened: OpenObject, header: Header) -> Source:
+        if header.layout != h5d.VIRTUAL:
+            return describe(opened, self._tree_of(opened.file), self._settings, header, header.shape)
+        key = opened.file.path, opened.name
+        if key in self._mosaics:
+            return self._mosaics[key]
+        if key in self._under_way or len(self._under_way) == _MOST_NESTED:
+            chain = " -> ".join(where(*link) for link in (*self._under_way, key))
+            raise RefusedError(f"virtual datasets form a cycle, or nest over {_MOST_NESTED} deep: {chain}")
+        self._under_way.append(key)
+        try:
+            self._mosaics[key] = self._mosaic(opened, header)
+        finally:
+            self._under_way.pop()
+        return self._mosaics[key]
+
+    def _mosaic(self, opened: OpenObject, header: Header) -> Mosaic:
+        virtual, mappings = _describe_virtual(opened, self._tree_of(opened.file), self._settings, header)
+        holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess())
+        tiles: list[Tile] = []
+        growing: set[int] = set()
+        for mapping in mappings:
+            axis = _endless_axis(mapping.target)
+            if axis is None:
+                tiles += self._tiles(self._source(holder, mapping, 0), mapping.target, mapping.selection)
+            else:
+                growing.add(axis)
+                tiles += self._endless_tiles(holder, mapping, axis)
+
+        lengths = list(virtual.shape)
+        for axis in growing:
+            lengths[axis] = _reach([tile.target[axis] for tile in tiles], holder.access)
+        if growing:
+            tiles = [_cut_to(tile, lengths) if isinstance(tile.source, Missing) else tile for tile in tiles]
+        return Mosaic(tuple(lengths), fill_element(opened, virtual), tiles, virtual, self._fill_missing)
+
+    def _endless_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+        """Yield the tiles of an unlimited mapping, as far as its sources reach."""
+        target, selection = mapping.target, mapping.selection
+        source_axis = None if selection is None else _endless_axis(selection)
+        if selection is not None and source_axis is not None:
+            source = self._source(holder, mapping, 0)
+            if not isinstance(source, Missing) and len(source.shape) == len(selection.patterns):
+                length = selection.patterns[source_axis].rank(source.shape[source_axis])
+                yield _in_place(_misfit(source), _window(target, axis, length, _ENDLESS).patterns)
+                target, selection = (
+                    _window(target, axis, 0, length),
+                    _window(selection, source_axis, 0, length),
+                )
+            elif isinstance(source, Missing) and not self._fill_missing:
+                warn(f"{holder.opened.where} may be cut short, as a growing source is gone: {source.token}")
+            yield from self._tiles(source, target, selection)
+        else:
+            yield from self._numbered_tiles(holder, mapping, axis)
+
+    def _numbered_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+        """Yield a tile for each block of the target. Its source has the block's number in its name."""
+        block = getattr(mapping.target.patterns[axis], "block", 1)
+        numbered = any("%b" in re.findall("%.", text) for text in (mapping.file, mapping.name))
+        for number in itertools.count() if numbered else [0]:
+            tolerated = range(number, number + 1 + holder.access.virtual_printf_gap)
+            ended = all(isinstance(self._source(holder, mapping, later), Missing) for later in tolerated)
+            target = _window(
+                mapping.target, axis, number * block, _ENDLESS if ended else (number + 1) * block
+            )
+            yield from self._tiles(self._source(holder, mapping, number), target, mapping.selection)
+            if ended:
+                return
+
+    def _tiles(self, source: Source | Missing, target: Region, selection: Region | None) -> list[Tile]:
+        if isinstance(source, Missing):
+            return [_in_place(source, target.patterns)]
+        selection = selection or _as_when_mapped(source.shape, target)
+        if len(selection.patterns) == len(source.shape) and selection.size == target.size:
+            return _fitting_tiles(source, target, selection)
+        misfit = _misfit(source)
+        if self._fill_missing:
+            warn(f"{misfit.token}, so none of it is read")
+        return [_in_place(misfit, target.patterns)]
+
+    def _source(self, holder: _Holder, mapping: _Mapping, number: int) -> Source | Missing:
+        reference, name = (
+            re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(number), text)
+            for text in (mapping.file, mapping.name)
+        )
+        key = holder.opened.file.token, holder.access.virtual_prefix, reference, name
+        if key not in self._known:
+            self._known[key] = self._open_source(holder, reference, name)
+        return self._known[key]
+
+    def _open_source(self, holder: _Holder, reference: str, name: str) -> Source | Missing:
+        prefixes = [*folders_in("HDF5_VDS_PREFIX"), os.fsdecode(holder.access.virtual_prefix)]
+        file = holder.opened.file
+        if reference == ".":
+            opening = follow(holder.opened, "/" + name, self._settings)
+        elif found := file.find(reference, prefixes, name, self._settings):
+            file, opening = found, open_object(found, name, self._settings)
+        else:
+            return Missing(f"{where(reference, name)}: the file is missing")
+        try:
+            with opening as source:
+                if not isinstance(source.id, h5d.DatasetID):
+                    return Missing(f"{source.where}: this is not a dataset")
+                return self.resolve(source, header_of(source))
+        except KeyError as error:
+            return Missing(message_of(error))
+        except NotHDF5Error as error:
+            # An empty file is what a writer leaves that has not begun. Any other may hold data.
+            if self._fill_missing and file.size:
+                warn(f"{error}; it is read as a missing source")
+            return Missing(message_of(error))
+
+
+def describe_alone(opened: OpenObject, tree: Tree, settings: Settings) -> StoredDataset:
+    """Describe a dataset of any layout, and open none of its sources."""
+    header = header_of(opened)
+    if header.layout == h5d.VIRTUAL:
+        return _describe_virtual(opened, tree, settings, header)[0]
+    return describe(opened, tree, settings, header, header.shape)
+
+
+def _describe_virtual(
+    opened: OpenObject, tree: Tree, settings: Settings, header: Header
+) -> tuple[StoredDataset, list[_Mapping]]:
+    creation = opened.id.get_create_plist()
+    # Asked for the shape, HDF5 would open the sources of unlimited mappings.
+    shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else opened.id.shape
+    virtual = describe(opened, tree, settings, header, shape)
+    mappings = list(_mappings(creation, everything(virtual.shape[virtual.rank :])))
+    return replace(virtual, mappings=hashlib.sha256(ascii(mappings).encode()).hexdigest()), mappings
+
+
+def _mappings(creation: Any, element: tuple[Pattern, ...]) -> Iterator[_Mapping]:
+    for number in range(creation.get_virtual_count()):
+        space = creation.get_virtual_vspace(number)
+        if space.get_select_type() != h5s.SEL_NONE:
+            yield _Mapping(
+                _text(creation.get_virtual_filename, number, os.fsdecode),
+                _text(creation.get_virtual_dsetname, number, decode),
+                _region(space, element) or Product(everything(space.shape) + element),
+                _region(creation.get_virtual_srcspace(number), element),
+            )
+
+
+def _text(get: Callable[[int], str], number: int, decoder: Callable[[bytes], str]) -> str:
+    try:
+        return decoder(get(number).encode())
+    except UnicodeDecodeError as error:  # h5py gives the bytes in no other way
+        return decoder(error.object)
+
+
+def _region(space: h5s.SpaceID, element: tuple[Pattern, ...]) -> Region | None:
+    if space.get_select_type() == h5s.SEL_ALL:
+        return None
+    if space.is_regular_hyperslab():
+        return Product(
+            (*itertools.starmap(_pattern, zip(*space.get_regular_hyperslab(), strict=True)), *element)
+        )
+    corners = space.get_select_hyper_blocklist().astype(np.int64)
+    inner = np.broadcast_to(
+        np.array([pattern.length for pattern in element], np.int64), (len(corners), len(element))
+    )
+    return from_boxes(np.hstack([corners[:, 0], 0 * inner]), np.hstack([corners[:, 1] + 1, inner]))
+
+
+def _pattern(start: int, stride: int, count: int, block: int) -> Pattern:
+    if block == h5s.UNLIMITED:
+        return runs(start, _ENDLESS)
+    if count == h5s.UNLIMITED:
+        # Not simplified, since a block may stand for one source.
+        return Runs(start, _ENDLESS, stride, block)
+    return runs(start, count * block, stride, block)
+
+
+def _endless_axis(region: Region) -> int | None:
+    return next((axis for axis, pattern in enumerate(region.patterns) if pattern.length == _ENDLESS), None)
+
+
+def _window(region: Region, axis: int, start: int, stop: int) -> Product:
+    patterns = list(region.patterns)
+    patterns[axis] = patterns[axis].window(start, stop)
+    return Product(tuple(patterns))
+
+
+def _reach(targets: list[Pattern], access: DatasetAccess) -> int:
+    """Return the length of an axis that grows. Each unlimited mapping ends in an endless, missing tile."""
+    if access.virtual_view == h5d.VDS_FIRST_MISSING:
+        gaps = [target.first for target in targets if target.length >= _ENDLESS // 2]
+        if gaps:
+            return min(gaps)
+    return max((target.last + 1 for target in targets if 0 < target.length < _ENDLESS // 2), default=0)
+
+
+def _in_place(source: Missing | Reshaped, target: tuple[Pattern, ...]) -> Tile:
+    return Tile(source, target, target, tuple(range(len(target))))
+
+
+def _cut_to(tile: Tile, shape: list[int]) -> Tile:
+    target = tuple(held.window(0, held.rank(size)) for held, size in zip(tile.target, shape, strict=True))
+    return tile._replace(target=target, selection=target)
+
+
+def _misfit(source: Source) -> Missing:
+    origin = source if isinstance(source, StoredDataset) else source.virtual
+    return Missing(f"{origin and origin.where}: its shape {source.shape} does not fit what is mapped")
+
+
+def _as_when_mapped(shape: tuple[int, ...], target: Region) -> Product:
+    """Return what "all of the source" meant. The file does not say, and the source may have been resized.
+
+    A source that differs from its target in the length of one axis is taken to have been like it.
+    """
+    whole = Product(everything(shape))
+    if whole.size == target.size:
+        return whole
+    if len(shape) == 1:
+        return Product(everything([target.size]))
+    alike = []
+    for axis in range(len(shape)):
+        others = math.prod(shape[:axis] + shape[axis + 1 :])
+        former = Product(everything([*shape[:axis], target.size // max(others, 1), *shape[axis + 1 :]]))
+        if _pair_axes(target, former) is not None:
+            alike.append(former)
+    if len(alike) > 1:  # they differ only in where their axes of length 1 are
+        lengths = tuple(pattern.length for pattern in target.patterns[-len(shape) :])
+        alike = [former for former in alike if former.lengths == lengths]
+    return alike[0] if len(alike) == 1 else whole
+
+
+def _fitting_tiles(source: Source, target: Region, selection: Region) -> list[Tile]:
+    """Return the tile of one mapping, and tiles for the parts of it that the source is too small for."""
+    misfit = _misfit(source)
+    available = [taken.rank(size) for taken, size in zip(selection.patterns, source.shape, strict=True)]
+
+    axes = _pair_axes(target, selection)
+    if axes is None or 0 in available:
+        fits = available == [taken.length for taken in selection.patterns]
+        return [_in_place(Reshaped(source, target, selection) if fits else misfit, target.patterns)]
+    tiles = []
+    for axis, partner in enumerate(axes):
+        if partner is not None and available[partner] < (length := target.patterns[axis].length):
+            tiles.append(_in_place(misfit, _window(target, axis, available[partner], length).patterns))
+            target = _window(target, axis, 0, available[partner])
+            selection = _window(selection, partner, 0, available[partner])
+    return [*tiles, Tile(source, target.patterns, selection.patterns, axes)]
+
+
+def _pair_axes(target: Region, selection: Region) -> tuple[int | None, ...] | None:
+    """Return the source axis for each axis of the target, if they have the same lengths but for ones."""
+    if not (isinstance(target, Product) and isinstance(selection, Product)):
+        return None
+    if [n for n in target.lengths if n != 1] != [n for n in selection.lengths if n != 1]:
+        return None
+    partners = (axis for axis, length in enumerate(selection.lengths) if length != 1)
+    return tuple(None if length == 1 else next(partners) for length in target.lengths)

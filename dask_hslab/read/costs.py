@@ -1,0 +1,151 @@
+"""What reading a view in blocks takes: the storage chunks that are decoded, and how often."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernel.filters import slow_filter_note
+from ..manifest.dataset import StoredDataset
+from ..manifest.mosaic import Missing, Mosaic, Reshaped, Source
+from ..parsers.hdf5.chunks import lookup_note
+from ..parsers.hdf5.tree import HDF5Tree
+from ..selection.chunks import count_touched, touched
+from ..selection.patterns import Indices, Pattern
+from ..selection.selection import Selection
+from .fields import Fields
+from .points import Points
+from .view import View
+
+_NO_CUTS = np.zeros(0, np.int64)
+
+
+class Cost(NamedTuple):
+    total: int  # storage chunks in all
+    touched: int
+    decodes: int
+    size: int  # bytes decoded
+    notes: list[str]
+
+
+class _DatasetRead(NamedTuple):
+    """`cuts` are the ascending positions in each pattern at which a new block begins."""
+
+    stored: StoredDataset
+    patterns: Sequence[Pattern]
+    cuts: Sequence[Indices]
+    share: float = 1  # of the chunks at `patterns`, where points touch only some
+
+
+def cost_of(view: View, borders: Sequence[Indices]) -> Cost:
+    """Return the cost of reading in blocks with these borders along each shown axis."""
+    patterns = view.selection.patterns
+    total = sum(math.prod(leaf.chunk_counts) for leaf in view.source.leaves if leaf.chunks)
+    written = unwritten = 0
+    notes: dict[str | None, None] = {}
+    for read in _dataset_reads(view.source, patterns, [_NO_CUTS] * len(patterns)):
+        if read.stored.chunks:
+            wanted, decodes = _count_chunks(read), _count_decodes(read)
+            written, unwritten = written + decodes, unwritten + wanted - decodes
+            notes[slow_filter_note(read.stored.filters)] = None
+            if isinstance(read.stored.tree, HDF5Tree) and not view.reason_for_h5py():
+                notes[lookup_note(read.stored, wanted, view.settings)] = None
+    if unwritten:
+        notes[f"{unwritten} of the touched chunks were never written, and read as the fill value"] = None
+
+    decodes = size = 0
+    for patterns, cuts in _block_groups(view.selection, borders):
+        for read in _dataset_reads(view.source, patterns, cuts):
+            stored = read.stored
+            count = _count_decodes(read) if stored.chunks else 0
+            elements = count * math.prod(stored.chunks) if stored.chunks else _count_elements(read)
+            decodes, size = decodes + count, size + elements * stored.stored_itemsize
+    return Cost(total, written + unwritten, decodes, size, [note for note in notes if note])
+
+
+def _block_groups(
+    selection: Selection, borders: Sequence[Indices]
+) -> Iterator[tuple[tuple[Pattern, ...], tuple[Indices, ...]]]:
+    """Yield patterns, with the positions at which blocks cut them. A shuffled list has one for each block."""
+    options = []
+    for stored, axis in enumerate(selection.axes):
+        along = borders[selection.shown.index(stored)] if stored in selection.shown else _NO_CUTS
+        if axis.order is None:
+            options.append([(axis.pattern, np.unique(axis.length - along if axis.backwards else along))])
+        else:
+            spans = itertools.pairwise(along.tolist())
+            options.append([(axis.window(*span).pattern, _NO_CUTS) for span in spans])
+    for chosen in itertools.product(*options):
+        yield tuple(pattern for pattern, _ in chosen), tuple(cuts for _, cuts in chosen)
+
+
+def _dataset_reads(
+    source: Source | Missing | Reshaped, patterns: Sequence[Pattern], cuts: Sequence[Indices]
+) -> Iterator[_DatasetRead]:
+    if isinstance(source, Missing) or not all(pattern.length for pattern in patterns):
+        return
+    if isinstance(source, StoredDataset):
+        yield _DatasetRead(source, patterns, cuts)
+    elif isinstance(source, Reshaped):
+        enclosing = source.selection.patterns
+        yield from _dataset_reads(source.source, enclosing, [_NO_CUTS] * len(enclosing))
+    elif isinstance(source, Mosaic):
+        for tile, positions, selection in source.tile_reads(patterns):
+            inner = [_NO_CUTS] * len(selection)
+            for axis, partner in enumerate(tile.axes):
+                if partner is not None:
+                    low, high = cuts[axis].searchsorted((positions[axis].first, positions[axis].last + 1))
+                    inner[partner] = np.unique(positions[axis].rank(cuts[axis][low:high]))
+            yield from _dataset_reads(tile.source, selection, inner)
+    elif isinstance(source, Fields):
+        rank = len(source.source.shape)
+        yield from _dataset_reads(source.source, patterns[:rank], cuts[:rank])
+    elif isinstance(source, Points):
+        yield from _point_reads(source, patterns, cuts)
+    else:
+        for inner_source in source.inputs:
+            yield from _dataset_reads(inner_source, patterns, cuts)
+
+
+def _point_reads(
+    points: Points, patterns: Sequence[Pattern], cuts: Sequence[Indices]
+) -> Iterator[_DatasetRead]:
+    enclosing, share = points.enclosing(patterns)
+    inner = list(cuts[points.point_rank :])
+    for axis in points.axes:
+        inner.insert(axis, _NO_CUTS)
+    for read in _dataset_reads(points.source, enclosing, inner):
+        yield read._replace(share=share)
+
+
+def _count_elements(read: _DatasetRead) -> int:
+    return round(read.share * math.prod(pattern.length for pattern in read.patterns))
+
+
+def _count_chunks(read: _DatasetRead) -> int:
+    return round(read.share * math.prod(map(count_touched, read.patterns, read.stored.effective_chunks)))
+
+
+def _count_decodes(read: _DatasetRead) -> int:
+    """Count a chunk once for each block that meets it, and not at all if it is known to be unwritten."""
+    stored = read.stored
+    axes = list(zip(read.patterns, stored.effective_chunks, read.cuts, strict=True))
+    index = None if stored.file.obstacle else stored.tree.chunk_index(stored, _count_chunks(read))
+    if index is None or len(index.numbers) == math.prod(index.grid):
+        along = (
+            _blocks_meeting(touched(p, length).numbers, p, length, cuts).sum() for p, length, cuts in axes
+        )
+        return round(read.share * math.prod(map(int, along)))
+    written = np.unravel_index(index.numbers, index.grid)
+    meetings = [_blocks_meeting(numbers, *axis) for numbers, axis in zip(written, axes, strict=True)]
+    return round(read.share * int(np.prod(meetings, axis=0).sum()))
+
+
+def _blocks_meeting(numbers: Indices, pattern: Pattern, chunk_length: int, cuts: Indices) -> Indices:
+    """Return for each of these chunks along an axis the number of blocks that take anything from it."""
+    starts, stops = pattern.rank(numbers * chunk_length), pattern.rank((numbers + 1) * chunk_length)
+    return np.where(stops > starts, 1 + cuts.searchsorted(stops) - cuts.searchsorted(starts, "right"), 0)

@@ -1,0 +1,129 @@
+"""From described datasets to one view of them."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..cf.conversion import Conversion
+from ..cf.encoding import is_netcdf_fill
+from ..cf.options import ATTRIBUTES, Member, ValueOptions
+from ..hints import Settings
+from ..manifest.dataset import StoredDataset
+from ..manifest.mosaic import Source, joined
+from ..manifest.tree import DatasetInfo, Location, Tree, as_dataset
+from ..manifest.types import enum_members, is_string
+from ..manifest.versions import relying_on
+from ..parsers.hdf5.lock import this_thread_holds_the_lock
+from ..selection.selection import Selection
+from ..storage.postponing import side_by_side
+from .datasets import check_reader
+from .view import View
+
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+
+
+def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
+    """Describe each dataset. Of all but the first, read only the attributes that decide values.
+
+    Neighbours in one file are described in one visit to it, and remote files side by side.
+    """
+    tree, name = locations[0]
+    visits: list[tuple[Tree, list[str], Container[str] | None]] = [(tree, [name], None)]
+    for _, alike in itertools.groupby(locations[1:], lambda location: id(location.tree)):
+        trees, names = zip(*alike, strict=True)
+        visits.append((trees[0], list(names), ATTRIBUTES))
+    described = visit_all(
+        lambda visit: visit[0].describe(*visit[1:]), visits, tree.file.remote, tree.settings
+    )
+    return [as_dataset(info) for infos in described for info in infos]
+
+
+def visit_all(visit: Callable[[_T], _U], items: list[_T], remote: bool, settings: Settings) -> list[_U]:
+    """Return `visit` of each item. Where that waits for the network, many are visited at once."""
+    together = remote and not this_thread_holds_the_lock()
+    return side_by_side(visit, items, settings.concurrency if together else 1)
+
+
+def make_view(
+    datasets: Sequence[DatasetInfo],
+    options: ValueOptions,
+    settings: Settings,
+    axis: int = 0,
+    stack: bool = False,
+) -> View:
+    """Return the view of all of one dataset, or of several joined."""
+    first = datasets[0]
+    sources = [relying_on(dataset.source, dataset.attributes, options.relied_on) for dataset in datasets]
+    source, subject = sources[0], first.subject
+    if several := len(datasets) > 1 or stack:
+        axis = _joined_axis(first, axis, stack)
+        for other in datasets[1:]:
+            _check_joinable(first, other, None if stack else axis)
+        source = joined(sources, axis, stack)
+        subject += f" and {len(datasets) - 1} more" * (len(datasets) > 1)
+    elif axis != 0:
+        _joined_axis(first, axis, stack)
+    members = [
+        Member(
+            dataset.subject,
+            dataset.attributes,
+            has_netcdf_fill(dataset),
+            dataset.source.shape[axis] if several and not stack else 1,
+        )
+        for dataset in datasets
+    ]
+    return whole_view(source, subject, options.conversion(source.dtype, members, axis), settings)
+
+
+def whole_view(source: Source, subject: str, conversion: Conversion, settings: Settings) -> View:
+    """Return the view of all of a source, for a front end that has its own conversion."""
+    if settings.reader == "direct":
+        for leaf in source.leaves:
+            check_reader(leaf, source.dtype, settings)
+    return View(source, Selection.everything(source.shape), conversion, settings, subject)
+
+
+def has_netcdf_fill(dataset: DatasetInfo) -> bool:
+    return dataset.is_netcdf or is_netcdf_fill(_fill(dataset.source))
+
+
+def _fill(source: Source) -> Any:
+    if not isinstance(source, StoredDataset):
+        return source.fill
+    return None if source.fill is None else np.frombuffer(source.fill, source.stored_dtype)[0]
+
+
+def _joined_axis(first: DatasetInfo, axis: int, stack: bool) -> int:
+    ndim = len(first.source.shape) + bool(stack)
+    if not -ndim <= operator.index(axis) < ndim:
+        advice = f"valid: 0 to {ndim - 1}" if ndim else "scalars are joined with stack=True"
+        raise ValueError(f"{first.subject}: there is no axis {axis} to join along ({advice})")
+    return operator.index(axis) % ndim
+
+
+def _check_joinable(first: DatasetInfo, other: DatasetInfo, free_axis: int | None) -> None:
+    ours, theirs = first.source, other.source
+    lengths = enumerate(zip(ours.shape, theirs.shape, strict=False))
+    if len(ours.shape) != len(theirs.shape) or any(a != b and axis != free_axis for axis, (a, b) in lengths):
+        raise ValueError(
+            f"{other.subject}: its shape {theirs.shape} does not fit {ours.shape} of {first.subject}"
+        )
+    if ours.dtype != theirs.dtype or _kind(ours.dtype) != _kind(theirs.dtype):
+        raise ValueError(
+            f"{other.subject}: its type {theirs.dtype}{_kind(theirs.dtype)} differs from "
+            f"{ours.dtype}{_kind(ours.dtype)} of {first.subject}"
+        )
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    """Return what a type says beyond NumPy: the members of an enum, or what an object is."""
+    if not dtype.metadata or is_string(dtype):
+        return ""
+    members = enum_members(dtype)
+    return f" {dict(sorted(members.items())) if members else dict(dtype.metadata)}"

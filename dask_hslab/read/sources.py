@@ -1,0 +1,150 @@
+"""Reading any source. A mosaic is read tile by tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import MissingSourceError, message_of
+from ..hints import Settings
+from ..kernel._transfer import Unpacker
+from ..manifest.dataset import StoredDataset
+from ..manifest.mosaic import Missing, Mosaic, Reshaped, Source, TileRead
+from ..manifest.records import assign
+from ..manifest.versions import current
+from ..parsers.hdf5.lock import this_thread_holds_the_lock
+from ..selection.destination import Destination, view_key
+from ..selection.patterns import Pattern, Runs, from_sorted
+from .datasets import read_dataset
+from .memory import empty_block
+
+_RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
+
+
+def read(source: Source, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
+    """Return the stored elements at `patterns`."""
+    out = empty_block([pattern.length for pattern in patterns], source.dtype)
+    read_into(source, Destination(patterns, out), settings)
+    return out
+
+
+def read_into(
+    source: Source, destination: Destination, settings: Settings, unpacker: Unpacker | None = None
+) -> None:
+    """Write every element of the destination, through the unpacker if there is one; or raise.
+
+    A destination of records may have only some of the source's fields.
+    """
+    if destination.out.size == 0:
+        return
+    if isinstance(source, StoredDataset):
+        read_dataset(current(source, settings), destination, settings, unpacker)
+    elif isinstance(source, Mosaic):
+        _read_mosaic(source, destination, settings, unpacker)
+    elif unpacker:
+        destination.out[...] = unpacker(source.read(destination.patterns, settings))
+    elif destination.out.dtype == source.dtype:
+        source.read_into(destination, settings)
+    else:
+        assign(destination.out, source.read(destination.patterns, settings))
+
+
+def side_by_side(
+    task: Callable[[int, Settings], None], tile_reads: Sequence[TileRead], settings: Settings
+) -> None:
+    """Call `task` with the number of each tile; for remote files at once, sharing the hint `concurrency`."""
+    threads = min(len(tile_reads), settings.concurrency)
+    if threads < 2 or not _is_remote(tile_reads[0].tile.source) or this_thread_holds_the_lock():
+        for number in range(len(tile_reads)):
+            task(number, settings)
+        return
+    shared = replace(settings, concurrency=settings.concurrency // threads)
+    with ThreadPoolExecutor(threads, "hslab-tiles") as pool:
+        list(pool.map(task, range(len(tile_reads)), [shared] * len(tile_reads)))
+
+
+def _is_remote(source: Source | Missing | Reshaped) -> bool:
+    return not isinstance(source, Missing | Reshaped) and any(leaf.file.remote for leaf in source.leaves[:1])
+
+
+def _read_mosaic(
+    mosaic: Mosaic, destination: Destination, settings: Settings, unpacker: Unpacker | None
+) -> None:
+    if mosaic.virtual:
+        current(mosaic.virtual, settings)
+    tile_reads = list(mosaic.tile_reads(destination.patterns))
+    covered = sum(math.prod(along.length for along in each.positions) for each in tile_reads)
+    needs_background = covered < destination.out.size or not mosaic.disjoint
+
+    def fill(out: NDArray[Any]) -> None:
+        assign(out, unpacker(mosaic.fill) if unpacker else mosaic.fill)
+
+    def read_tile(number: int, settings: Settings) -> None:
+        key = _outer_key(tile_reads[number].positions)
+        target = destination.out[key]
+        try:
+            _read_tile(tile_reads[number], target, settings, unpacker)
+        except (FileNotFoundError, _Gone) as error:
+            if not mosaic.virtual:
+                raise
+            if not mosaic.fill_missing:
+                raise MissingSourceError(
+                    f"{mosaic.virtual.where}: a source is missing: {message_of(error)}; "
+                    'missing_sources="fill" reads it as the fill value'
+                ) from None
+            if not needs_background:
+                fill(target)
+        if not isinstance(key[0], slice | type(...)):
+            destination.out[key] = target
+
+    if needs_background:
+        fill(destination.out)
+    if mosaic.disjoint:
+        side_by_side(read_tile, tile_reads, settings)
+    else:  # the later of two overlapping tiles shows
+        for number in range(len(tile_reads)):
+            read_tile(number, settings)
+
+
+class _Gone(Exception):
+    """A source was missing when its virtual dataset was opened."""
+
+
+def _outer_key(positions: Sequence[Pattern]) -> tuple[Any, ...]:
+    """Return slices, which give a view, where the positions allow; else lists, which give a copy."""
+    slices = [slice(p.first, p.last + 1, p.stride) for p in positions if isinstance(p, Runs) and p.block == 1]
+    return (*slices, ...) if len(slices) == len(positions) else np.ix_(*(p.listed() for p in positions))
+
+
+def _read_tile(tile_read: TileRead, out: NDArray[Any], settings: Settings, unpacker: Unpacker | None) -> None:
+    source, _, _, axes = tile_read.tile
+    if isinstance(source, Missing):
+        raise _Gone(source.token)
+    if isinstance(source, Reshaped):
+        _read_reshaped(source, Destination(tile_read.selection, out), settings, unpacker)
+        return
+    if None in axes or len(axes) != len(tile_read.selection):
+        out = out[view_key(0 if axis is None else slice(None) for axis in axes)]
+        out = out[view_key(slice(None) if axis in axes else None for axis in range(len(tile_read.selection)))]
+    read_into(source, Destination(tile_read.selection, out), settings, unpacker)
+
+
+def _read_reshaped(
+    reshaped: Reshaped, destination: Destination, settings: Settings, unpacker: Unpacker | None
+) -> None:
+    patterns, out = destination
+    for start in range(0, out.size, _RESHAPED_BATCH):
+        positions = np.unravel_index(np.arange(start, min(start + _RESHAPED_BATCH, out.size)), out.shape)
+        points = [pattern.at(at) for pattern, at in zip(patterns, positions, strict=True)]
+        mapped, numbers = reshaped.target.number(points)
+        axes = [np.unique(along, return_inverse=True) for along in reshaped.selection.points(numbers)]
+        values = np.empty([len(distinct) for distinct, _ in axes], out.dtype)
+        product = Destination([from_sorted(distinct) for distinct, _ in axes], values)
+        read_into(reshaped.source, product, settings, unpacker)
+        out[tuple(at[mapped] for at in positions)] = values[tuple(places for _, places in axes)]

@@ -1,0 +1,206 @@
+"""A source with a selection and a conversion: what every front end plans and reads."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cf.conversion import Conversion
+from ..cf.encoding import Encoding
+from ..errors import message_of
+from ..hints import Settings
+from ..kernel.filters import filter_obstacle
+from ..manifest.dataset import StoredDataset
+from ..manifest.mosaic import Source
+from ..selection.axis import Axis, from_indices
+from ..selection.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request
+from ..selection.destination import Destination, view_key
+from ..selection.patterns import Pattern, Runs
+from ..selection.selection import Selection
+from .datasets import reason_for_h5py
+from .fields import Fields, names_fields, with_fields
+from .memory import empty_block
+from .points import Points, group_by_chunk
+from .sources import read, read_into
+from .threads import POOL, core_count
+
+Allocator: TypeAlias = Callable[[Sequence[int], np.dtype[Any]], NDArray[Any]]
+
+_OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View:
+    source: Source
+    selection: Selection
+    conversion: Conversion
+    settings: Settings
+    subject: str  # names the dataset and its files, for people
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.selection.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.conversion.dtype
+
+    @property
+    def token(self) -> str:
+        """A digest of everything that decides the values, and of how they are read."""
+        text = f"{self.source.token!a}{self.selection}{self.conversion.token!a}{self.settings!a}"
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def index(self, key: Any) -> View:
+        """Select on each axis independently. A name, or a list of names, selects fields of records."""
+        try:
+            if names_fields(key):
+                return self._fields(key)
+            return View(self.source, self.selection.index(key), self.conversion, self.settings, self.subject)
+        except (IndexError, KeyError, TypeError, ValueError) as error:
+            raise type(error)(f"{self.subject}: {message_of(error)}") from None
+
+    def _fields(self, names: str | Sequence[str]) -> View:
+        fields = with_fields(self.source, names)
+        if self.dtype != self.source.dtype or any(each.placeholders for each in self.conversion.encodings):
+            raise ValueError(f"these records are masked or cast whole; use from_hdf(..., select={names!r})")
+        selection = self.selection.with_axes(fields.shape[len(self.source.shape) :])
+        unchanged = Conversion(fields.dtype, self.conversion.mask, (Encoding(fields.dtype),))
+        return View(fields, selection, unchanged, self.settings, self.subject)
+
+    def points(self, key: Any) -> View:
+        """Select as dask's `vindex` does: the arrays in `key` name points, whose axes come first."""
+        try:
+            rest, axes, coordinates = self.selection.points(key)
+        except (IndexError, TypeError, ValueError) as error:
+            raise type(error)(f"{self.subject}: {error}") from None
+        leading = [Axis(Runs(0, length)) for length in coordinates.shape[1:]]
+        if coordinates.ndim == 2 and coordinates.size:
+            # Sorted, so that the points of one chunk stay together when they are shared out.
+            order, _ = group_by_chunk(self.source, axes, coordinates)
+            coordinates, leading = coordinates[:, order], [from_indices(order.argsort())]
+        points = Points(self.source, axes, coordinates)
+        conversion = self.conversion.at_points(axes, coordinates)
+        return View(points, rest.replacing(axes, leading), conversion, self.settings, self.subject)
+
+    def transpose(self, order: Any = None) -> View:
+        try:
+            return replace(self, selection=self.selection.transpose(order))
+        except ValueError as error:
+            raise ValueError(f"{self.subject}: {error}") from None
+
+    def reason_for_h5py(self) -> str | None:
+        """Return why h5py reads some of the source, or None if the kernel reads it all."""
+        reasons = (reason_for_h5py(leaf, self.source.dtype, self.settings) for leaf in self.source.leaves)
+        return next(filter(None, reasons), None)
+
+    def blocks(self, chunks: Any) -> tuple[Sizes, ...]:
+        """Return the block sizes along each shown axis, for any `chunks` that dask accepts."""
+        try:
+            fixed, limit = read_request(chunks, self.selection)
+        except ValueError as error:
+            raise ValueError(f"{self.subject}: {error}") from None
+        if len(fixed) < len(self.selection.shown):
+            fixed = dict(enumerate(self._auto_sizes(self.selection.axes, fixed, limit)))
+        return tuple(fixed[stored] for stored in self.selection.shown)
+
+    def _auto_sizes(self, axes: tuple[Axis, ...], fixed: dict[int, Sizes], limit: int | None) -> list[Sizes]:
+        filtered = any(leaf.filters for leaf in self.source.leaves)
+        budget = Budget(limit or self.settings.block_size, core_count(), self._element_cost(), filtered)
+        grids = [self.source.grid(axis) if size else Grid(1) for axis, size in enumerate(self.source.shape)]
+        return auto_sizes(axes, grids, budget, fixed)
+
+    def _element_cost(self) -> int:
+        """Return the bytes that are held or decoded for one element, whichever are more."""
+        source, dtypes = self.source, (self.dtype, self.source.dtype)
+        cost: int = max(_OBJECT_SIZE if dtype.hasobject else dtype.itemsize for dtype in dtypes)
+        if isinstance(source, Points):
+            return cost * source.decoded_per_point()
+        if isinstance(source, Fields) and source.shape == source.source.shape:
+            return max(cost, source.source.dtype.itemsize)
+        return cost
+
+    def read_block(self) -> NDArray[Any]:
+        """Read in this thread alone."""
+        patterns = self.selection.patterns
+        if self.conversion.mask is True or self.conversion.decoder:
+            return self.present(*self._read_and_convert(patterns))
+        out = empty_block([pattern.length for pattern in patterns], self.dtype)
+        self.fill(Destination(patterns, out))
+        return self.present(out, None)
+
+    def read(self, out: NDArray[Any] | None = None, allocate: Allocator = empty_block) -> NDArray[Any]:
+        """Read into one array, on the cores that other reads leave idle. `out` is like the result."""
+        patterns = self.selection.patterns
+        values = None if out is None else self.selection.as_fetched(np.asarray(out))
+        if values is None:
+            values = allocate([pattern.length for pattern in patterns], self.dtype)
+        whole = Destination(patterns, values)
+        spanned = self.source.dtype.itemsize
+        for pattern in patterns:
+            spanned *= pattern.last + 1 - pattern.first
+        if isinstance(self.source, StoredDataset) and (
+            spanned <= SMALLEST_SHARE or self._is_serial(self.source)
+        ):
+            mask = self.fill(whole)
+        else:
+            mask = self._fill_together(whole)
+        result = self.present(values, mask)
+        if out is None:
+            return result
+        if np.ma.isMaskedArray(out) or not np.may_share_memory(out, values):
+            out[...] = result
+        return out
+
+    def fill(self, destination: Destination) -> NDArray[np.bool] | None:
+        """Write the converted elements of a destination, and return their mask, if any."""
+        source, conversion = self.source, self.conversion
+        if conversion.keeps(source.dtype):
+            read_into(source, destination, self.settings)
+        elif (stretches := conversion.unpackers(source.dtype, destination.patterns)) is not None:
+            spans = [(0, length) for length in destination.out.shape]
+            for unpacker, start, stop in stretches:
+                spans[conversion.axis] = start, stop
+                read_into(source, destination.cut(spans), self.settings, unpacker)
+        else:
+            destination.out[...], mask = self._read_and_convert(destination.patterns)
+            return mask
+        return None
+
+    def _is_serial(self, stored: StoredDataset) -> bool:
+        """HDF5 applies filters on one core, so shares would gain nothing, and each would open the file."""
+        is_all_hdf5 = self.conversion.keeps(stored.dtype) and not stored.file.remote
+        return is_all_hdf5 and filter_obstacle(stored.filters) is not None
+
+    def _read_and_convert(self, patterns: Sequence[Pattern]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        return self.conversion.apply(read(self.source, patterns, self.settings), patterns)
+
+    def _fill_together(self, whole: Destination) -> NDArray[np.bool] | None:
+        """Like `fill`, in shares that other threads help with."""
+        with POOL.reserve() as helpers:
+            if not helpers and whole.out.nbytes <= self.settings.block_size:
+                return self.fill(whole)
+            mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
+
+            def fill(spans: tuple[tuple[int, int], ...]) -> None:
+                missing = self.fill(whole.cut(spans))
+                if mask is not None and missing is not None:
+                    mask[view_key(itertools.starmap(slice, spans))] = missing
+
+            sizes = self._auto_sizes(tuple(map(Axis, whole.patterns)), {}, None)
+            spans = (itertools.pairwise((0, *itertools.accumulate(along))) for along in sizes)
+            POOL.run(fill, list(itertools.product(*spans)), helpers)
+        return mask
+
+    def present(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
+        """Turn the converted elements at the selection's patterns into the result."""
+        values = self.selection.arrange(values)
+        if self.conversion.mask is not True:
+            return values
+        return self.conversion.masked_array(values, None if mask is None else self.selection.arrange(mask))

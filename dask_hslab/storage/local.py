@@ -1,0 +1,172 @@
+"""Files on a mounted file system, and how to tell that one has changed."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import socket
+import stat
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..errors import where
+from ..hints import Settings
+from ..selection.patterns import Indices
+from .file import Consumer, File, WriterProbe
+
+_SECOND = 10**9
+_KERNEL_TICK = _SECOND // 100
+
+
+class Stamp(NamedTuple):
+    """What changes when a file does. Unlike `modified`, `changed` cannot be set back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+class DatasetAccess(NamedTuple):
+    """How a user opened a dataset, as far as that decides which other files are read, in HDF5's words."""
+
+    virtual_prefix: bytes = b""
+    efile_prefix: bytes = b""
+    virtual_view: int = 1  # up to the last element that any source has
+    virtual_printf_gap: int = 0
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
+    members = [path]
+    if driver == "split":
+        members = [path + "-m.h5", path + "-r.h5"]
+    elif driver == "family" and "%" in path:
+        members = [path % 0, *itertools.takewhile(os.path.exists, (path % i for i in itertools.count(1)))]
+    try:
+        statuses = [os.stat(member) for member in members]
+    except OSError as error:
+        raise system_error(error.errno, path, name) from None
+    if not stat.S_ISREG(statuses[0].st_mode):
+        raise system_error(errno.EISDIR if stat.S_ISDIR(statuses[0].st_mode) else errno.ESPIPE, path, name)
+    return tuple(map(_stamp, statuses))
+
+
+def is_open_as(path: str, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    except OSError:
+        return False
+
+
+def system_error(number: int | None, path: str, name: str) -> OSError:
+    cause = os.strerror(number or errno.EIO)
+    return OSError(number, f"{where(path, name)}: {cause} on host {socket.gethostname()}")
+
+
+@dataclass(frozen=True, slots=True)
+class LocalFile(File):
+    """A file by its absolute path.
+
+    A `live` file was being written when it was met, so its stamp proves nothing and its token is unique.
+    `access` is set where the file stands for one open dataset.
+    """
+
+    path: str
+    driver: str | None
+    stamps: tuple[Stamp, ...]
+    live: str = ""
+    access: DatasetAccess | None = None
+
+    @classmethod
+    def at(cls, path: str, name: str, settings: Settings) -> LocalFile:
+        """Return the file that is at `path` now."""
+        driver = None if settings.driver == "sec2" else settings.driver
+        file = cls(path, driver, _stamps(path, driver, name))
+        if settings.swmr:
+            return file.as_live()
+        # Timestamps advance in ticks. Once the tick of the last write is over, another write will show.
+        latest = max(stamp.changed for stamp in file.stamps)
+        tick = _KERNEL_TICK + (0 if latest % _SECOND else _SECOND)
+        if abs(age := time.time_ns() - latest) < tick:
+            time.sleep((tick - age) / _SECOND)
+        return file
+
+    def as_live(self) -> LocalFile:
+        return self if self.live else replace(self, live=uuid.uuid4().hex)
+
+    def with_access(self, access: DatasetAccess | None) -> LocalFile:
+        return self if access == self.access else replace(self, access=access)
+
+    @property
+    def token(self) -> str:  # type: ignore[override]
+        return f"{self.path}{self.driver}{self.live or [*map(tuple, self.stamps)]}{self.access or ''}"
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return self.stamps[0].size
+
+    @property
+    def may_change(self) -> bool:
+        return bool(self.live)
+
+    @property
+    def obstacle(self) -> str | None:
+        if self.live:
+            return "the file is open for writing, here or by a SWMR writer"
+        return f"the file is opened with the {self.driver} driver" if self.driver else None
+
+    def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
+        # Opening a file for writing changes its stamp, so an unchanged file needs no word with HDF5.
+        stamps = _stamps(self.path, self.driver, name)
+        if stamps == self.stamps and not self.live:
+            return self
+        same_inode = stamps[0].inode == self.stamps[0].inode
+        # Mode "w" keeps the inode too, but then the file has shrunk.
+        added_to = self.live or stamps[0].size >= self.size
+        if same_inode and added_to:
+            live = self.as_live()
+            if settings.swmr or (written_here and written_here(live, name, settings)):
+                return live
+        if settings.check_unchanged and not (same_inode and self.live):
+            raise self.changed(name)
+        return LocalFile.at(self.path, name, settings).with_access(self.access)
+
+    def check_stamps(self, name: str) -> None:
+        """After another library has read from the file, raise if it was not this version."""
+        if not self.live and _stamps(self.path, self.driver, name) != self.stamps:
+            raise self.changed(name)
+
+    def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise system_error(error.errno, self.path, name) from None
+        try:
+            consume(rows, descriptor)
+        finally:
+            stamp = _stamp(os.fstat(descriptor))
+            os.close(descriptor)
+            if stamp != self.stamps[0]:
+                raise self.changed(name)
+
+    def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
+        path = next(filter(os.path.isfile, self._places(reference, prefixes)), None)
+        return None if path is None else LocalFile.at(os.path.join(os.getcwd(), path), name, settings)
+
+    def _places(self, reference: str, prefixes: Sequence[str]) -> Iterator[str]:
+        """Yield the paths that HDF5 tries for a referenced file, in its order."""
+        if os.path.isabs(reference):
+            yield reference
+            reference = os.path.basename(reference)
+        for folder in *filter(None, prefixes), os.path.dirname(self.path):
+            yield os.path.join(folder, reference)
+        yield reference
+        yield os.path.join(os.path.dirname(os.path.realpath(self.path)), reference)

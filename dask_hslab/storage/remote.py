@@ -1,0 +1,208 @@
+"""Files in a remote store: metadata through a block cache, data by concurrent range requests."""
+
+from __future__ import annotations
+
+import posixpath
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from ..errors import where
+from ..hints import Settings
+from ..selection.patterns import Indices
+from .cache import CACHE
+from .file import ADDRESS, SIZE, Consumer, File, WriterProbe
+from .postponing import postponed
+from .ranges import Requests, Span
+from .replies import Version
+from .transport import Changed, Transport, is_web, split_query
+
+METADATA_BLOCK = 64 * 2**10
+# Up to this size, the whole of a file travels sooner than its scattered metadata would, piece by piece.
+_SMALL_FILE = 2 * 2**20
+
+
+class RemoteFile(File):
+    """One version of an object. Making one takes no request.
+
+    Unless it is `strict`, a reply may come from any version of the same size.
+    """
+
+    remote = True
+    obstacle = None
+
+    def __init__(self, transport: Transport, version: Version, strict: bool = True, nonce: str = "") -> None:
+        self.transport, self.version, self.size, self._strict = transport, version, version.size, strict
+        # With only a size to go by, nothing that was cached before can be trusted.
+        self._nonce = "" if version.tag or version.modified else nonce or uuid.uuid4().hex
+        self._openings: list[None] = []
+        self._new = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteFile, (self.transport, self.version, self._strict, self._nonce)
+
+    @classmethod
+    def at(cls, transport: Transport, name: str, settings: Settings) -> RemoteFile:
+        """Return the version that the store has now, and keep the first bytes that come with it."""
+        version, data = transport.first_bytes(METADATA_BLOCK, where(transport.shown, name), settings)
+        file = cls(transport, version, settings.check_unchanged)
+        file.keep(0, data, settings)
+        file._new = True
+        return file
+
+    @cached_property
+    def path(self) -> str:  # type: ignore[override]
+        return self.transport.shown
+
+    @cached_property
+    def token(self) -> str:  # type: ignore[override]
+        mark = self.version.tag or self.version.modified or self._nonce
+        return f"{self.path}{self.transport.digest}{self.size, mark, self._strict}"
+
+    def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
+        if settings.check_unchanged or self._openings:
+            return self  # each read checks for itself, where it can without another request
+        version = self.transport.version(where(self.path, name), settings)
+        if version == self.version and not self._strict:
+            return self
+        return RemoteFile(self.transport, version, strict=False)
+
+    def confirm(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> None:
+        if settings.check_unchanged and not self._openings:
+            with self.requests(name, settings):
+                pass
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        self._openings.append(None)
+        try:
+            yield
+        finally:
+            self._openings.pop()
+
+    def is_new(self) -> bool:
+        """Tell, once, that the version was asked for just now."""
+        new, self._new = self._new, False
+        return new
+
+    @contextmanager
+    def requests(self, name: str, settings: Settings, check: bool = True) -> Iterator[Requests]:
+        """Allow requests. With `check`, make sure afterwards that the object is still of this version."""
+        version = self.version if self._strict else Version(self.size)
+        requests = Requests(self.transport, version, where(self.path, name), settings)
+        try:
+            yield requests
+        except Changed:
+            raise self.changed(name) from None
+        except Exception:
+            if requests.changed_for_certain():
+                raise self.changed(name) from None
+            raise
+        finally:
+            requests.abandoned.set()
+        if check and requests.changed():
+            raise self.changed(name)
+
+    def blocks(self, start: int, stop: int) -> list[Span]:
+        """Return the blocks in which a range is kept."""
+        starts = range(start - start % METADATA_BLOCK, min(stop, self.size), METADATA_BLOCK)
+        return [(at, min(at + METADATA_BLOCK, self.size)) for at in starts]
+
+    def keep(self, start: int, data: bytes, settings: Settings) -> None:
+        """Cache the whole blocks in bytes that are known to be of this version, and that begin with one."""
+        for low, high in self.blocks(start, start + len(data)):
+            if high <= start + len(data):
+                self.keep_span((low, high), data[low - start : high - start], settings)
+
+    def keep_span(self, span: Span, data: bytes, settings: Settings) -> None:
+        CACHE.put(("bytes", self.token, span), data, len(data), settings.index_cache_size)
+
+    def kept_span(self, span: Span) -> bytes | None:
+        data: bytes | None = CACHE.get(("bytes", self.token, span))
+        return data
+
+    def _kept(self, start: int, stop: int) -> bytes:
+        """Return as much of a range as is cached from its start on."""
+        parts = []
+        for low, high in self.blocks(start, stop):
+            if (block := self.kept_span((low, high))) is None:
+                break
+            parts.append(block[max(start - low, 0) : stop - low])
+        return b"".join(parts)
+
+    def is_small(self, settings: Settings) -> bool:
+        """Tell whether to fetch and keep all of the file, once its first block does not suffice."""
+        return self.size <= min(_SMALL_FILE, settings.index_cache_size // 2)
+
+    def read_range(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
+        stop = min(stop, self.size)
+        known = self._kept(start, stop)
+        if len(known) >= stop - start:
+            return known
+        request = partial(self._fetch_and_keep, start + len(known), stop, name, settings)
+        return known + postponed((self.token, start + len(known), stop), request, settings)
+
+    def _fetch_and_keep(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
+        blocks = self.blocks(start, stop)
+        low, high = blocks[0][0], blocks[-1][1]
+        if high > METADATA_BLOCK and self.is_small(settings):
+            low, high = len(self._kept(0, low)), self.size
+        with self.requests(name, settings) as requests:
+            data = requests.read(low, high)
+        self.keep(low, data, settings)
+        return data[start - low : stop - low]
+
+    def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
+        addresses, sizes = rows[:, ADDRESS], rows[:, SIZE]
+        wanted = (
+            (addresses >= 0)
+            & (sizes > 0)
+            & (sizes <= np.minimum(self.size - addresses, settings.max_chunk_size))
+        )
+        others, rows = rows[~wanted], rows[wanted][addresses[wanted].argsort()]
+        if self._openings and len(rows):
+            start, stop = int(rows[0, ADDRESS]), int((rows[:, ADDRESS] + rows[:, SIZE]).max())
+            small = self.is_small(settings)
+            data = self.read_range(start, stop, name, settings) if small else self._kept(start, stop)
+            if len(data) == stop - start:
+                rows[:, ADDRESS] -= start
+                consume(others, b"")
+                consume(rows, data)
+                return
+        with self.requests(name, settings, check=len(rows) > 0 or not self._openings) as requests:
+            # The kernel fills the absent chunks, and refuses those that lie outside the bytes it is given.
+            consume(others, b"")
+            for merged, data in requests.read_merged(rows[:, [ADDRESS, SIZE]].tolist()):
+                rows[merged.members, ADDRESS] -= merged.start
+                consume(rows[merged.members], data)
+
+    def beside(self, reference: str) -> Transport | None:
+        """Return where a reference in this file leads, unless that is out of its host or bucket."""
+        # An absolute path is from the writer's machine; like HDF5, look for its last part beside this file.
+        relative = posixpath.basename(reference) if posixpath.isabs(reference) else reference
+        key, query = split_query(self.transport.key)
+        # On the web the query may be what grants access. Elsewhere it names a version of this object alone.
+        relative, query = (
+            (quote(relative, errors="surrogateescape"), query) if is_web(key) else (relative, "")
+        )
+        scheme, mark, location = key.rpartition("://")
+        root, slash, path = location.partition("/") if "/" in location else ("", "", location)
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative))
+        if path.partition("/")[0] == "..":
+            return None
+        return Transport(self.transport.filesystem, f"{scheme}{mark}{root}{slash}{path}{query}")
+
+    def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
+        def look() -> File | None:
+            transport = self.beside(reference)
+            try:
+                return RemoteFile.at(transport, name, settings) if transport else None
+            except (FileNotFoundError, IsADirectoryError):
+                return None
+
+        return postponed(("beside", self.token, reference), look, settings)

@@ -1,0 +1,196 @@
+"""Preparing a file for its data: creating, growing and joining datasets. Each step is plain data."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import posixpath
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import h5py
+import numpy as np
+from h5py import h5d, h5p
+
+from ..manifest.dataset import Filter
+from ..parsers.hdf5.plugins import provide_filter
+from ..parsers.hdf5.symbols import address_of
+from ..parsers.hdf5.types import type_info
+
+_UNFILTERED_EDGES = 2
+_MOST_LINKS = 16
+_ZSTD, _ZSTD_LEVEL = 32015, 3
+
+
+class OutputDataset(NamedTuple):
+    """A dataset to fill. `fill` pads its edge chunks; it is None if only HDF5 can make its chunks."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunks: tuple[int, ...] | None
+    filters: tuple[Filter, ...]
+    fill: bytes | None
+
+
+@dataclass(frozen=True)
+class Create:
+    """A new dataset. `options` are those of h5py's `create_dataset`."""
+
+    name: str
+    shape: tuple[int, ...]
+    options: Mapping[str, Any]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def apply(self, file: h5py.File) -> None:
+        _require_free(file, self.name)
+        options = dict(self.options)
+        compression = options.get("compression")
+        if isinstance(number := getattr(compression, "filter_id", compression), int):
+            provide_filter(number)
+            if isinstance(compression, int) and number == _ZSTD and not options.get("compression_opts"):
+                options["compression_opts"] = (_ZSTD_LEVEL,)  # without one, netCDF's plugin refuses to read
+        dataset = file.create_dataset(self.name, self.shape, **options)
+        dataset.attrs.update(self.attributes)
+
+
+@dataclass(frozen=True)
+class Grow:
+    """A dataset gets its full shape. It must have the shape `before`, unless it is new and that is None."""
+
+    name: str
+    before: tuple[int, ...] | None
+    shape: tuple[int, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def apply(self, file: h5py.File) -> None:
+        dataset = find_dataset(file, self.name)
+        if dataset is None or self.before not in (None, dataset.shape):
+            raise ValueError("something else has changed the dataset meanwhile")
+        if self.shape != dataset.shape:
+            limits = zip(self.shape, dataset.maxshape, strict=True)
+            if any(limit is not None and size > limit for size, limit in limits):
+                raise ValueError(
+                    f"it cannot grow to {self.shape}, since it was created with maxshape={dataset.maxshape}"
+                )
+            dataset.resize(self.shape)
+        dataset.attrs.update(self.attributes)
+
+
+@dataclass(frozen=True)
+class Join:
+    """A virtual dataset. Its rows from `borders[i]` on are the dataset of the same name in `files[i]`."""
+
+    whole: Create
+    files: tuple[str, ...]
+    borders: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return self.whole.name
+
+    def apply(self, file: h5py.File) -> None:
+        _require_free(file, self.name)
+        shape, options = self.whole.shape, self.whole.options
+        layout = h5py.VirtualLayout(shape, options["dtype"])
+        for path, start, stop in zip(self.files, self.borders, self.borders[1:], strict=False):
+            # HDF5 reads a percent sign in either name as the start of a pattern.
+            names = path.replace("%", "%%"), self.name.replace("%", "%%")
+            layout[start:stop] = h5py.VirtualSource(*names, (stop - start, *shape[1:]))
+        fill = options.get("fillvalue") if layout.dtype.kind in "biufc" else None
+        file.create_virtual_dataset(self.name, layout, fill).attrs.update(self.whole.attributes)
+
+
+Step: TypeAlias = Create | Grow | Join
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that is done to a file before its data is written.
+
+    `patch` holds offsets and bytes that another library wrote to a copy of the file. It fits only the
+    version `base`, which is None for no file.
+    """
+
+    steps: tuple[Step, ...]
+    patch: tuple[tuple[int, bytes], ...] = ()
+    base: Hashable | None = None
+
+
+def storable(dtype: Any) -> np.dtype[Any]:
+    """Return the type in which h5py stores a type. Text that h5py has no type for is of variable length."""
+    plain = np.dtype(dtype.dtype if isinstance(dtype, h5py.Datatype) else dtype)
+    text: np.dtype[Any] = h5py.string_dtype()
+    return text if plain.kind in "UT" or (plain.kind == "O" and not plain.metadata) else plain
+
+
+def _require_free(file: h5py.File, name: str) -> None:
+    if is_taken(file, name):
+        raise ValueError('the name exists already; use another, append_axis, or mode="w" for a new file')
+
+
+def is_taken(file: h5py.File, name: str, links: int = 0) -> bool:
+    """Tell whether a name is taken. Refuse one that leads out of the file, which HDF5 would follow."""
+    path = "/"
+    for part in filter(None, name.split("/")):
+        if not isinstance(file.get(path), h5py.Group):
+            raise ValueError(f"{path!r} is not a group")
+        parent, path = path, posixpath.join(path, part)
+        link = file.get(path, getlink=True) if part != "." else h5py.HardLink()
+        if link is None:
+            return False
+        if isinstance(link, h5py.ExternalLink):
+            raise ValueError(f"{path!r} is a link to the file {link.filename!r}; write to that file")
+        if isinstance(link, h5py.SoftLink):
+            if links == _MOST_LINKS:
+                raise ValueError(f"{path!r} is a link that leads in a circle")
+            is_taken(file, posixpath.join(parent, link.path), links + 1)
+    return True
+
+
+def find_dataset(file: h5py.File, name: str) -> h5py.Dataset | None:
+    """Return the dataset of that name, or None if the name is free."""
+    if not is_taken(file, name):
+        return None
+    for used in _filters_of(file.get(name)):  # which is closed again, so that a filter can be replaced
+        provide_filter(used.id)
+    dataset = file.get(name)
+    if not isinstance(dataset, h5py.Dataset):
+        raise ValueError("the name exists already, and is not a dataset")
+    if dataset.is_virtual or dataset.external:
+        raise ValueError("its data lies in other files, so nothing can be added to it")
+    if dataset.shape is None or dataset.dtype.shape:
+        raise ValueError("a dataset with no shape, or with arrays as its elements, cannot be written")
+    return dataset
+
+
+def _filters_of(item: Any) -> tuple[Filter, ...]:
+    if not isinstance(item, h5py.Dataset):
+        return ()
+    creation = item.id.get_create_plist()
+    stored = map(creation.get_filter, range(creation.get_nfilters()))
+    return tuple(Filter(code, values, label.decode(errors="replace")) for code, _, values, label in stored)
+
+
+def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
+    creation = dataset.id.get_create_plist()
+    dtype, _, obstacle = type_info(dataset.id.get_type())
+    fill = None
+    if dataset.chunks and not obstacle and not _has_unfiltered_edges(creation):
+        value = np.zeros(1, dtype)
+        if creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+            value[0] = dataset.fillvalue
+        fill = value.tobytes()
+    if dataset.chunks and math.prod(dataset.chunks) * dtype.itemsize >= 2**32:
+        raise ValueError(f"a chunk of shape {dataset.chunks} takes 4 GiB or more; give smaller chunks")
+    return OutputDataset(name, dataset.shape, dtype, dataset.chunks, _filters_of(dataset), fill)
+
+
+def _has_unfiltered_edges(creation: h5p.PropDCID) -> bool:
+    """Ask HDF5 itself, since h5py has no call for this option."""
+    options = ctypes.c_uint()
+    if (address := address_of("H5Pget_chunk_opts")) is None:
+        return True  # it may have them
+    ask = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_void_p)(address)
+    return bool(ask(creation.id, ctypes.byref(options)) < 0 or options.value & _UNFILTERED_EDGES)

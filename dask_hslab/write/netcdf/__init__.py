@@ -1,0 +1,1 @@
+"""Saving xarray objects as netCDF. It needs the extra `xarray`."""

@@ -1,0 +1,179 @@
+"""Running a write, at once or as a lazy object: tasks encode, and one writer for each file stores."""
+
+from __future__ import annotations
+
+import sys
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask.array as da
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+from ..read.progress import Report, deliver, reporting
+from ..read.threads import core_count
+from ..storage.targets import Target
+from .layouts import Layout
+from .outputs import Output
+from .pieces import Content, Tasks, encoding_tasks
+from .spill import Handover, Parcel, Pieces
+
+
+class FilePlan(NamedTuple):
+    """One file: where it goes, how it is prepared, and what fills it."""
+
+    output: Output
+    layout: Layout
+    contents: Sequence[Content]
+
+
+class _LazyWrite(Delayed):
+    """Optimized together with dask arrays, so that computing both reads their common blocks once."""
+
+    __slots__ = ()
+    __dask_optimize__ = staticmethod(da.optimize)
+
+
+def save(
+    plan: FilePlan,
+    compute: bool,
+    progress: bool | Report | None,
+    shards: Sequence[FilePlan] = (),
+    obsolete: Sequence[Target] = (),
+) -> Delayed | None:
+    """Write a file, after the `shards` that it refers to. Then delete the files that it makes `obsolete`."""
+    if not (callable(progress) or progress in (None, True, False)):
+        raise TypeError(f"progress is None, True, False or a callable, not {progress!r}")
+    if progress and not compute:
+        raise ValueError("with compute=False nothing is computed, so there is no progress to show")
+    last_key = None if compute else f"hslab-write-{uuid.uuid4().hex}"
+    handover = Handover(plan.output.target, last_key)
+    main, *others = (_File(handover, each.output, each.layout) for each in (plan, *shards))
+    own = _tasks(plan, handover)
+    building = [
+        _shard_tasks(file, _tasks(shard, handover)) for file, shard in zip(others, shards, strict=True)
+    ]
+    graph = HighLevelGraph.merge(own.graph, *(tasks.graph for tasks in building))
+    shard_keys = [key for tasks in building for key in tasks.weights]
+    finish = partial(_finish, main, others, obsolete)
+    if last_key:
+        last = (partial(_finish_lazily, handover, finish), list(own.weights), shard_keys)
+        return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))  # type: ignore[no-untyped-call]
+
+    weights = own.weights | {key: size for tasks in building for key, size in tasks.weights.items()}
+    arrays = [array for each in (plan, *shards) for content in each.contents for array in content]
+    # Sending arrays from this process to others would take longer than compressing them here.
+    scheduler = None if any(isinstance(array, da.Array) for array in arrays) else "threads"
+    with (
+        naming(plan.output.target),
+        reporting(sys.stderr.isatty() if progress is None else progress, "bytes") as report,
+        handover.keeping_folder(),
+    ):
+        run = partial(deliver, da.optimize(graph, list(weights)), weights, report, scheduler=scheduler)
+        if shards or plan.output.adds():
+            results: dict[Any, Any] = {}
+            run(results.__setitem__)
+            finish([results[key] for key in own.weights], [results[key] for key in shard_keys])
+        else:
+            with main.written_directly():
+                run(main.receive)
+    return None
+
+
+def _tasks(plan: FilePlan, handover: Handover) -> Tasks:
+    block_size = plan.output.settings.block_size
+    each = [encoding_tasks(content, handover, block_size) for content in plan.contents if content.array.size]
+    weights = {key: size for tasks in each for key, size in tasks.weights.items()}
+    return Tasks(HighLevelGraph.merge(*(tasks.graph for tasks in each)), weights)
+
+
+def _shard_tasks(file: _File, tasks: Tasks) -> Tasks:
+    key, parcels = f"hslab-shard-{uuid.uuid4().hex}", list(tasks.weights)
+    graph = _with_task(tasks.graph, key, (file.build_if_shared, parcels), parcels)
+    return Tasks(graph, {key: sum(tasks.weights.values())})
+
+
+def _with_task(graph: HighLevelGraph, key: str, task: Any, inputs: Sequence[Any]) -> HighLevelGraph:
+    layers = {name if isinstance(name, str) else name[0] for name in inputs}
+    return HighLevelGraph({**graph.layers, key: {key: task}}, {**graph.dependencies, key: layers})
+
+
+@dataclass(frozen=True, eq=False)
+class _File:
+    """What the tasks need of a plan."""
+
+    handover: Handover
+    output: Output
+    layout: Layout
+
+    @contextmanager
+    def written_directly(self) -> Iterator[None]:
+        """Let the tasks of this process store their own pieces."""
+        with self.output.new(self.layout, self.handover.folder()) as self.handover.writer:
+            yield
+
+    def receive(self, key: Any, parcel: Parcel) -> None:
+        """Store the piece of a task in another process."""
+        if parcel is not None:
+            with self.output.target.explaining():
+                self.handover.give(self.handover.take(parcel))
+                self.handover.discard(parcel)
+
+    def build_if_shared(self, parcels: list[Parcel]) -> str | list[Parcel]:
+        """Write a shard to the shared folder, and return its path. Without a folder, leave it for later."""
+        if (folder := self.handover.folder()) is None:
+            return parcels
+        target = self.output.target
+        with self.handover.target.explaining():
+            target.create(path := target.temporary_path(folder))
+            with self.output.writer_of(path, self.layout) as writer:
+                writer.put_all(Pieces(self.handover, parcels))
+        return path
+
+    def publish(self, built: str | list[Parcel]) -> None:
+        if isinstance(built, str):
+            self.output.target.publish(built)
+        else:
+            self.output.write(self.layout, Pieces(self.handover, built), self.handover.folder(create=False))
+
+
+def _finish(
+    main: _File, shards: list[_File], obsolete: Sequence[Target], parcels: list[Parcel], built: list[Any]
+) -> None:
+    """Shards have names of their own, so the old file and its shards are whole until it is replaced."""
+    # Shards that are there already are from an earlier run of this task, and the file may refer to them.
+    new = [shard.output.target for shard in shards if shard.output.target.version() is None]
+    try:
+        with ThreadPoolExecutor(core_count(), "hslab-write") as pool:
+            list(pool.map(_File.publish, shards, built))
+        main.publish(parcels)
+    except BaseException:
+        with suppress(OSError, ValueError):
+            if new and new[0].name not in main.output.virtual_sources():
+                for target in new:
+                    target.remove()
+        raise
+    for old in obsolete:
+        with suppress(OSError):
+            old.remove()
+
+
+def _finish_lazily(handover: Handover, finish: Any, parcels: list[Parcel], built: list[Any]) -> None:
+    with naming(handover.target), handover.keeping_folder():
+        finish(parcels, built)
+
+
+@contextmanager
+def naming(target: Target) -> Iterator[None]:
+    """Add the file to an error that does not name it, such as that of a user's task."""
+    try:
+        yield
+    except BaseException as error:
+        if target.path not in str(error):
+            error.add_note(f"This stopped the writing of {target.path!r}.")
+        raise

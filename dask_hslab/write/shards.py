@@ -1,0 +1,65 @@
+"""Cutting a write into several files, which the named file joins in virtual datasets."""
+
+from __future__ import annotations
+
+import operator
+import os
+import re
+import uuid
+from dataclasses import replace
+
+from ..storage.targets import Target
+from .aligning import even_borders
+from .layouts import Create, Join, Layout, Step
+from .outputs import Output
+from .saving import FilePlan
+
+
+def shard(plan: FilePlan, count: int) -> tuple[FilePlan, list[FilePlan]]:
+    """Return the plan of the joining file, and those of its shards. Single values stay in the former."""
+    target = plan.output.target
+    if isinstance(count, bool) or operator.index(count) < 1:
+        raise ValueError(f"cannot write {target.path!r}: shards is a number from 1 up, not {count!r}")
+    stem, suffix = os.path.splitext(target.name)
+    token = uuid.uuid4().hex[:8]
+    names = tuple(f"{stem}.shard-{token}-{number:0{len(str(count - 1))}}{suffix}" for number in range(count))
+
+    steps: list[Step] = []
+    whole, cut = [], []
+    for step, content in zip(plan.layout.steps, plan.contents, strict=True):
+        assert isinstance(step, Create)
+        subject, chunks = content.packing.subject, content.destination.chunks
+        if not step.shape or 0 in step.shape:
+            steps.append(step)
+            whole.append(content)
+            continue
+        if step.shape[0] < count:
+            raise ValueError(f"{subject}: {step.shape[0]} rows cannot fill {count} shards")
+        if step.options.get("maxshape") is not None:
+            raise ValueError(f"{subject}: shards cannot grow, so they take no maxshape")
+        borders = even_borders(step.shape[0], count, chunks[0] if chunks else 1)
+        steps.append(Join(step, names, borders))
+        cut.append((step, content, borders))
+
+    shards = []
+    for number, name in enumerate(names if cut else ()):
+        output = Output(target.sibling(name), "w", plan.output.settings)
+        parts, contents = [], []
+        with output.rehearsal(Layout(())) as writer:
+            for step, content, borders in cut:
+                array = content.array[borders[number] : borders[number + 1]]
+                chunks = content.destination.chunks
+                options = {**step.options, "chunks": chunks and tuple(map(min, chunks, array.shape))}
+                parts.append(replace(step, shape=array.shape, options=options))
+                contents.append(content._replace(destination=writer.create(parts[-1]), array=array))
+        shards.append(FilePlan(output, Layout(tuple(parts)), contents))
+    return FilePlan(plan.output, Layout(tuple(steps)), whole), shards
+
+
+def obsolete_shards(output: Output) -> list[Target]:
+    """Return the shards that were written for the file that `output` replaces."""
+    if output.mode != "w":
+        return []
+    stem, suffix = map(re.escape, os.path.splitext(output.target.name))
+    ours = re.compile(rf"{stem}\.shard-[0-9a-f]{{8}}-\d+{suffix}")
+    return [output.target.sibling(name) for name in output.virtual_sources() if ours.fullmatch(name)]

@@ -1,0 +1,51 @@
+"""Reading into the caller's array, and memory that is used again."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dask_hslab as hs
+from dask_hslab.read import memory
+
+from ..oracle import assert_same
+from ..strategies import chain, random_values, shapes
+
+
+@given(st.data(), shapes, st.sampled_from([False, True, "nan"]), st.sampled_from("CF"))
+def test_reading_into_an_array(write, only_direct, data, shape, mask, order):
+    path = write(random_values(shape, "u1"), attrs={"_FillValue": 3}, chunks=True)
+    whole = hs.open_array(path, "x", mask=mask)
+    slab, expected = chain(data, whole, whole.read(), longest=2)
+    out = (np.ma.zeros if mask is True else np.zeros)((*slab.shape, 2), slab.dtype, order=order)
+    given_out = out[..., 0]
+    assert slab.read(out=given_out) is given_out
+    assert_same(given_out, expected)
+    assert not np.ma.getdata(out)[..., 1].any()
+    assert slab.nbytes == expected.nbytes
+
+
+def test_an_array_that_does_not_fit_is_refused(write):
+    slab = hs.open_array(write(np.ones((4, 6)), chunks=(2, 3)), "x")
+    assert slab.storage_chunks == (2, 3)
+    for out in np.empty((6, 4)), np.empty((4, 6), "f4"), np.broadcast_to(0.0, (4, 6)):
+        with pytest.raises(ValueError, match=r"data\.h5.*out is"):
+            slab.read(out=out)
+
+
+def test_memory_is_used_again_only_when_no_view_of_it_lives(write):
+    values = np.arange(2**19, dtype="f8").reshape(2, -1)
+    first, second = hs.from_hdf(write(values), "x", chunks=(1, -1)).to_delayed().ravel()
+    memory._idle.clear()
+    kept = first.compute(scheduler="sync")[0, ::2].view("u8")
+    address, other = kept.ctypes.data, second.compute(scheduler="sync")
+    assert not np.shares_memory(kept, other)
+    assert_same(kept.view("f8"), values[0, ::2])
+    del kept
+    assert second.compute(scheduler="sync").ctypes.data == address
+
+
+def test_idle_memory_is_bounded():
+    blocks = [memory.empty_block([2**20], np.dtype("u1")) for _ in range(10)]
+    del blocks
+    assert len(memory._idle) == 4
