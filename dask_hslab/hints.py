@@ -167,7 +167,7 @@ def _parse(key: object, value: Any) -> Any:
         raise ValueError(f"hint {key!r} cannot be {value!r}: {error}") from None
 
 
-def settle(hints: Mapping[str, Any] | None) -> Settings:
+def resolve_hints(hints: Mapping[str, Any] | None) -> Settings:
     """Combine the defaults, `dask.config` and `hints`, of which the last wins."""
     values = Hints(_configured() | dict(Hints(hints)))
     return Settings(

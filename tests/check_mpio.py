@@ -15,7 +15,7 @@ import pytest
 from mpi4py import MPI
 
 import dask_hslab as hs
-from dask_hslab.hints import settle
+from dask_hslab.hints import resolve_hints
 from dask_hslab.parsers.hdf5.drivers import open_with_driver
 
 DATA = np.arange(60 * 50, dtype="f8").reshape(60, 50)
@@ -54,7 +54,7 @@ def test_values_are_right_on_threads(path, name):
 
 
 def test_only_keys_that_are_not_ours_reach_mpi_io(path):
-    handle = open_with_driver(str(path), "mpio", settle(MPIO | {"block_size": 4096}))
+    handle = open_with_driver(str(path), "mpio", resolve_hints(MPIO | {"block_size": 4096}))
     communicator, info = handle.get_access_plist().get_fapl_mpio()
     assert MPI.Comm.Compare(communicator, MPI.COMM_SELF) == MPI.CONGRUENT
     assert (info["romio_ds_read"], info["ind_rd_buffer_size"]) == ("disable", "65536")

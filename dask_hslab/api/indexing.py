@@ -19,7 +19,7 @@ from ..formats.index.reading import Index, IndexTree
 from ..formats.index.references import file_record, is_recorded
 from ..formats.index.writing import with_tables, write_index
 from ..formats.trees import open_tree
-from ..hints import Settings, settle
+from ..hints import Settings, resolve_hints
 from ..manifest.tree import Tree
 from ..read.joining import visit_all
 from ..read.progress import Report, compute
@@ -58,7 +58,7 @@ def save_index(
     hints, storage_options
         As in `open_array`.
     """
-    settings, options = settle(hints), storage_options or {}
+    settings, options = resolve_hints(hints), storage_options or {}
     target, wished = target_of(path, settings, options), wished_scheme(group, drop_variables, concat_dim)
     old = _existing(target, path, settings, options)
     trees, inherited = _trees(paths, target, settings, options)

@@ -12,7 +12,7 @@ from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
 from ..errors import warn
 from ..formats.trees import locate_all
-from ..hints import settle
+from ..hints import resolve_hints
 from ..manifest.tree import BARE_DIMENSION, NOT_A_COORDINATE
 from ..read.fields import dataset_of_fields, names_fields
 from ..read.graph import to_dask, transposed
@@ -94,7 +94,7 @@ def _open(
     storage_options: Mapping[str, Any] | None = None,
 ) -> tuple[View, Mapping[str, Any]]:
     """Return the view of the datasets, or of these `fields` of their records, and the first's attributes."""
-    settings = settle(hints)
+    settings = resolve_hints(hints)
     options = ValueOptions(mask, placeholder, scale, dtype)
     datasets = locate_all(source, name, settings, storage_options, missing_sources, describe_all)
     if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..cf.options import ValueOptions
 from ..errors import HslabError, message_of, where
 from ..formats.trees import locate_one
-from ..hints import Settings, settle
+from ..hints import Settings, resolve_hints
 from ..parsers.hdf5.oracle import OracleError, dataset_shape, differing, is_hdf5, link_names, read_box
 from ..read.joining import make_view
 from ..read.view import View
@@ -27,7 +27,7 @@ _DIRECT, _THROUGH_H5PY, _DIFFERENT, _SKIPPED = "direct", "through h5py", "differ
 
 def check(paths: Iterable[str], limit: int, hints: Mapping[str, Any]) -> Iterator[str]:
     """Yield a line for each finding, then a summary. Raise if anything differs, or nothing was compared."""
-    checker = _Checker(limit, settle(hints))
+    checker = _Checker(limit, resolve_hints(hints))
     for path in hdf5_files(paths):
         yield from checker.check_file(path)
     tally = checker.tally

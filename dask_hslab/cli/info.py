@@ -14,7 +14,7 @@ from ..api.slab import summary
 from ..cf.options import ValueOptions
 from ..errors import message_of
 from ..formats.trees import locate
-from ..hints import Settings, settle
+from ..hints import Settings, resolve_hints
 from ..kernel.filters import filter_name
 from ..manifest.tree import DatasetInfo, Location, walk
 from ..manifest.types import is_null, text_of
@@ -44,7 +44,7 @@ def describe_files(
     storage_options: Mapping[str, Any] | None,
 ) -> Iterator[str]:
     """Describe the dataset `name`, or all in the group `name`, for each file."""
-    settings = settle(hints)
+    settings = resolve_hints(hints)
     locations = locate(source, name, settings, storage_options)
     objects = []
     for location in locations:

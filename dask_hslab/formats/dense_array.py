@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ..cf.conversion import Utf8
 from ..cf.options import ValueOptions
 from ..errors import RefusedError, where
-from ..hints import Settings, settle
+from ..hints import Settings, resolve_hints
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Source
 from ..manifest.tree import DatasetInfo, GroupInfo, Location
@@ -62,7 +62,9 @@ def from_dense_array(
     It has the declared type and axis order, and is masked if the file has a placeholder.
     The other arguments are those of `from_hdf`.
     """
-    return to_dask(open_dense_array(directory, settle(hints), storage_options).view.index(select), chunks)
+    return to_dask(
+        open_dense_array(directory, resolve_hints(hints), storage_options).view.index(select), chunks
+    )
 
 
 def open_dense_array(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..cf.conversion import Decoder
 from ..cf.options import ValueOptions
 from ..errors import NotHDF5Error, RefusedError, near_matches
-from ..hints import Settings, settle
+from ..hints import Settings, resolve_hints
 from ..manifest.mosaic import Mosaic, everything
 from ..manifest.tree import DatasetInfo, GroupInfo, Location, Tree
 from ..manifest.types import text_of
@@ -47,7 +47,7 @@ def from_mat(
     A struct's field is named `a/b` or `a.b`.
     The other arguments are those of `from_hdf`.
     """
-    settings = settle(hints)
+    settings = resolve_hints(hints)
     try:
         tree, name = locate_one(path, name, settings, storage_options)
         parts = [part for part in name.replace(".", "/").split("/") if part]

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from ..cf.options import ValueOptions
 from ..errors import RefusedError, near_matches
-from ..hints import Settings, settle
+from ..hints import Settings, resolve_hints
 from ..manifest.tree import DatasetInfo, GroupInfo, Location
 from ..manifest.types import text_of
 from ..read.graph import transposed
@@ -52,7 +52,7 @@ def from_sparse(
     With `chunks="auto"`, blocks hold whole rows or columns, and about equal numbers of values.
     The other arguments are those of `from_hdf`.
     """
-    settings = settle(hints)
+    settings = resolve_hints(hints)
     if name is None and isinstance(source, str | os.PathLike):
         try:
             file = file_inside(source, "matrix.h5", _BIOCONDUCTOR_GROUP, settings, storage_options)

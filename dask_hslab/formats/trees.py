@@ -52,7 +52,7 @@ def _data_tree(
 
 def _signature(file: File, name: str, settings: Settings) -> bytes:
     """Return the first bytes, or none if the file is HDF5's to open whatever they are."""
-    if file.obstacle:
+    if file.fallback_reason:
         return b""
     try:
         return file.head(HEAD, name, settings)

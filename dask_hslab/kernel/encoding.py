@@ -13,13 +13,13 @@ from ..manifest.dataset import Filter
 from ._deflate import Deflate
 from ._encoder import Gatherer, encode_block
 from ._pipeline import Pipeline, Shuffled
-from .filters import FILTERS, Stage, filter_name, filter_obstacle, make_stage
+from .filters import FILTERS, Stage, filter_fallback_reason, filter_name, make_stage
 
 
-def encode_obstacle(filters: tuple[Filter, ...]) -> str | None:
+def encode_fallback_reason(filters: tuple[Filter, ...]) -> str | None:
     """Return why the kernel cannot apply these filters in this process, if so."""
-    if obstacle := filter_obstacle(filters):
-        return obstacle
+    if fallback_reason := filter_fallback_reason(filters):
+        return fallback_reason
     for used in filters:
         if not FILTERS[used.id].encodes(used.parameters):
             return f"the {filter_name(used)} filter, as it is set up here, is left to HDF5"
@@ -38,8 +38,8 @@ def encode_chunks(
     Return a table and the stored bytes. A row holds a chunk's position in C order, its offset in those
     bytes, its size and its filter mask. Without filters, the bytes may be a view of the block.
     """
-    if obstacle := encode_obstacle(filters):
-        raise ValueError(obstacle)
+    if fallback_reason := encode_fallback_reason(filters):
+        raise ValueError(fallback_reason)
     block, swap_size = _in_stored_layout(np.asarray(block), stored_dtype)
     chunk_shape = tuple(map(int, chunk_shape))
     gatherer = Gatherer(block, chunk_shape, swap_size, fill)

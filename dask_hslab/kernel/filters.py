@@ -113,7 +113,7 @@ def make_stage(used: Filter) -> Stage:
 
 
 @lru_cache(maxsize=256)
-def filter_obstacle(filters: tuple[Filter, ...]) -> str | None:
+def filter_fallback_reason(filters: tuple[Filter, ...]) -> str | None:
     """Return why the kernel cannot undo these filters in this process, if so."""
     for used in filters:
         try:
@@ -127,7 +127,7 @@ def filter_obstacle(filters: tuple[Filter, ...]) -> str | None:
 
 def slow_filter_note(filters: tuple[Filter, ...]) -> str | None:
     """Return a note on the filters that the kernel takes by a slower route than usual in this process."""
-    if filter_obstacle(filters):
+    if filter_fallback_reason(filters):
         return None
     names = []
     for used in filters:

@@ -43,12 +43,14 @@ class StoredDataset:
     filters: tuple[Filter, ...]
     fill: bytes | None  # what unwritten elements hold; None if only HDF5 can tell
     address: int | None  # of contiguous data, once written
-    type_obstacle: str | None
+    type_fallback_reason: str | None
     raw_files: tuple[File, ...]  # of external storage
     raw_folder: str | None  # where their relative names were looked up
     record_stride: int = 0  # in bytes, along axis 0 of contiguous data, if other data lies between
     heap: Heap | None = None  # of variable-length strings, if the kernel can find them
-    file_dtype: np.dtype[Any] | None = None  # despite `type_obstacle`, what of an element the kernel can read
+    file_dtype: np.dtype[Any] | None = (
+        None  # despite `type_fallback_reason`, what of an element the kernel can read
+    )
     few_chunks: bytes | None = field(
         default=None, compare=False, repr=False
     )  # the whole chunk table, if short

@@ -17,7 +17,7 @@ from ..cf.options import Member, ValueOptions
 from ..errors import near_matches, where
 from ..formats.anndata import ENCODING, is_column, open_column
 from ..formats.trees import locate
-from ..hints import settle
+from ..hints import resolve_hints
 from ..manifest.tree import DatasetInfo, GroupInfo, Location
 from ..manifest.types import enum_members, is_text, native, text_of, variable_item
 from ..parsers.hdf5.held import group_of
@@ -128,7 +128,7 @@ class Catalog:
                 raise TypeError(f"query() has no option {name!r}{near_matches(name, known)}")
         if not isinstance(group, str):
             raise TypeError(f"group is a str, not {type(group).__name__}")
-        self.settings = settle(options.get("hints"))
+        self.settings = resolve_hints(options.get("hints"))
         self._options = ValueOptions(**{name: options[name] for name in _VALUE_OPTIONS if name in options})
         self._axis, self._stack = options.get("axis", 0), options.get("stack", False)
         self._missing_sources = options.get("missing_sources", "raise")

@@ -134,7 +134,7 @@ def _count_decodes(read: _DatasetRead) -> int:
     """Count a chunk once for each block that meets it, and not at all if it is known to be unwritten."""
     stored = read.stored
     axes = list(zip(read.patterns, stored.effective_chunks, read.cuts, strict=True))
-    index = None if stored.file.obstacle else stored.tree.chunk_index(stored, _count_chunks(read))
+    index = None if stored.file.fallback_reason else stored.tree.chunk_index(stored, _count_chunks(read))
     if index is None or len(index.numbers) == math.prod(index.grid):
         along = (
             _blocks_meeting(touched(p, length).numbers, p, length, cuts).sum() for p, length, cuts in axes

@@ -9,14 +9,14 @@ import numpy as np
 
 from ..hints import Settings
 from ..kernel._transfer import Unpacker
-from ..kernel.filters import filter_obstacle
+from ..kernel.filters import filter_fallback_reason
 from ..manifest.dataset import StoredDataset
 from ..manifest.records import is_part_of
 from ..parsers.hdf5.fallback import read_through_h5py
 from ..selection.chunks import touched
 from ..selection.destination import Destination
 from ..selection.patterns import Pattern, from_sorted
-from .direct import obstacle, read_directly
+from .direct import fallback_reason, read_directly
 from .opaque import as_opaque, only_needs_converting, read_and_convert
 from .strings import descriptors_of, read_strings
 
@@ -27,7 +27,7 @@ def reason_for_h5py(stored: StoredDataset, dtype: np.dtype[Any], settings: Setti
         return 'the hint reader="h5py" asks for it'
     if not is_part_of(dtype, stored.dtype):
         return f"HDF5 converts it from {stored.dtype} to the virtual dataset's {dtype}"
-    return obstacle(descriptors_of(stored)) if stored.heap else obstacle(stored, dtype)
+    return fallback_reason(descriptors_of(stored)) if stored.heap else fallback_reason(stored, dtype)
 
 
 def check_reader(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
@@ -67,8 +67,8 @@ def check_chunks(stored: StoredDataset, patterns: Sequence[Pattern], settings: S
     if (
         not stored.chunks
         or stored.stored_dtype.hasobject
-        or stored.file.obstacle
-        or filter_obstacle(stored.filters)
+        or stored.file.fallback_reason
+        or filter_fallback_reason(stored.filters)
     ):
         return
     opaque = as_opaque(stored, None)

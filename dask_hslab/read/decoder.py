@@ -27,7 +27,9 @@ from ..storage.file import ADDRESS, SIZE
 def element_in_file(stored: StoredDataset) -> np.dtype[Any]:
     """Return the type of the bytes that the kernel meets."""
     return (
-        stored.file_dtype if stored.type_obstacle and stored.file_dtype is not None else stored.stored_dtype
+        stored.file_dtype
+        if stored.type_fallback_reason and stored.file_dtype is not None
+        else stored.stored_dtype
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..hints import Settings
 from ..kernel._transfer import Unpacker
-from ..kernel.filters import filter_obstacle
+from ..kernel.filters import filter_fallback_reason
 from ..kernel.transfer import has_fields
 from ..manifest.chunks import ABSENT, POSITION
 from ..manifest.dataset import StoredDataset
@@ -24,19 +24,19 @@ from .decoder import ChunkDecoder, element_in_file
 _SMALL_RECORD = 8 * 2**10  # the kernel reads across gaps up to this
 
 
-def obstacle(stored: StoredDataset, wanted: np.dtype[Any] | None = None) -> str | None:
+def fallback_reason(stored: StoredDataset, wanted: np.dtype[Any] | None = None) -> str | None:
     """Return why the kernel cannot be proved to read this dataset as HDF5 does, if so.
 
     `wanted` is the dataset's type, or a record of some of its fields.
     """
     if stored.layout not in ("chunked", "contiguous"):
         return f"its storage is {stored.layout}"
-    converted = stored.type_obstacle
+    converted = stored.type_fallback_reason
     if converted and stored.file_dtype is not None:
         converted = (
             None if has_fields(stored.file_dtype, stored.dtype if wanted is None else wanted) else converted
         )
-    return stored.file.obstacle or converted or filter_obstacle(stored.filters)
+    return stored.file.fallback_reason or converted or filter_fallback_reason(stored.filters)
 
 
 def read_directly(

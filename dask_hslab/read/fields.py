@@ -114,12 +114,12 @@ class Fields(Derived):
 
     def _as_leaf(self, leaf: StoredDataset) -> StoredDataset:
         """Return a dataset as if it held only these fields, to tell which reader serves them."""
-        obstacle = leaf.type_obstacle
+        fallback_reason = leaf.type_fallback_reason
         if not is_part_of(self.record, leaf.dtype):
-            obstacle = "HDF5 converts it to the virtual dataset's type"
+            fallback_reason = "HDF5 converts it to the virtual dataset's type"
         elif leaf.file_dtype is not None and has_fields(leaf.file_dtype, self.record):
-            obstacle = None
-        return replace(leaf, stored_dtype=self.dtype, type_obstacle=obstacle, file_dtype=None)
+            fallback_reason = None
+        return replace(leaf, stored_dtype=self.dtype, type_fallback_reason=fallback_reason, file_dtype=None)
 
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
         rank = len(self.source.shape)

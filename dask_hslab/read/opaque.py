@@ -12,13 +12,13 @@ from ..hints import Settings
 from ..manifest.dataset import StoredDataset
 from ..parsers.hdf5.converting import TypeConverter
 from ..selection.destination import Destination
-from .direct import obstacle, read_directly
+from .direct import fallback_reason, read_directly
 
 
 def as_opaque(stored: StoredDataset, fill: bytes | None) -> StoredDataset:
     """Return the dataset with its elements as they are stored. Unwritten ones hold `fill`."""
     opaque = np.dtype((np.void, stored.stored_itemsize))
-    return replace(stored, stored_dtype=opaque, fill=fill, type_obstacle=None, heap=None)
+    return replace(stored, stored_dtype=opaque, fill=fill, type_fallback_reason=None, heap=None)
 
 
 def read_opaque(
@@ -38,7 +38,7 @@ def read_opaque(
 
 def only_needs_converting(stored: StoredDataset, dtype: np.dtype[Any]) -> bool:
     """Tell whether the kernel can read the stored elements, and HDF5 convert them to `dtype` in memory."""
-    return not (stored.stored_dtype.hasobject or dtype.hasobject or obstacle(as_opaque(stored, None)))
+    return not (stored.stored_dtype.hasobject or dtype.hasobject or fallback_reason(as_opaque(stored, None)))
 
 
 def read_and_convert(

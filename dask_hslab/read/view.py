@@ -15,7 +15,7 @@ from ..cf.conversion import Conversion
 from ..cf.encoding import Encoding
 from ..errors import message_of
 from ..hints import Settings
-from ..kernel.filters import filter_obstacle
+from ..kernel.filters import filter_fallback_reason
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Source
 from ..selection.axis import Axis, from_indices
@@ -176,7 +176,7 @@ class View:
     def _is_serial(self, stored: StoredDataset) -> bool:
         """HDF5 applies filters on one core, so shares would gain nothing, and each would open the file."""
         is_all_hdf5 = self.conversion.keeps(stored.dtype) and not stored.file.remote
-        return is_all_hdf5 and filter_obstacle(stored.filters) is not None
+        return is_all_hdf5 and filter_fallback_reason(stored.filters) is not None
 
     def _read_and_convert(self, patterns: Sequence[Pattern]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
         return self.conversion.apply(read(self.source, patterns, self.settings), patterns)

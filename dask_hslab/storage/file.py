@@ -50,7 +50,7 @@ class File(ABC):
 
     @property
     @abstractmethod
-    def obstacle(self) -> str | None:
+    def fallback_reason(self) -> str | None:
         """Why the bytes of the file cannot be read directly, if so."""
 
     @abstractmethod

@@ -118,7 +118,7 @@ class LocalFile(File):
         return bool(self.live)
 
     @property
-    def obstacle(self) -> str | None:
+    def fallback_reason(self) -> str | None:
         if self.live:
             return "the file is open for writing, here or by a SWMR writer"
         return f"the file is opened with the {self.driver} driver" if self.driver else None

@@ -26,7 +26,7 @@ class Unfetched(BaseException):
     """Something is needed that has not been fetched. Like an interrupt, it passes every handler of errors."""
 
 
-class Errands:
+class PendingFetches:
     """What the runs of one function wait for, and what they have got so far."""
 
     def __init__(self, confirm: bool) -> None:
@@ -38,7 +38,7 @@ class Errands:
         self._concurrency = 1
 
     def leave(self, key: Hashable, errand: Callable[[], None], settings: Settings) -> NoReturn:
-        """Give up this run. Errands with the same key are run once."""
+        """Give up this run. PendingFetches with the same key are run once."""
         self._pending[key], self._concurrency = errand, settings.concurrency
         self.misses += 1
         raise Unfetched
@@ -48,20 +48,20 @@ class Errands:
         side_by_side(lambda errand: errand(), list(pending.values()), self._concurrency)
 
 
-ERRANDS: ContextVar[Errands | None] = ContextVar("errands", default=None)
+PENDING: ContextVar[PendingFetches | None] = ContextVar("errands", default=None)
 
 
-def repeating(function: Callable[[], _T], errands: Errands) -> _T:
+def repeating(function: Callable[[], _T], errands: PendingFetches) -> _T:
     """Return the outcome of the first run of `function` that misses nothing."""
     while True:
         failure = None
-        token = ERRANDS.set(errands)
+        token = PENDING.set(errands)
         try:
             answer = function()
         except (Exception, Unfetched) as error:
             failure = None if errands.misses else error
         finally:
-            ERRANDS.reset(token)
+            PENDING.reset(token)
         if not errands.misses:
             break
         errands.run()
@@ -77,7 +77,7 @@ def repeating(function: Callable[[], _T], errands: Errands) -> _T:
 
 def postponed(key: Hashable, request: Callable[[], _T], settings: Settings) -> _T:
     """Return what `request` does. Within `repeating` it is called once, between two runs."""
-    errands = ERRANDS.get()
+    errands = PENDING.get()
     if errands is None:
         return request()
     if key not in errands.kept:
@@ -88,7 +88,7 @@ def postponed(key: Hashable, request: Callable[[], _T], settings: Settings) -> _
     return cast(_T, value)
 
 
-def _keep_outcome(errands: Errands, key: Hashable, request: Callable[[], Any]) -> None:
+def _keep_outcome(errands: PendingFetches, key: Hashable, request: Callable[[], Any]) -> None:
     try:
         errands.kept[key] = request(), None
     except OSError as error:
@@ -98,7 +98,7 @@ def _keep_outcome(errands: Errands, key: Hashable, request: Callable[[], Any]) -
 @contextmanager
 def complete() -> Iterator[None]:
     """Raise `Unfetched` after a block that missed something, even if a library hid that or renamed it."""
-    errands = ERRANDS.get()
+    errands = PENDING.get()
     before = errands.misses if errands else 0
     try:
         yield
@@ -114,7 +114,7 @@ def gather(function: Callable[[_T], _U], items: Iterable[_T]) -> list[_U]:
 
     All of that is then fetched at once, so the number of runs does not grow with the number of items.
     """
-    errands = ERRANDS.get()
+    errands = PENDING.get()
     before = errands.misses if errands else 0
     results = []
     with complete():

@@ -34,7 +34,7 @@ class RemoteFile(File):
     """
 
     remote = True
-    obstacle = None
+    fallback_reason = None
 
     def __init__(self, transport: Transport, version: Version, strict: bool = True, nonce: str = "") -> None:
         self.transport, self.version, self.size, self._strict = transport, version, version.size, strict

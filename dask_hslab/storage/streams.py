@@ -46,7 +46,7 @@ def file_behind(stream: Any, shown: str, name: str, settings: Settings) -> File 
 class CopiedFile(File):
     """Bytes of our own, in memory or in a temporary file without a name. They never change."""
 
-    obstacle = None
+    fallback_reason = None
 
     def __init__(self, path: str, content: bytes | IO[bytes], token: str = "") -> None:
         self.path, self._content, self.token = path, content, token or uuid.uuid4().hex

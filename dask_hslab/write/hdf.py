@@ -17,7 +17,7 @@ from ..api.slab import Slab
 from ..cf.encoding import PACKING, PLACEHOLDERS
 from ..cf.packing import check_kinds, fill_element, fill_for_masked, packing_of
 from ..errors import where
-from ..hints import settle
+from ..hints import resolve_hints
 from ..manifest.types import text_of
 from ..read.progress import Report
 from ..storage.targets import target_of
@@ -81,7 +81,7 @@ def to_hdf(
     options
         Those of h5py's `create_dataset`. The chunks of a dask array default to its blocks.
     """
-    settings = settle(hints)
+    settings = resolve_hints(hints)
     output = Output(target_of(path, settings, storage_options), mode, settings)
     shown = output.target.path
     if shards is not None and append_axis is not None:

@@ -175,9 +175,9 @@ def _filters_of(item: Any) -> tuple[Filter, ...]:
 
 def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
     creation = dataset.id.get_create_plist()
-    dtype, _, obstacle = type_info(dataset.id.get_type())
+    dtype, _, fallback_reason = type_info(dataset.id.get_type())
     fill = None
-    if dataset.chunks and not obstacle and not _has_unfiltered_edges(creation):
+    if dataset.chunks and not fallback_reason and not _has_unfiltered_edges(creation):
         value = np.zeros(1, dtype)
         if creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
             value[0] = dataset.fillvalue

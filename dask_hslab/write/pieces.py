@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from ..cf.packing import Packing
-from ..kernel.encoding import encode_chunks, encode_obstacle
+from ..kernel.encoding import encode_chunks, encode_fallback_reason
 from ..read.threads import core_count
 from .aligning import aligned_blocks
 from .layouts import OutputDataset
@@ -126,7 +126,7 @@ def _encode(
 
 def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Piece:
     name, _, dtype, chunks, filters, fill = destination
-    if chunks is None or fill is None or encode_obstacle(filters) or np.mod(corner, chunks).any():
+    if chunks is None or fill is None or encode_fallback_reason(filters) or np.mod(corner, chunks).any():
         return Values(name, corner, np.require(block, requirements="C"))
     rows, data = encode_chunks(block, chunks, dtype, filters, fill)
     counts = [-(-size // length) for size, length in zip(block.shape, chunks, strict=True)]

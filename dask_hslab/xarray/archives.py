@@ -12,7 +12,7 @@ from ..errors import near_matches
 from ..formats.archive.opening import open_archive, wished_scheme
 from ..formats.archive.tree import ArchiveTree
 from ..formats.trees import locate
-from ..hints import settle
+from ..hints import resolve_hints
 from ..manifest.tree import Location, Tree
 from ..read.graph import to_dask
 from . import DECODING_OPTIONS
@@ -55,7 +55,7 @@ def open_mfdataset(
         raise TypeError(
             f"open_mfdataset() has no option {min(unknown)!r}{near_matches(min(unknown), DECODING_OPTIONS)}"
         )
-    settings, wished = settle(hints), wished_scheme(group, drop_variables, concat_dim)
+    settings, wished = resolve_hints(hints), wished_scheme(group, drop_variables, concat_dim)
     given = list(paths) if isinstance(paths, Iterator) else paths
     trees = [location.tree for location in locate(given, wished.group, settings, storage_options)]
     tree: Tree = trees[0]

@@ -12,7 +12,7 @@ import xarray as xr
 from ..cf import netcdf
 from ..formats.hdfeos import AxisNames
 from ..formats.trees import locate_one
-from ..hints import settle
+from ..hints import resolve_hints
 from . import DECODING_OPTIONS
 from .datasets import group_dataset
 from .dense import dense_dataset, is_directory
@@ -36,7 +36,7 @@ def open_groups(
         raise TypeError(f'the engine "hslab" has no option {min(unknown)!r}')
     if phony_dims not in (None, "access", "sort", "hdfeos"):
         raise ValueError(f'phony_dims is "access", "sort" or "hdfeos", not {phony_dims!r}')
-    settings = settle(hints)
+    settings = resolve_hints(hints)
     dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
     if isinstance(source, bytes | memoryview):
         source = io.BytesIO(source)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.kernel.encoding import encode_obstacle
+from dask_hslab.kernel.encoding import encode_fallback_reason
 from dask_hslab.read import datasets
 
 from ..oracle import assert_same
@@ -37,7 +37,7 @@ def compare_both_ways(path, values, chunks, options):
     with h5py.File(path, "w") as file:
         theirs = file.create_dataset("theirs", data=values, chunks=chunks, **options)
         ours = file.create_dataset("ours", values.shape, values.dtype, chunks=chunks, **options)
-        if not encode_obstacle(filters_of(theirs)):
+        if not encode_fallback_reason(filters_of(theirs)):
             store(ours, values)
         else:
             ours[...] = values

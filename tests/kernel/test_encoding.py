@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dask_hslab.kernel.encoding import encode_chunks, encode_obstacle
+from dask_hslab.kernel.encoding import encode_chunks, encode_fallback_reason
 from dask_hslab.manifest.dataset import Filter
 
 from .storing import FILTERS, store
@@ -146,7 +146,7 @@ def test_an_empty_block_has_no_chunks(filters):
 def test_what_cannot_be_encoded_is_refused():
     values = np.zeros(10)
     for used, name in (Filter(6, (), ""), "scaleoffset"), (Filter(307, (77,), ""), "bzip2"):
-        assert name in encode_obstacle((used,))
+        assert name in encode_fallback_reason((used,))
         with pytest.raises(ValueError, match=name):
             encode_chunks(values, (5,), values.dtype, (used,), bytes(8))
     with pytest.raises(TypeError, match="int64"):

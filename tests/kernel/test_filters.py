@@ -11,7 +11,7 @@ import pytest
 
 import dask_hslab as hs
 from dask_hslab.kernel import compressors
-from dask_hslab.kernel.filters import filter_obstacle, slow_filter_note
+from dask_hslab.kernel.filters import filter_fallback_reason, slow_filter_note
 
 from ..conftest import in_new_process
 from ..oracle import assert_same, h5py_values
@@ -78,9 +78,9 @@ def without_c_functions(request, monkeypatch):
 
     monkeypatch.setattr(compressors, "ctypes", SimpleNamespace(CDLL=load))
     monkeypatch.setattr(compressors, "_library", compressors._Library)
-    filter_obstacle.cache_clear()
+    filter_fallback_reason.cache_clear()
     yield
-    filter_obstacle.cache_clear()
+    filter_fallback_reason.cache_clear()
 
 
 @pytest.mark.parametrize(

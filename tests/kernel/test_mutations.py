@@ -131,7 +131,7 @@ def read_mutated(stored, chunks, values, what, chance, scratch):
     size = stored.dtype.itemsize
     try:
         stages = list(map(make_stage, filters))
-    except (KeyError, TypeError) as error:  # as `filter_obstacle` finds before any read
+    except (KeyError, TypeError) as error:  # as `filter_fallback_reason` finds before any read
         raise ValueError from error
     expected, unpacker = values[np.ix_(*(p.listed() for p in patterns))].astype(stored.dtype), None
     if chance.random() < 0.3:

@@ -203,7 +203,7 @@ def _distinct_leaves(entries: Sequence[Entry]) -> tuple[StoredDataset, ...]:
     alike: dict[Any, StoredDataset] = {}
     for leaf in (leaf for entry in entries for leaf in entry.part.source.leaves):
         alike.setdefault(
-            (leaf.layout, leaf.chunks, leaf.filters, leaf.stored_dtype, leaf.file.obstacle), leaf
+            (leaf.layout, leaf.chunks, leaf.filters, leaf.stored_dtype, leaf.file.fallback_reason), leaf
         )
     return tuple(alike.values())[:_MOST_LEAVES]
 

@@ -17,7 +17,7 @@ from ...errors import RefusedError
 from ...manifest.dataset import StoredDataset
 from ...manifest.mosaic import everything
 from ...manifest.tree import DatasetInfo, Location, Tree
-from ...parsers.hdf5.outlines import Outline
+from ...parsers.hdf5.fingerprints import LayoutFingerprint
 from ...parsers.hdf5.tree import HDF5Tree
 from ...read.sources import read
 from ...storage.file import File
@@ -110,25 +110,27 @@ class Surveyor:
         )
 
     def _briefly(self, tree: Tree) -> _Model:
-        outline = tree.outline(DECIDING) if isinstance(tree, HDF5Tree) and self._scheme.group == "/" else None
-        if outline and (model := self._models.get(outline.key)):
+        fingerprint = (
+            tree.fingerprint(DECIDING) if isinstance(tree, HDF5Tree) and self._scheme.group == "/" else None
+        )
+        if fingerprint and (model := self._models.get(fingerprint.key)):
             variables = {
-                name: (dimensions, self._like(part, tree, outline))
+                name: (dimensions, self._like(part, tree, fingerprint))
                 for name, (dimensions, part) in model.variables.items()
             }
             return _Model(variables, model.coordinates)
         model, _ = self._in_full(tree, DECIDING)
         sources = (part.source for _, part in model.variables.values())
-        # Padding, external storage and the heap of strings have more to them than an outline shows.
-        if outline and all(
+        # Padding, external storage and the heap of strings have more to them than a fingerprint shows.
+        if fingerprint and all(
             type(each) is StoredDataset and not (each.raw_folder or each.dtype.hasobject) for each in sources
         ):
-            self._models[outline.key] = model
+            self._models[fingerprint.key] = model
         return model
 
-    def _like(self, model: DatasetInfo, tree: Tree, outline: Outline) -> DatasetInfo:
+    def _like(self, model: DatasetInfo, tree: Tree, fingerprint: LayoutFingerprint) -> DatasetInfo:
         assert isinstance(model.source, StoredDataset)
-        address, few_chunks, attributes, marks = outline.datasets[model.source.name[1:]]
+        address, few_chunks, attributes, marks = fingerprint.datasets[model.source.name[1:]]
         if marks not in self._attributes:
             self._attributes[marks] = as_netcdf_shows(attributes)
         stored = replace(model.source, tree=tree, file=tree.file, address=address, few_chunks=few_chunks)

@@ -139,7 +139,7 @@ def read_form(record: Record) -> Form:
 
 def is_direct(stored: StoredDataset) -> bool:
     """Tell whether a storage record holds all that a read needs."""
-    plain = not stored.type_obstacle or stored.heap is not None
+    plain = not stored.type_fallback_reason or stored.heap is not None
     return plain and stored.layout in ("chunked", "contiguous") and stored.rank == len(stored.shape)
 
 
@@ -193,7 +193,7 @@ def read_storage(
         filters=tuple(filters),
         fill=fill,
         address=None,
-        type_obstacle="its elements are of variable length" if dtype.hasobject else None,
+        type_fallback_reason="its elements are of variable length" if dtype.hasobject else None,
         raw_files=(),
         raw_folder=None,
         heap=heap,

@@ -28,8 +28,8 @@ def file_record(file: File, index: Target) -> Record:
     if isinstance(file, RemoteFile):
         marks = {"etag": file.version.tag, "last_modified": file.version.modified}
         return {"path": _remote_path(file, index), "size": file.size} | {k: v for k, v in marks.items() if v}
-    if not isinstance(file, LocalFile) or file.obstacle:
-        raise ValueError(f"{file.path!r} cannot be indexed: {file.obstacle or 'it has no path'}")
+    if not isinstance(file, LocalFile) or file.fallback_reason:
+        raise ValueError(f"{file.path!r} cannot be indexed: {file.fallback_reason or 'it has no path'}")
     if not isinstance(index, LocalTarget):
         raise ValueError(
             f"{index.path!r} could not reach the local file {file.path!r}; save the index beside the files, "

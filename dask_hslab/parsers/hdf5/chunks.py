@@ -16,7 +16,7 @@ from ...manifest.dataset import StoredDataset
 from ...selection.patterns import Indices
 from ...storage.cache import CACHE
 from .links import open_object
-from .listing import list_chunks, lists_in_python, version_obstacle
+from .listing import list_chunks, lists_in_python, version_fallback_reason
 from .lock import HDF5_LOCK, ask
 from .messages import Cause, cause_of
 
@@ -80,7 +80,9 @@ def all_chunks(stored: StoredDataset, settings: Settings) -> ChunkIndex:
         with open_object(stored.file, stored.name, settings) as opened:
             index = list_chunks(opened, stored, math.prod(stored.chunk_counts))
             if index is None:
-                cause = version_obstacle(opened) or "their index is damaged, or has room for over 2**63"
+                cause = (
+                    version_fallback_reason(opened) or "their index is damaged, or has room for over 2**63"
+                )
                 raise HslabError(f"{stored.where}: its chunks cannot be listed: {cause}")
             return index
 
@@ -94,8 +96,8 @@ def lookup_note(stored: StoredDataset, wanted: int, settings: Settings) -> str |
         return None
     if not isinstance(known, ChunkIndex) and stored.few_chunks is None:
         singly = "chunks are fetched one by one under HDF5's lock"
-        if obstacle := version_obstacle():
-            return f"{singly}, because {obstacle}"
+        if fallback_reason := version_fallback_reason():
+            return f"{singly}, because {fallback_reason}"
         if known != math.inf and (known or 0) + _cost_singly(stored, wanted) < count:
             return f"{singly}, which for so few is quicker than listing all"
         if count > (most := settings.index_cache_size // _BYTES_TO_LIST):

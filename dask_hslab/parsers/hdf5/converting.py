@@ -30,7 +30,7 @@ class TypeConverter:
     def stored_fill(self) -> bytes | None:
         """Return the stored bytes that convert to the fill value; None if only HDF5's reader can tell."""
         stored = self._stored
-        if stored.fill is None or not stored.type_obstacle:
+        if stored.fill is None or not stored.type_fallback_reason:
             return stored.fill
         if not any(stored.fill):
             return bytes(stored.stored_itemsize)

@@ -42,7 +42,7 @@ def describe(
 ) -> StoredDataset:
     """Describe a dataset of `shape` from its header."""
     try:
-        dtype, _, type_obstacle = known_type(header.type_key) or type_info(opened.id.get_type())
+        dtype, _, type_fallback_reason = known_type(header.type_key) or type_info(opened.id.get_type())
     except (TypeError, ValueError) as error:
         raise RefusedError(f"{opened.where}: its type cannot be read: {error}") from error
     if shape is None:
@@ -64,7 +64,7 @@ def describe(
             raise CorruptChunkError(
                 f"{opened.where}: the shape {shape} needs more than its {header.stored_size} stored bytes"
             )
-        if not opened.file.obstacle and header.address + header.stored_size > opened.file.size:
+        if not opened.file.fallback_reason and header.address + header.stored_size > opened.file.size:
             raise CorruptChunkError(f"{opened.where}: its data lies past the end of the file")
     raw_files = raw_files_of(opened, settings) if header.external else ()
 
@@ -79,10 +79,10 @@ def describe(
         layout="external" if header.external else _LAYOUTS[header.layout],
         chunks=header.chunks and header.chunks + element_shape,
         filters=tuple(map(Filter._make, header.filters)),
-        fill=_fill(opened, header, dtype, converted=bool(type_obstacle)),
+        fill=_fill(opened, header, dtype, converted=bool(type_fallback_reason)),
         address=header.address,
-        type_obstacle=type_obstacle,
-        file_dtype=file_dtype(opened, opened.id.get_type()) if type_obstacle else None,
+        type_fallback_reason=type_fallback_reason,
+        file_dtype=file_dtype(opened, opened.id.get_type()) if type_fallback_reason else None,
         raw_files=raw_files,
         raw_folder=raw_folder_of(opened.id) if raw_files else None,
         heap=heap,

@@ -26,7 +26,7 @@ def raw_files_of(opened: OpenObject, settings: Settings) -> tuple[File, ...]:
         # The last files need not exist before data is written to them; HDF5 reports one that is needed.
         if os.path.exists(path):
             file = LocalFile.at(path, opened.name, settings)
-            files.append(file.as_live() if opened.file.obstacle else file)
+            files.append(file.as_live() if opened.file.fallback_reason else file)
     return tuple(files)
 
 

@@ -151,7 +151,7 @@ class HeldFile(File):
         return bool(self._handle) and is_writable(self._handle.id)
 
     @property
-    def obstacle(self) -> str:
+    def fallback_reason(self) -> str:
         return f"the file is reached through a handle with the {self._driver} driver"
 
     def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
@@ -167,7 +167,7 @@ class HeldFile(File):
             yield self, self._handle.id
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
-        raise HslabError(f"{where(self.path, name)}: {self.obstacle}")
+        raise HslabError(f"{where(self.path, name)}: {self.fallback_reason}")
 
     def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         # With no folder of its own, a file has its references looked up in the working directory.

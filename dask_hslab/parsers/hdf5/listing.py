@@ -26,7 +26,7 @@ _LARGEST = 2**63 - 1
 _FEW = 32
 
 
-def version_obstacle(opened: OpenObject | None = None) -> str | None:
+def version_fallback_reason(opened: OpenObject | None = None) -> str | None:
     """Return why this release of HDF5 cannot list the chunks of any file, or of the open one."""
     version, text = h5py.version.hdf5_version_tuple, h5py.version.hdf5_version
     if version < (1, 14, 0):
@@ -42,7 +42,7 @@ def lists_in_python() -> bool:
 
 def list_chunks(opened: OpenObject, stored: StoredDataset, most: int) -> ChunkIndex | None:
     """Return where the chunks lie, or None if there are more than `most` or HDF5 cannot tell."""
-    if version_obstacle(opened):
+    if version_fallback_reason(opened):
         return None
     grid = stored.chunk_counts
     if leading := _leading_capacities(opened.id, stored):
@@ -55,11 +55,15 @@ def list_chunks(opened: OpenObject, stored: StoredDataset, most: int) -> ChunkIn
 def list_few_chunks(opened: OpenObject, header: Header, settings: Settings) -> bytes | None:
     """Return the chunk table of a small dataset while it is open. Opening it again would cost far more."""
     file, shape, chunk_shape = opened.file, header.shape, header.chunks
-    if not (shape and chunk_shape and header.limits) or h5s.UNLIMITED in header.limits[1:] or file.obstacle:
+    if (
+        not (shape and chunk_shape and header.limits)
+        or h5s.UNLIMITED in header.limits[1:]
+        or file.fallback_reason
+    ):
         return None
     grid = [-(-size // length) for size, length in zip(shape, chunk_shape, strict=True)]
     at_hand = not isinstance(file, RemoteFile) or file.is_small(settings)
-    if not (at_hand and 0 < math.prod(grid) <= _FEW) or version_obstacle(opened):
+    if not (at_hand and 0 < math.prod(grid) <= _FEW) or version_fallback_reason(opened):
         return None
     listing = _listed(opened.id, chunk_shape, grid, _FEW)
     positions = memoryview(listing or b"").cast("q")[POSITION::4]

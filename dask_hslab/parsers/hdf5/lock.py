@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from h5py import h5o
 
-from ...storage.postponing import ERRANDS, Errands, repeating
+from ...storage.postponing import PENDING, PendingFetches, repeating
 
 _T = TypeVar("_T")
 
@@ -53,6 +53,6 @@ def ask(question: Callable[[], _T], confirm: bool = True) -> _T:
     it read only from the cache are then checked to be unchanged. A question that returns no values of a
     dataset can do without: `confirm=False` leaves that to the read that follows.
     """
-    if ERRANDS.get():
+    if PENDING.get():
         return question()
-    return repeating(question, Errands(confirm))
+    return repeating(question, PendingFetches(confirm))

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from ...hints import Settings
-from ...storage.postponing import ERRANDS, Errands
+from ...storage.postponing import PENDING, PendingFetches
 from ...storage.ranges import Span
 from ...storage.remote import RemoteFile
 from .nodes import IndexNodes
@@ -54,7 +54,7 @@ def expect(file: RemoteFile, spans: Iterable[Span], name: str, settings: Setting
 
 
 def _bytes_of(file: RemoteFile, name: str, settings: Settings) -> _FetchedBytes:
-    errands = ERRANDS.get()
+    errands = PENDING.get()
     assert errands, "HDF5 reads a remote file only within ask()"
     key = "stream", file.token
     if key not in errands.kept:
@@ -70,7 +70,7 @@ class _FetchedBytes:
     Bytes that were fetched on a guess may be dropped.
     """
 
-    def __init__(self, file: RemoteFile, errands: Errands, name: str, settings: Settings) -> None:
+    def __init__(self, file: RemoteFile, errands: PendingFetches, name: str, settings: Settings) -> None:
         self._file, self._errands, self._name, self._settings = file, errands, name, settings
         self._held: dict[Span, bytes] = {}
         self._pieces: Counter[Span] = Counter()  # by block

@@ -15,11 +15,11 @@ from .attributes import attribute_names, read_attributes
 from .chunks import chunk_index
 from .contents import read_contents
 from .describing import header_of
+from .fingerprints import LayoutFingerprint, read_fingerprint
 from .links import follow, member_names, open_object, open_root
 from .lock import ask
 from .netcdf import NetCDFMarks
 from .opening import is_written_here
-from .outlines import Outline, read_outline
 from .virtual import Resolver, describe_alone
 
 
@@ -67,10 +67,10 @@ class HDF5Tree:
             ask(question)
         return infos
 
-    def outline(self, attributes: Container[str]) -> Outline | None:
-        def question() -> Outline | None:
+    def fingerprint(self, attributes: Container[str]) -> LayoutFingerprint | None:
+        def question() -> LayoutFingerprint | None:
             with open_root(self.file, "/", self.settings) as root:
-                return read_outline(root, attributes, self.settings)
+                return read_fingerprint(root, attributes, self.settings)
 
         return ask(question)
 
@@ -85,8 +85,8 @@ class HDF5Tree:
         file = stored.file.current(stored.name, self.settings, is_written_here)
         if file is stored.file:
             return stored
-        if file.obstacle:
-            if not stored.file.obstacle and not ask(lambda: self._survives_in(file, stored)):
+        if file.fallback_reason:
+            if not stored.file.fallback_reason and not ask(lambda: self._survives_in(file, stored)):
                 raise file.changed(stored.name)
             return replace(stored, file=file, tree=self._of(file), few_chunks=None)
         key = "description", file.token, stored.name

@@ -27,7 +27,7 @@ class TypeInfo(NamedTuple):
 
     dtype: np.dtype[Any]
     memory: h5t.TypeID
-    obstacle: str | None
+    fallback_reason: str | None
 
 
 def type_info(stored: h5t.TypeID) -> TypeInfo:
@@ -51,12 +51,12 @@ def known_type(encoded: bytes) -> TypeInfo | None:
 
 def _describe(stored: h5t.TypeID) -> TypeInfo:
     dtype = stored.dtype
-    obstacle = None
+    fallback_reason = None
     if dtype.hasobject:
-        obstacle = "its elements are of variable length, or references"
+        fallback_reason = "its elements are of variable length, or references"
     elif not _same_bytes(stored, dtype):
-        obstacle = "HDF5 converts its type on reading"
-    return TypeInfo(dtype, h5t.py_create(dtype), obstacle)
+        fallback_reason = "HDF5 converts its type on reading"
+    return TypeInfo(dtype, h5t.py_create(dtype), fallback_reason)
 
 
 def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:

@@ -117,7 +117,7 @@ class NetCDF3Tree:
             filters=(),
             fill=(default_fill(variable.dtype) or np.zeros((), variable.dtype)).tobytes(),
             address=None if 0 in shape else variable.address,
-            type_obstacle=None,
+            type_fallback_reason=None,
             raw_files=(),
             raw_folder=None,
             record_stride=header.record_size if takes_turns else 0,

@@ -17,7 +17,7 @@ from xarray.backends.api import DATAARRAY_NAME, DATAARRAY_VARIABLE
 from ...cf.packing import Packing
 from ...errors import near_matches, where
 from ...formats.trees import locate_one
-from ...hints import settle
+from ...hints import resolve_hints
 from ...manifest.tree import NOT_A_COORDINATE
 from ...read.progress import Report
 from ...storage.targets import target_of
@@ -63,7 +63,7 @@ def to_netcdf(
     compute, progress, hints, storage_options
         As in `to_hdf`.
     """
-    settings = settle(hints)
+    settings = resolve_hints(hints)
     target = target_of(path, settings, storage_options)
     output = Output(target, "a" if append_dim is not None and mode == "w" else mode, settings)
     nodes = _nodes(target.path, dataset, posixpath.join("/", group or ""), encoding or {}, unlimited_dims)

@@ -130,7 +130,7 @@ def test_converted_types_are_decoded_by_the_kernel_alone(
         x.id.write(h5py.h5s.create_simple(written), space, raw, stored_type)
         values = h5py_values(x)
     slab, expected = chain(data, hs.open_array(tmp_path / "a.h5", "x"), values, longest=2)
-    assert slab._view.source.type_obstacle
+    assert slab._view.source.type_fallback_reason
     assert_same(slab.read(), expected)
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.hints import settle
+from dask_hslab.hints import resolve_hints
 from dask_hslab.parsers.hdf5 import listing
 from dask_hslab.parsers.hdf5.chunks import all_chunks, lookup_note
 from dask_hslab.parsers.hdf5.symbols import address_of
@@ -46,7 +46,7 @@ def test_every_kind_of_index_is_listed_truly(tmp_path, route, data, grid):
         for place in written:
             x.id.write_direct_chunk(np.multiply(place, chunks).tolist(), repr(place).encode())
 
-    index, content = all_chunks(described(path), settle(None)), path.read_bytes()
+    index, content = all_chunks(described(path), resolve_hints(None)), path.read_bytes()
     assert index.grid == tuple(grid)
     assert [everywhere[number] for number in index.numbers] == written
     assert [content[at : at + size].decode() for _, at, size, _ in index.rows] == list(map(repr, written))
@@ -65,7 +65,7 @@ def test_an_index_over_the_limit_of_the_cache_is_listed_only_on_request(write, r
     stored = described(path, **hints)
     assert stored.tree.chunk_index(stored, 1000) is None
     assert hs.open_array(path, "x", hints=hints).read().tolist() == list(range(1000))
-    assert all_chunks(stored, settle(hints)).numbers.tolist() == list(range(1000))
+    assert all_chunks(stored, resolve_hints(hints)).numbers.tolist() == list(range(1000))
 
 
 def test_a_damaged_index_is_not_listed(write, route):
@@ -74,25 +74,25 @@ def test_a_damaged_index_is_not_listed(write, route):
     assert content.count(b"TREE\x01") == 1
     path.write_bytes(content.replace(b"TREE\x01", b"FREE\x01"))
     with pytest.raises(hs.HslabError, match=r"'/x' in .*data\.h5.*index is damaged"):
-        all_chunks(described(path), settle(None))
+        all_chunks(described(path), resolve_hints(None))
 
 
 def test_an_old_hdf5_is_not_asked_for_a_list(write, monkeypatch, only_direct):
     monkeypatch.setattr(h5py.version, "hdf5_version_tuple", (1, 12, 2))
     stored = described(path := write(np.arange(10), chunks=(1,)))
-    assert "cannot list chunks" in lookup_note(stored, 10, settle(None))
+    assert "cannot list chunks" in lookup_note(stored, 10, resolve_hints(None))
     assert hs.open_array(path, "x").read().tolist() == list(range(10))
     with pytest.raises(hs.HslabError, match=r"as 1\.14 can"):
-        all_chunks(stored, settle(None))
+        all_chunks(stored, resolve_hints(None))
 
 
 def test_slower_routes_have_a_note(write, route):
-    stored, usual = described(write(np.arange(10_000), chunks=(1,))), settle(None)
+    stored, usual = described(write(np.arange(10_000), chunks=(1,))), resolve_hints(None)
     scan = math.prod(stored.chunk_counts)
     CACHE.clear()
     note = lookup_note(stored, scan, usual)
     assert note is None if route == "compiled" else "listed through h5py" in note
     assert "for so few" in lookup_note(stored, 1, usual)
-    assert "index_cache_size" in lookup_note(stored, scan, settle({"index_cache_size": 6400}))
+    assert "index_cache_size" in lookup_note(stored, scan, resolve_hints({"index_cache_size": 6400}))
     assert stored.tree.chunk_index(stored, scan) is not None
     assert lookup_note(stored, 1, usual) == note

@@ -1,4 +1,4 @@
-"""The outline of a file: a quick way to tell that it is laid out like one that was described in full."""
+"""The fingerprint of a file: a quick way to tell that it is laid out like one that was described in full."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NAMING = ("coordinates",)  # the attributes that give other variables a role
 
 
 class Particulars(NamedTuple):
-    """What may differ for a dataset between files with one outline. `marks` stands for the `attributes`."""
+    """What may differ for a dataset between files with one fingerprint. `marks` stands for the `attributes`."""
 
     address: int | None
     few_chunks: bytes | None
@@ -29,7 +29,7 @@ class Particulars(NamedTuple):
     marks: Hashable
 
 
-class Outline(NamedTuple):
+class LayoutFingerprint(NamedTuple):
     """Root groups with an equal `key` have the same variables, stored alike and on the same dimensions."""
 
     key: Hashable
@@ -40,15 +40,17 @@ class _Unusual(Exception):
     """Something in the file needs a full description."""
 
 
-def read_outline(root: OpenObject, wanted: Container[str], settings: Settings) -> Outline | None:
-    """Return the outline with the `wanted` attributes, or None if the file has more to it than that shows."""
+def read_fingerprint(
+    root: OpenObject, wanted: Container[str], settings: Settings
+) -> LayoutFingerprint | None:
+    """Return the fingerprint with the `wanted` attributes, or None if the file has more to it than that shows."""
     try:
-        return None if root.file.obstacle else _outline(root, wanted, settings)
+        return None if root.file.fallback_reason else _fingerprint(root, wanted, settings)
     except (_Unusual, KeyError, OSError, RuntimeError, TypeError, ValueError):
         return None
 
 
-def _outline(root: OpenObject, wanted: Container[str], settings: Settings) -> Outline:
+def _fingerprint(root: OpenObject, wanted: Container[str], settings: Settings) -> LayoutFingerprint:
     links: list[tuple[bytes, int, int]] = []
     root.id.links.iterate(lambda name, link: links.append((name, link.type, link.u)), info=True)
     names = {address: name for name, _, address in links}
@@ -79,7 +81,7 @@ def _outline(root: OpenObject, wanted: Container[str], settings: Settings) -> Ou
             member.close()
     if grows and has_groups:  # a variable in a group may make the dimension longer
         raise _Unusual
-    return Outline(tuple(key), datasets)
+    return LayoutFingerprint(tuple(key), datasets)
 
 
 def _mark(value: Any) -> Hashable:
