@@ -48,12 +48,8 @@ class StoredDataset:
     raw_folder: str | None  # where their relative names were looked up
     record_stride: int = 0  # in bytes, along axis 0 of contiguous data, if other data lies between
     heap: Heap | None = None  # of variable-length strings, if the kernel can find them
-    file_dtype: np.dtype[Any] | None = (
-        None  # despite `type_fallback_reason`, what of an element the kernel can read
-    )
-    few_chunks: bytes | None = field(
-        default=None, compare=False, repr=False
-    )  # the whole chunk table, if short
+    file_dtype: np.dtype[Any] | None = None  # the part of a converted element that the kernel can read
+    few_chunks: bytes | None = field(default=None, compare=False, repr=False)  # the chunk table, if short
     mappings: str = ""  # a digest of those of a virtual dataset
     # The attributes by which a view decodes the elements, which another version of the file must have too.
     relied_on: tuple[tuple[str, str], ...] = field(default=(), compare=False)

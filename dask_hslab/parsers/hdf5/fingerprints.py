@@ -21,7 +21,7 @@ _NAMING = ("coordinates",)  # the attributes that give other variables a role
 
 
 class Particulars(NamedTuple):
-    """What may differ for a dataset between files with one fingerprint. `marks` stands for the `attributes`."""
+    """What may differ for a dataset between files with one fingerprint. `marks` stands for `attributes`."""
 
     address: int | None
     few_chunks: bytes | None
@@ -43,7 +43,7 @@ class _Unusual(Exception):
 def read_fingerprint(
     root: OpenObject, wanted: Container[str], settings: Settings
 ) -> LayoutFingerprint | None:
-    """Return the fingerprint with the `wanted` attributes, or None if the file has more to it than that shows."""
+    """Return the fingerprint with the `wanted` attributes, or None if the file has more to it."""
     try:
         return None if root.file.fallback_reason else _fingerprint(root, wanted, settings)
     except (_Unusual, KeyError, OSError, RuntimeError, TypeError, ValueError):
