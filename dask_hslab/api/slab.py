@@ -23,7 +23,12 @@ from .plan import Plan
 
 
 class Slab:
-    """A lazy selection from a dataset. It is immutable and pickles. Made by `open_array`."""
+    """A lazy selection from a dataset. It is immutable and pickles. Made by `open_array`.
+
+    >>> hs.to_hdf("ramp.h5", "x", np.arange(6).reshape(2, 3))
+    >>> hs.open_array("ramp.h5", "x").T[::-1, 1].read()
+    array([5, 4, 3])
+    """
 
     __slots__ = ("_attributes", "_samples", "_selected")
 
