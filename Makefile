@@ -16,13 +16,17 @@ copy-sources = rm -rf $(1) && mkdir -p $(1) && \
 install-test = $(1)/python -m pip install -q $(2) --group test \
 	"boto3==$$($(1)/python -c 'import botocore; print(botocore.__version__)')"
 
-.PHONY: demo test lint bench bench-quick sanitize test-conda test-floors test-mpio
+.PHONY: demo test test-xarray lint bench bench-quick sanitize test-conda test-floors test-mpio
 
 demo: $(VENV)/has-package
 	$(BIN)/dask-hslab demo
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
+
+# xarray's own backend tests, against our writer, our engine and our open_mfdataset.
+test-xarray: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto --dist worksteal $(addprefix tests/xarray_suite/,write.py read.py mf.py)
 
 # cython-lint looks for pycodestyle on PATH.
 lint: $(VENV)/has-test $(VENV)/has-lint
