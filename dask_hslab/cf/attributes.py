@@ -1,21 +1,148 @@
-"""Attributes as netCDF shows them."""
+"""The one table of attributes: what each is, and whether two of its values mean the same.
+
+Reading, joining, saving, appending and copying all ask here. Values may be as h5py or as netCDF shows them.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from ..manifest.types import decode, is_null, is_string, native
+from ..manifest.types import decode, is_null, is_string, native, text_of
+from .units import same_units
 
-# On char data these are elements, so they stay bytes.
-_ELEMENTS = ("_FillValue", "missing_value")
+
+class Kind(Enum):
+    STORAGE = auto()  # says how values are stored, and leaves when they are decoded
+    STORED_UNITS = auto()  # may be in the units of the stored elements, and is then unpacked with them
+    PAST_LOSS = auto()  # records a rounding, which must not be applied to new values
+    MEANING = auto()  # must mean the same for values that are put together
+    LINK = auto()  # names other variables
+    DESCRIPTION = auto()
+
+
+PLACEHOLDERS = ("_FillValue", "missing_value", "missing-value-placeholder")  # the last is Bioconductor's
+SCALING = ("scale_factor", "add_offset")
+PACKING = ("_Unsigned", *SCALING)
+VALID_RANGE = ("valid_range", "valid_min", "valid_max")
+CELL_BOUNDS = ("bounds", "climatology")  # the variable that they name has its parent's units and calendar
+
+# Appendix F of the CF conventions, without the names, which describe.
+_GRID_MAPPING = """
+    azimuth_of_central_line crs_wkt earth_radius false_easting false_northing fixed_angle_axis
+    grid_mapping_name grid_north_pole_latitude grid_north_pole_longitude inverse_flattening
+    latitude_of_projection_origin longitude_of_central_meridian longitude_of_prime_meridian
+    longitude_of_projection_origin north_pole_grid_longitude perspective_point_height
+    scale_factor_at_central_meridian scale_factor_at_projection_origin semi_major_axis semi_minor_axis
+    standard_parallel straight_vertical_longitude_from_pole sweep_angle_axis towgs84
+"""
+_TABLE = {
+    Kind.STORAGE: (*PLACEHOLDERS, *PACKING, "_Encoding"),
+    Kind.STORED_UNITS: (*VALID_RANGE, "actual_range"),
+    Kind.PAST_LOSS: ("least_significant_digit", "quantization", "quantization_nsb", "quantization_nsd"),
+    Kind.MEANING: (
+        *("units", "calendar", "month_lengths", "leap_year", "leap_month", "positive"),
+        *("flag_values", "flag_masks", "flag_meanings", "class_names", *_GRID_MAPPING.split()),
+    ),
+    Kind.LINK: (
+        *(*CELL_BOUNDS, "coordinates", "grid_mapping", "ancillary_variables", "cell_measures"),
+        *("formula_terms", "geometry", "node_coordinates", "node_count", "part_node_count", "interior_ring"),
+    ),
+}
+KINDS = {name: kind for kind, names in _TABLE.items() for name in names}
+_DEFAULTS = {"scale_factor": 1, "add_offset": 0}
+_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+
+
+def kind_of(name: str) -> Kind:
+    return Kind.PAST_LOSS if name.startswith("_Quantize") else KINDS.get(name, Kind.DESCRIPTION)
+
+
+def items_of(value: Any) -> list[Any]:
+    """Return the items of an attribute, which has none if it is None."""
+    if value is None or is_null(value):
+        return [b""] if value is not None and value.dtype.kind == "S" else []
+    if isinstance(value, np.ndarray):
+        return list(value.flat)
+    # Not through one array, in which a large integer beside a float would be rounded.
+    return list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
+
+
+def text_in(attributes: Mapping[str, Any], name: str) -> str:
+    """Return an attribute as text, which is empty if there is none."""
+    return " ".join(str(text_of(item)) for item in items_of(attributes.get(name)))
+
+
+def calendar_of(attributes: Mapping[str, Any]) -> str:
+    """Return the calendar by the first of its names. "proleptic_gregorian" is not "standard" before 1582."""
+    name = text_in(attributes, "calendar").strip().lower() or "standard"
+    return _CALENDARS.get(name, name)
+
+
+def same_meaning(name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """Tell whether the attribute `name` says the same in two sets of attributes, either of which may lack it.
+
+    >>> same_meaning("units", {"units": "m s-1"}, {"units": b"m/s"})
+    True
+    """
+    if name == "units":
+        return same_units(text_in(ours, name), text_in(theirs, name))
+    if name == "calendar":
+        return calendar_of(ours) == calendar_of(theirs)
+    first, second = (_comparable(name, each.get(name, _DEFAULTS.get(name))) for each in (ours, theirs))
+    # A parameter of a projection is the same in single and in double precision. A fill value is not.
+    rounded = name in _GRID_MAPPING.split()
+    return len(first) == len(second) and all(
+        a == b or (a != a and b != b) or (rounded and _same_as_single(a, b))
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def _comparable(name: str, value: Any) -> list[Any]:
+    items = [text_of(item.tolist() if isinstance(item, np.generic) else item) for item in items_of(value)]
+    if name in (*PLACEHOLDERS, "class_names") or not all(isinstance(item, str) for item in items):
+        return items
+    text = " ".join(items)
+    if name == "_Encoding":
+        text = text.replace("-", "").replace("_", "")
+    return (text.lower() if name in ("positive", "_Unsigned", "_Encoding") else text).split()
+
+
+def _same_as_single(a: Any, b: Any) -> bool:
+    return isinstance(a, float) and isinstance(b, float) and abs(a - b) <= 2**-24 * abs(a)
+
+
+def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any], *kinds: Kind) -> list[str]:
+    """Return the attributes of these kinds that do not say the same in both."""
+    return [
+        name for name in {**ours, **theirs} if kind_of(name) in kinds and not same_meaning(name, ours, theirs)
+    ]
+
+
+def linked_variables(attributes: Mapping[str, Any], *links: str) -> list[str]:
+    """Return the variables that these attributes name; by default, that any link does.
+
+    >>> linked_variables({"bounds": "edges", "cell_measures": "area: cells", "grid_mapping": "crs: x y"})
+    ['edges', 'crs', 'x', 'y', 'cells']
+    """
+    words = [
+        word.removesuffix(":")
+        for link in links or _TABLE[Kind.LINK]
+        if link in attributes
+        for word in text_in(attributes, link).replace(" :", ":").replace(":", ": ").split()
+        if link == "grid_mapping" or not word.endswith(":")  # elsewhere a colon follows a role
+    ]
+    return list(dict.fromkeys(words))
 
 
 def as_netcdf_shows(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Take attributes that are arrays, as a group's contents have them."""
     shown = {name: _simplified(value) for name, value in attributes.items()}
-    return {
-        name: decode(value) if isinstance(value, bytes) and name not in _ELEMENTS else value
+    return {  # on char data a placeholder is an element, so it stays bytes
+        name: decode(value) if isinstance(value, bytes) and name not in PLACEHOLDERS[:2] else value
         for name, value in shown.items()
     }
 
