@@ -51,6 +51,8 @@ class StoredDataset:
     file_dtype: np.dtype[Any] | None = None  # the part of a converted element that the kernel can read
     few_chunks: bytes | None = field(default=None, compare=False, repr=False)  # the chunk table, if short
     mappings: str = ""  # a digest of those of a virtual dataset
+    # Of a virtual dataset: each name and value by which some source would be decoded, with that source.
+    source_attributes: tuple[tuple[tuple[str, str], str], ...] = field(default=(), compare=False, repr=False)
     # The attributes by which a view decodes the elements, which another version of the file must have too.
     relied_on: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..errors import RefusedError
 from ..hints import Settings
 from ..storage.cache import CACHE
 from .dataset import StoredDataset
 from .mosaic import Mosaic, Source
 from .tree import Location
 from .types import is_null, text_of
+
+_WITHOUT_EFFECT = {
+    "scale_factor": "[1]",
+    "add_offset": "[0]",
+    "_FillValue": "[nan]",
+    "missing_value": "[nan]",
+}
 
 
 def relying_on(source: Source, attributes: Mapping[str, Any], names: Iterable[str]) -> Source:
@@ -22,6 +31,7 @@ def relying_on(source: Source, attributes: Mapping[str, Any], names: Iterable[st
     if marks and isinstance(source, StoredDataset):
         return replace(source, relied_on=marks)
     if marks and type(source) is Mosaic and source.virtual:
+        _check_sources(source.virtual, dict(marks))
         virtual = replace(source.virtual, relied_on=marks)
         return Mosaic(source.shape, source.fill, source.tiles, virtual, source.fill_missing)
     if marks and type(source) is Mosaic and len(source.tiles) == 1:  # padded
@@ -30,6 +40,23 @@ def relying_on(source: Source, attributes: Mapping[str, Any], names: Iterable[st
             inner = replace(tile.source, relied_on=marks)
             return Mosaic(source.shape, source.fill, [tile._replace(source=inner)])
     return source
+
+
+def _check_sources(virtual: StoredDataset, marks: Mapping[str, str]) -> None:
+    """HDF5 shows the stored values of sources, so they must mean what those of the virtual dataset do."""
+    for (name, theirs), source in virtual.source_attributes:
+        ours = marks.get(name, theirs)
+        if _rounded(ours) != _rounded(theirs) and (ours or theirs != _WITHOUT_EFFECT.get(name)):
+            raise RefusedError(
+                f"{virtual.where}: its {name} is {ours or 'absent'}, but that of its source {source} is "
+                f"{theirs}, so it cannot be decoded; open the sources as a list of files, or read the "
+                "stored values (without mask and scale, or with xarray's decode_cf=False)"
+            )
+
+
+def _rounded(mark: str) -> str:
+    """One file may hold 0.01 as float32, and another as float64."""
+    return re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda number: f"{float(number[0]):.6g}", mark)
 
 
 def current(stored: StoredDataset, settings: Settings) -> StoredDataset:
@@ -49,10 +76,10 @@ def current(stored: StoredDataset, settings: Settings) -> StoredDataset:
 
 
 def _marks(attributes: Mapping[str, Any], names: Iterable[str]) -> tuple[tuple[str, str], ...]:
-    return tuple([(name, _mark(attributes[name]) if name in attributes else "") for name in names])
+    return tuple([(name, attribute_text(attributes[name]) if name in attributes else "") for name in names])
 
 
-def _mark(value: Any) -> str:
-    """Return text that is the same for a scalar and for a vector of one, and for text in any form."""
+def attribute_text(value: Any) -> str:
+    """Return text that is the same for a scalar and a vector of one, for 1 and 1.0, and for any string."""
     items = [] if is_null(value) else map(text_of, np.ravel(value).tolist())
-    return repr([item for item in items if not isinstance(item, str) or item])
+    return repr([int(x) if isinstance(x, float) and x.is_integer() else x for x in items if x != ""])

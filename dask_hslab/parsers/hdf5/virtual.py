@@ -6,6 +6,7 @@ even for want of a file descriptor.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import math
@@ -13,28 +14,35 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from h5py import h5d, h5s
 
-from ...errors import NotHDF5Error, RefusedError, message_of, warn, where
+from ...cf.encoding import BOUNDS, PACKING, PLACEHOLDERS
+from ...errors import MissingSourceError, NotHDF5Error, RefusedError, message_of, warn, where
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
 from ...manifest.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
 from ...manifest.tree import Tree
 from ...manifest.types import decode
+from ...manifest.versions import attribute_text
 from ...selection.patterns import Pattern, Runs, runs
 from ...selection.regions import Product, Region, from_boxes
 from ...storage.file import File
 from ...storage.local import DatasetAccess
 from ._headers import Header
 from .access import access_of, folders_in
+from .attributes import attribute_names, read_attributes
 from .describing import describe, fill_element, header_of
-from .links import OpenObject, follow, open_object
+from .links import OpenObject, follow, member_names, open_object
 
 _MOST_NESTED = 16
 _ENDLESS = 2**61  # the length given to an unlimited selection; above that of any axis
+_LOOK_AHEAD = 8  # numbered sources that are tried past a missing one on a server, which may list no folder
+_DECODING = frozenset((*PLACEHOLDERS, *BOUNDS, *PACKING, "units", "calendar"))
+
+_Attributes: TypeAlias = dict[tuple[str, str], str]  # for each name and value, a source that has it
 
 
 class _Mapping(NamedTuple):
@@ -49,6 +57,11 @@ class _Holder(NamedTuple):
 
     opened: OpenObject
     access: DatasetAccess
+    source_attributes: _Attributes
+
+    @property
+    def prefixes(self) -> list[str]:
+        return [*folders_in("HDF5_VDS_PREFIX"), os.fsdecode(self.access.virtual_prefix)]
 
 
 class Resolver:
@@ -56,7 +69,7 @@ class Resolver:
 
     def __init__(self, tree_of: Callable[[File], Tree], settings: Settings, fill_missing: bool) -> None:
         self._tree_of, self._settings, self._fill_missing = tree_of, settings, fill_missing
-        self._known: dict[tuple[str, bytes, str, str], Source | Missing] = {}
+        self._known: dict[tuple[str, bytes, str, str], tuple[Source | Missing, _Attributes]] = {}
         self._mosaics: dict[tuple[str, str], Mosaic] = {}
         self._under_way: list[tuple[str, str]] = []
 
@@ -78,7 +91,7 @@ class Resolver:
 
     def _mosaic(self, opened: OpenObject, header: Header) -> Mosaic:
         virtual, mappings = _describe_virtual(opened, self._tree_of(opened.file), self._settings, header)
-        holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess())
+        holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess(), {})
         tiles: list[Tile] = []
         growing: set[int] = set()
         for mapping in mappings:
@@ -94,6 +107,7 @@ class Resolver:
             lengths[axis] = _reach([tile.target[axis] for tile in tiles], holder.access)
         if growing:
             tiles = [_cut_to(tile, lengths) if isinstance(tile.source, Missing) else tile for tile in tiles]
+        virtual = replace(virtual, source_attributes=tuple(holder.source_attributes.items()))
         return Mosaic(tuple(lengths), fill_element(opened, virtual), tiles, virtual, self._fill_missing)
 
     def _endless_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
@@ -109,25 +123,64 @@ class Resolver:
                     _window(target, axis, 0, length),
                     _window(selection, source_axis, 0, length),
                 )
-            elif isinstance(source, Missing) and not self._fill_missing:
-                warn(f"{holder.opened.where} may be cut short, as a growing source is gone: {source.token}")
+            elif isinstance(source, Missing):
+                self._refuse_unknown_length(holder, source)
             yield from self._tiles(source, target, selection)
         else:
             yield from self._numbered_tiles(holder, mapping, axis)
 
+    def _refuse_unknown_length(self, holder: _Holder, source: Missing) -> None:
+        if not self._fill_missing:
+            raise MissingSourceError(
+                f"{holder.opened.where}: its length depends on a source that is missing: {source.token}; "
+                'missing_sources="fill" opens it as far as the others reach'
+            )
+
     def _numbered_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
         """Yield a tile for each block of the target. Its source has the block's number in its name."""
         block = getattr(mapping.target.patterns[axis], "block", 1)
-        numbered = any("%b" in re.findall("%.", text) for text in (mapping.file, mapping.name))
-        for number in itertools.count() if numbered else [0]:
-            tolerated = range(number, number + 1 + holder.access.virtual_printf_gap)
-            ended = all(isinstance(self._source(holder, mapping, later), Missing) for later in tolerated)
-            target = _window(
-                mapping.target, axis, number * block, _ENDLESS if ended else (number + 1) * block
-            )
+        numbers = self._numbers(holder, mapping)
+        if not numbers and isinstance(first := self._source(holder, mapping, 0), Missing):
+            self._refuse_unknown_length(holder, first)
+        # One tile stands for each gap, and one for all that lies past the last source.
+        starts = sorted({0, *numbers, *(number + 1 for number in numbers)})
+        for number, stop in zip(starts, [*(start * block for start in starts[1:]), _ENDLESS], strict=True):
+            target = _window(mapping.target, axis, number * block, stop)
             yield from self._tiles(self._source(holder, mapping, number), target, mapping.selection)
-            if ended:
-                return
+
+    def _numbers(self, holder: _Holder, mapping: _Mapping) -> list[int]:
+        """Return the numbers of the sources that exist. HDF5 would stop at the first that does not."""
+
+        def exists(number: int) -> bool:
+            return not isinstance(self._source(holder, mapping, number), Missing)
+
+        reference, name = _numbered(mapping.file, "\0"), _numbered(mapping.name, "\0")
+        if "\0" not in reference + name:
+            return list(filter(exists, [0]))
+        if holder.access.virtual_view == h5d.VDS_FIRST_MISSING:
+            return list(itertools.takewhile(exists, itertools.count()))
+        ahead = max(holder.access.virtual_printf_gap, _LOOK_AHEAD * holder.opened.file.remote)
+        end = 0
+        while (number := next(filter(exists, range(end, end + ahead + 1)), None)) is not None:
+            end = number + 1
+        return list(filter(exists, {*range(end), *self._listed_numbers(holder, reference, name)}))
+
+    def _listed_numbers(self, holder: _Holder, reference: str, name: str) -> Iterator[int]:
+        """Yield the numbers in the names of files, or of datasets, that fit one with NUL for its number."""
+        before, _, after = (reference if "\0" in reference else name).partition("\0")
+        folder, start = os.path.split(before)
+        names: list[str] = []
+        if "\0" not in reference:
+            with contextlib.suppress(KeyError, NotHDF5Error), self._open(holder, reference, folder) as group:
+                names = member_names(group) if group.is_group else []
+        elif not holder.opened.file.remote:
+            for place in *holder.prefixes, os.path.dirname(holder.opened.file.path), os.curdir:
+                for path in {place, os.path.join(place, folder)}:
+                    with contextlib.suppress(OSError):
+                        names += os.listdir(path)
+        end = r"\d+".join(map(re.escape, after.partition("/")[0].split("\0")))
+        pattern = re.compile(rf"{re.escape(start)}(\d{{1,12}}){end}", re.ASCII)
+        return (int(match[1]) for match in map(pattern.fullmatch, names) if match)
 
     def _tiles(self, source: Source | Missing, target: Region, selection: Region | None) -> list[Tile]:
         if isinstance(source, Missing):
@@ -141,36 +194,50 @@ class Resolver:
         return [_in_place(misfit, target.patterns)]
 
     def _source(self, holder: _Holder, mapping: _Mapping, number: int) -> Source | Missing:
-        reference, name = (
-            re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(number), text)
-            for text in (mapping.file, mapping.name)
-        )
+        reference, name = _numbered(mapping.file, str(number)), _numbered(mapping.name, str(number))
         key = holder.opened.file.token, holder.access.virtual_prefix, reference, name
         if key not in self._known:
-            self._known[key] = self._open_source(holder, reference, name)
-        return self._known[key]
+            try:
+                with self._open(holder, reference, name) as opened:
+                    self._known[key] = self._describe_source(opened)
+            except (KeyError, NotHDF5Error) as error:
+                self._known[key] = Missing(message_of(error)), {}
+        source, attributes = self._known[key]
+        holder.source_attributes.update(attributes)
+        return source
 
-    def _open_source(self, holder: _Holder, reference: str, name: str) -> Source | Missing:
-        prefixes = [*folders_in("HDF5_VDS_PREFIX"), os.fsdecode(holder.access.virtual_prefix)]
+    @contextlib.contextmanager
+    def _open(self, holder: _Holder, reference: str, name: str) -> Iterator[OpenObject]:
         file = holder.opened.file
         if reference == ".":
             opening = follow(holder.opened, "/" + name, self._settings)
-        elif found := file.find(reference, prefixes, name, self._settings):
+        elif found := file.find(reference, holder.prefixes, name, self._settings):
             file, opening = found, open_object(found, name, self._settings)
         else:
-            return Missing(f"{where(reference, name)}: the file is missing")
+            raise KeyError(f"{where(reference, name)}: the file is missing")
         try:
-            with opening as source:
-                if not isinstance(source.id, h5d.DatasetID):
-                    return Missing(f"{source.where}: this is not a dataset")
-                return self.resolve(source, header_of(source))
-        except KeyError as error:
-            return Missing(message_of(error))
+            with opening as opened:
+                yield opened
         except NotHDF5Error as error:
             # An empty file is what a writer leaves that has not begun. Any other may hold data.
             if self._fill_missing and file.size:
                 warn(f"{error}; it is read as a missing source")
-            return Missing(message_of(error))
+            raise
+
+    def _describe_source(self, opened: OpenObject) -> tuple[Source, _Attributes]:
+        if not isinstance(opened.id, h5d.DatasetID):
+            raise KeyError(f"{opened.where}: this is not a dataset")
+        header = header_of(opened)
+        source = self.resolve(opened, header)
+        own = read_attributes(opened.id, attribute_names(opened.id, header), _DECODING)
+        attributes = {(name, attribute_text(value)): opened.where for name, value in own.items()}
+        if not isinstance(source, StoredDataset) and source.virtual:
+            attributes.update(source.virtual.source_attributes)
+        return source, attributes
+
+
+def _numbered(text: str, number: str) -> str:
+    return re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else number, text)
 
 
 def describe_alone(opened: OpenObject, tree: Tree, settings: Settings) -> StoredDataset:

@@ -98,7 +98,8 @@ def test_sources_do_not_inherit_a_prefix(namesakes, inner):
 )
 def test_an_open_virtual_dataset_keeps_its_length(tmp_path, write, case, properties):
     case(path := tmp_path / "virtual.h5", write)
-    write(np.ones((2, 3), "i4"), "part-4.h5")
+    if properties:  # with none, HDF5 stops at the gap
+        write(np.ones((2, 3), "i4"), "part-4.h5")
     with h5py.File(path) as file:
         dataset = opened(file, **properties)
         assert_same(hs.open_array(dataset, missing_sources="fill").read(), dataset[...])

@@ -5,6 +5,7 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 from h5py import h5d, h5p, h5s, h5t
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,9 +30,9 @@ def virtual(path, shape, mappings, dtype="i4", maxshape=None, name="x"):
     return path
 
 
-def low_level(path, space, file, source_space):
+def low_level(path, space, file, source_space, name=b"x"):
     creation = h5p.create(h5p.DATASET_CREATE)
-    creation.set_virtual(space, file, b"x", source_space)
+    creation.set_virtual(space, file, name, source_space)
     creation.set_fill_value(np.array(-7, "i4"))
     with h5py.File(path, "w") as handle:
         h5d.create(handle.id, b"x", h5t.STD_I32LE, space, creation)
@@ -262,8 +263,57 @@ def test_a_growing_source_that_lags_is_missing_past_its_end(tmp_path, write):
     with pytest.raises(hs.MissingSourceError, match=r"1\.h5"):
         slab.read()
     path.with_name("0.h5").unlink()
-    with pytest.warns(UserWarning, match=r"cut short.*0\.h5"):
-        assert len(hs.open_array(path, "x")) == 4
+    with pytest.raises(hs.MissingSourceError, match=r"length depends.*0\.h5"):
+        hs.open_array(path, "x")
+    assert len(hs.open_array(path, "x", missing_sources="fill")) == 4
+
+
+@pytest.mark.parametrize("present", [[0, 2, 3], [1], [0, 40], []], ids=str)
+@pytest.mark.parametrize(("file", "name"), [("p%%-%b0.h5", "x"), ("run%b/a.h5", "x"), (".", "g/%b/x")])
+def test_numbered_sources_go_on_after_a_gap(tmp_path, file, name, present):
+    space = h5s.create_simple((0,), (h5s.UNLIMITED,))
+    space.select_hyperslab((0,), (h5s.UNLIMITED,), (2,), (2,))
+    low_level(path := tmp_path / "v.h5", space, file.encode(), h5s.create_simple((2,)), name.encode())
+    for number in present:
+        source = path if file == "." else tmp_path / file.replace("%b", str(number)).replace("%%", "%")
+        source.parent.mkdir(exist_ok=True)
+        with h5py.File(source, "a") as handle:
+            handle[name.replace("%b", str(number))] = np.full(2, number, "i4")
+    expected = np.repeat([n if n in present else -7 for n in range(max(present, default=-1) + 1)], 2)
+    assert hs.open_array(path, "x", missing_sources="fill").read().tolist() == expected.tolist()
+    with pytest.raises(hs.MissingSourceError, match=r"v\.h5.*missing"):
+        hs.open_array(path, "x").read()
+    if present:
+        assert hs.open_array(path, "x")[-1].read() == present[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "theirs"),
+    [("scale_factor", None, 0.5), ("scale_factor", 0.5, 0.25), ("add_offset", 3, 0), ("_FillValue", None, 1)],
+)
+@pytest.mark.parametrize("top", ["virtual.h5", "outer.h5"])
+def test_sources_that_are_packed_otherwise_are_not_decoded(three, top, name, ours, theirs):
+    virtual(three.with_name("outer.h5"), (3,), [(..., h5py.VirtualSource("virtual.h5", "x", (3,)))])
+    for file, value in (top, ours), ("1.h5", theirs):
+        with h5py.File(three.with_name(file), "r+") as handle:
+            handle["x"].attrs.update({} if value is None else {name: value})
+    path = three.with_name(top)
+    assert hs.open_array(path, "x").read().tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match=rf"{top}.*{name}.*1\.h5"):
+        hs.open_array(path, "x", mask=True, scale=True)
+    with pytest.raises(ValueError, match=rf"{top}.*{name}.*1\.h5"):
+        xr.open_dataset(path, engine="hslab")
+    assert xr.open_dataset(path, engine="hslab", decode_cf=False)["x"].values.tolist() == [1, 1, 1]
+
+
+def test_sources_that_are_packed_alike_or_say_nothing_are_decoded(three):
+    for file, attributes in (
+        (three, {"scale_factor": 0.1}),
+        ("1.h5", {"scale_factor": np.float32(0.1), "add_offset": 0}),
+    ):
+        with h5py.File(three.parent / file, "r+") as handle:
+            handle["x"].attrs.update(attributes)
+    assert hs.open_array(three, "x", scale=True).read().tolist() == [0.1] * 3
 
 
 def test_sources_are_searched_in_hdf5s_order(tmp_path, write, monkeypatch):
