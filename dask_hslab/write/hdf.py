@@ -25,7 +25,7 @@ from .layouts import Create, Grow, Layout, OutputDataset, Step, storable
 from .outputs import Output
 from .pieces import Content
 from .saving import FilePlan, save
-from .shards import obsolete_shards, shard
+from .shards import shard
 from .writer import Writer
 
 _MEANING = (*PACKING, *PLACEHOLDERS, "units", "calendar")
@@ -91,7 +91,7 @@ def to_hdf(
 
     steps: list[Step] = []
     contents = []
-    with output.rehearsal(Layout(())) as writer:
+    with output.dry_run() as writer:
         step: Step
         for dataset, given in _named_arrays(shown, name, array).items():
             subject = where(shown, dataset)
@@ -111,7 +111,7 @@ def to_hdf(
     if shards is None:
         return save(plan, compute, progress)
     joined, parts = shard(plan, shards)
-    return save(joined, compute, progress, parts, obsolete_shards(output))
+    return save(joined, compute, progress, parts)
 
 
 def _named_arrays(path: str, name: Any, array: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from .layouts import Layout
 from .writer import Piece, Stream, Writer
 
 _EVERYTHING = 2**62
+_NO_STEPS = Layout(())
 _PATIENCE_AT_THE_CALL = 1.0  # seconds: enough for a read to end
 _LOCK_INTERVAL = 0.02
 
@@ -46,7 +47,7 @@ class Output:
         return self.mode == "a" and self.target.version() is not None
 
     @contextmanager
-    def rehearsal(self, layout: Layout) -> Iterator[Writer]:
+    def dry_run(self, layout: Layout = _NO_STEPS) -> Iterator[Writer]:
         """Yield a writer whose changes never reach the file, to learn what they would be."""
         adds = self.adds()
         if adds and isinstance(self.target, LocalTarget):

@@ -20,7 +20,7 @@ from ..kernel.encoding import encode_chunks, encode_fallback_reason
 from ..read.threads import core_count
 from .aligning import aligned_blocks
 from .layouts import OutputDataset
-from .spill import Handover, Parcel
+from .spill import BlockRef, SpillStore
 from .writer import Chunks, Piece, Values
 
 _SMALLEST_BLOCK = 2**20
@@ -42,13 +42,13 @@ class Content(NamedTuple):
 
 
 class Tasks(NamedTuple):
-    """A graph, and for each of its keys that gives a parcel the bytes that it stands for."""
+    """A graph, and for each of its keys that gives a ref the bytes that it stands for."""
 
     graph: HighLevelGraph
     weights: dict[Any, int]
 
 
-def encoding_tasks(content: Content, handover: Handover, block_size: int) -> Tasks:
+def encoding_tasks(content: Content, store: SpillStore, block_size: int) -> Tasks:
     destination, name = content.destination, f"hslab-encode-{uuid.uuid4().hex}"
     array = _aligned(content, block_size)
     starts = [
@@ -61,7 +61,7 @@ def encoding_tasks(content: Content, handover: Handover, block_size: int) -> Tas
         shape = tuple(sizes[number] for sizes, number in zip(array.chunks, index, strict=True))
         corner = tuple(along[number] for along, number in zip(starts, index, strict=True))
         if 0 not in shape:
-            encode = partial(_encode, handover, destination, content.packing.subject, corner, shape)
+            encode = partial(_encode, store, destination, content.packing.subject, corner, shape)
             tasks[name, *index] = (encode, (array.name, *index))
             weights[name, *index] = math.prod(shape) * destination.dtype.itemsize
     inputs: list[Any] = [array]
@@ -112,16 +112,16 @@ def map_elements(function: Callable[[Any], NDArray[Any]], array: Any, dtype: np.
 
 
 def _encode(
-    handover: Handover,
+    store: SpillStore,
     destination: OutputDataset,
     subject: str,
     corner: tuple[int, ...],
     shape: tuple[int, ...],
     block: NDArray[Any],
-) -> Parcel:
+) -> BlockRef:
     if block.shape != shape:
         raise ValueError(f"{subject}: a block has the shape {block.shape}, where the dask array says {shape}")
-    return handover.give(_piece(destination, corner, block))
+    return store.put(_piece(destination, corner, block))
 
 
 def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Piece:

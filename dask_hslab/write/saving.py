@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
@@ -21,7 +23,7 @@ from ..storage.targets import Target
 from .layouts import Layout
 from .outputs import Output
 from .pieces import Content, Tasks, encoding_tasks
-from .spill import Handover, Parcel, Pieces
+from .spill import BlockRef, Pieces, SpillStore
 
 
 class FilePlan(NamedTuple):
@@ -44,7 +46,6 @@ def save(
     compute: bool,
     progress: bool | Report | None,
     shards: Sequence[FilePlan] = (),
-    obsolete: Sequence[Target] = (),
 ) -> Delayed | None:
     """Write a file, after the `shards` that it refers to. Then delete the files that it makes `obsolete`."""
     if not (callable(progress) or progress in (None, True, False)):
@@ -52,17 +53,15 @@ def save(
     if progress and not compute:
         raise ValueError("with compute=False nothing is computed, so there is no progress to show")
     last_key = None if compute else f"hslab-write-{uuid.uuid4().hex}"
-    handover = Handover(plan.output.target, last_key)
-    main, *others = (_File(handover, each.output, each.layout) for each in (plan, *shards))
-    own = _tasks(plan, handover)
-    building = [
-        _shard_tasks(file, _tasks(shard, handover)) for file, shard in zip(others, shards, strict=True)
-    ]
+    store = SpillStore(plan.output.target, last_key)
+    main, *others = (_File(store, each.output, each.layout) for each in (plan, *shards))
+    own = _tasks(plan, store)
+    building = [_shard_tasks(file, _tasks(shard, store)) for file, shard in zip(others, shards, strict=True)]
     graph = HighLevelGraph.merge(own.graph, *(tasks.graph for tasks in building))
     shard_keys = [key for tasks in building for key in tasks.weights]
-    finish = partial(_finish, main, others, obsolete)
+    finish = partial(_finish, main, others, obsolete_shards(plan.output) if shards else [])
     if last_key:
-        last = (partial(_finish_lazily, handover, finish), list(own.weights), shard_keys)
+        last = (partial(_finish_lazily, store, finish), list(own.weights), shard_keys)
         return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))  # type: ignore[no-untyped-call]
 
     weights = own.weights | {key: size for tasks in building for key, size in tasks.weights.items()}
@@ -72,7 +71,7 @@ def save(
     with (
         naming(plan.output.target),
         reporting(sys.stderr.isatty() if progress is None else progress, "bytes") as report,
-        handover.keeping_folder(),
+        store.keeping_folder(),
     ):
         run = partial(deliver, da.optimize(graph, list(weights)), weights, report, scheduler=scheduler)
         if shards or plan.output.adds():
@@ -85,16 +84,16 @@ def save(
     return None
 
 
-def _tasks(plan: FilePlan, handover: Handover) -> Tasks:
+def _tasks(plan: FilePlan, store: SpillStore) -> Tasks:
     block_size = plan.output.settings.block_size
-    each = [encoding_tasks(content, handover, block_size) for content in plan.contents if content.array.size]
+    each = [encoding_tasks(content, store, block_size) for content in plan.contents if content.array.size]
     weights = {key: size for tasks in each for key, size in tasks.weights.items()}
     return Tasks(HighLevelGraph.merge(*(tasks.graph for tasks in each)), weights)
 
 
 def _shard_tasks(file: _File, tasks: Tasks) -> Tasks:
-    key, parcels = f"hslab-shard-{uuid.uuid4().hex}", list(tasks.weights)
-    graph = _with_task(tasks.graph, key, (file.build_if_shared, parcels), parcels)
+    key, refs = f"hslab-shard-{uuid.uuid4().hex}", list(tasks.weights)
+    graph = _with_task(tasks.graph, key, (file.build_if_shared, refs), refs)
     return Tasks(graph, {key: sum(tasks.weights.values())})
 
 
@@ -107,43 +106,43 @@ def _with_task(graph: HighLevelGraph, key: str, task: Any, inputs: Sequence[Any]
 class _File:
     """What the tasks need of a plan."""
 
-    handover: Handover
+    store: SpillStore
     output: Output
     layout: Layout
 
     @contextmanager
     def written_directly(self) -> Iterator[None]:
         """Let the tasks of this process store their own pieces."""
-        with self.output.new(self.layout, self.handover.folder()) as self.handover.writer:
+        with self.output.new(self.layout, self.store.folder()) as self.store.writer:
             yield
 
-    def receive(self, key: Any, parcel: Parcel) -> None:
+    def receive(self, key: Any, ref: BlockRef) -> None:
         """Store the piece of a task in another process."""
-        if parcel is not None:
+        if ref is not None:
             with self.output.target.explaining():
-                self.handover.give(self.handover.take(parcel))
-                self.handover.discard(parcel)
+                self.store.put(self.store.get(ref))
+                self.store.discard(ref)
 
-    def build_if_shared(self, parcels: list[Parcel]) -> str | list[Parcel]:
+    def build_if_shared(self, refs: list[BlockRef]) -> str | list[BlockRef]:
         """Write a shard to the shared folder, and return its path. Without a folder, leave it for later."""
-        if (folder := self.handover.folder()) is None:
-            return parcels
+        if (folder := self.store.folder()) is None:
+            return refs
         target = self.output.target
-        with self.handover.target.explaining():
+        with self.store.target.explaining():
             target.create(path := target.temporary_path(folder))
             with self.output.writer_of(path, self.layout) as writer:
-                writer.put_all(Pieces(self.handover, parcels))
+                writer.put_all(Pieces(self.store, refs))
         return path
 
-    def publish(self, built: str | list[Parcel]) -> None:
+    def publish(self, built: str | list[BlockRef]) -> None:
         if isinstance(built, str):
             self.output.target.publish(built)
         else:
-            self.output.write(self.layout, Pieces(self.handover, built), self.handover.folder(create=False))
+            self.output.write(self.layout, Pieces(self.store, built), self.store.folder(create=False))
 
 
 def _finish(
-    main: _File, shards: list[_File], obsolete: Sequence[Target], parcels: list[Parcel], built: list[Any]
+    main: _File, shards: list[_File], obsolete: Sequence[Target], refs: list[BlockRef], built: list[Any]
 ) -> None:
     """Shards have names of their own, so the old file and its shards are whole until it is replaced."""
     # Shards that are there already are from an earlier run of this task, and the file may refer to them.
@@ -151,7 +150,7 @@ def _finish(
     try:
         with ThreadPoolExecutor(core_count(), "hslab-write") as pool:
             list(pool.map(_File.publish, shards, built))
-        main.publish(parcels)
+        main.publish(refs)
     except BaseException:
         with suppress(OSError, ValueError):
             if new and new[0].name not in main.output.virtual_sources():
@@ -163,9 +162,9 @@ def _finish(
             old.remove()
 
 
-def _finish_lazily(handover: Handover, finish: Any, parcels: list[Parcel], built: list[Any]) -> None:
-    with naming(handover.target), handover.keeping_folder():
-        finish(parcels, built)
+def _finish_lazily(store: SpillStore, finish: Any, refs: list[BlockRef], built: list[Any]) -> None:
+    with naming(store.target), store.keeping_folder():
+        finish(refs, built)
 
 
 @contextmanager
@@ -177,3 +176,12 @@ def naming(target: Target) -> Iterator[None]:
         if target.path not in str(error):
             error.add_note(f"This stopped the writing of {target.path!r}.")
         raise
+
+
+def obsolete_shards(output: Output) -> list[Target]:
+    """Return the shards that were written for the file that `output` replaces."""
+    if output.mode != "w":
+        return []
+    stem, suffix = map(re.escape, os.path.splitext(output.target.name))
+    ours = re.compile(rf"{stem}\.shard-[0-9a-f]{{8}}-\d+{suffix}")
+    return [output.target.sibling(name) for name in output.virtual_sources() if ours.fullmatch(name)]

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
-import re
 import uuid
 from dataclasses import replace
 
-from ..storage.targets import Target
 from .aligning import even_borders
 from .layouts import Create, Join, Layout, Step
 from .outputs import Output
@@ -45,7 +43,7 @@ def shard(plan: FilePlan, count: int) -> tuple[FilePlan, list[FilePlan]]:
     for number, name in enumerate(names if cut else ()):
         output = Output(target.sibling(name), "w", plan.output.settings)
         parts, contents = [], []
-        with output.rehearsal(Layout(())) as writer:
+        with output.dry_run() as writer:
             for step, content, borders in cut:
                 array = content.array[borders[number] : borders[number + 1]]
                 chunks = content.destination.chunks
@@ -54,12 +52,3 @@ def shard(plan: FilePlan, count: int) -> tuple[FilePlan, list[FilePlan]]:
                 contents.append(content._replace(destination=writer.create(parts[-1]), array=array))
         shards.append(FilePlan(output, Layout(tuple(parts)), contents))
     return FilePlan(plan.output, Layout(tuple(steps)), whole), shards
-
-
-def obsolete_shards(output: Output) -> list[Target]:
-    """Return the shards that were written for the file that `output` replaces."""
-    if output.mode != "w":
-        return []
-    stem, suffix = map(re.escape, os.path.splitext(output.target.name))
-    ours = re.compile(rf"{stem}\.shard-[0-9a-f]{{8}}-\d+{suffix}")
-    return [output.target.sibling(name) for name in output.virtual_sources() if ours.fullmatch(name)]

@@ -25,7 +25,7 @@ from .writer import Piece, Writer
 
 
 class _Spool:
-    """A file with no name, so that nothing can be left behind. It lasts as long as the parcels in it."""
+    """A file with no name, so that nothing can be left behind. It lasts as long as the refs in it."""
 
     def __init__(self, folder: str) -> None:
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
@@ -52,16 +52,16 @@ class _Spooled:
 
 @dataclass(frozen=True)
 class _Part:
-    """A file in the handover's folder, which only its owner can write to."""
+    """A file in the store's folder, which only its owner can write to."""
 
     path: str
 
 
 # What a task returns: where its piece is, or the piece itself, or None if it is in the file already.
-Parcel: TypeAlias = _Spooled | _Part | Piece | None
+BlockRef: TypeAlias = _Spooled | _Part | Piece | None
 
 
-class Handover:
+class SpillStore:
     """The tasks of one write share this. A copy that was pickled knows that it is far from the writer.
 
     `last_key` is the task that ends a lazy write. Without one, the caller waits, and keeps the `folder`.
@@ -77,7 +77,7 @@ class Handover:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"writer": None, "_home": None, "_spool": None}
 
-    def give(self, piece: Piece) -> Parcel:
+    def put(self, piece: Piece) -> BlockRef:
         with self.target.explaining():
             if writer := self.writer:
                 writer.put(piece)
@@ -94,13 +94,13 @@ class Handover:
                 pickle.dump(piece, file, 5)
             return _Part(path)
 
-    def take(self, parcel: Parcel) -> Piece:
-        piece: Any = parcel
-        if isinstance(parcel, _Spooled):
-            piece = parcel.spool.read(parcel.offset)
-        elif isinstance(parcel, _Part):
+    def get(self, ref: BlockRef) -> Piece:
+        piece: Any = ref
+        if isinstance(ref, _Spooled):
+            piece = ref.spool.read(ref.offset)
+        elif isinstance(ref, _Part):
             try:
-                with open(parcel.path, "rb") as file:
+                with open(ref.path, "rb") as file:
                     piece = pickle.load(file)
             except FileNotFoundError:
                 raise HslabError(
@@ -109,9 +109,9 @@ class Handover:
                 ) from None
         return piece  # type: ignore[no-any-return]
 
-    def discard(self, parcel: Parcel) -> None:
-        if isinstance(parcel, _Part):
-            os.unlink(parcel.path)
+    def discard(self, ref: BlockRef) -> None:
+        if isinstance(ref, _Part):
+            os.unlink(ref.path)
 
     def folder(self, create: bool = True) -> str | None:
         """Return the folder for files that pass between processes, if this one can reach it."""
@@ -133,13 +133,13 @@ class Handover:
 
 @dataclass(frozen=True)
 class Pieces:
-    """The pieces of some parcels, read one at a time."""
+    """The pieces of some refs, read one at a time."""
 
-    handover: Handover
-    parcels: Sequence[Parcel]
+    store: SpillStore
+    refs: Sequence[BlockRef]
 
     def __iter__(self) -> Iterator[Piece]:
-        return map(self.handover.take, self.parcels)
+        return map(self.store.get, self.refs)
 
 
 def remove_folder(folder: str) -> None:

@@ -72,7 +72,7 @@ def to_netcdf(
     with naming(target):
         groups = {}
         if output.adds():
-            with output.rehearsal(Layout(())) as writer:
+            with output.dry_run() as writer:
                 present = [node.path for node in nodes if writer.has(node.path)]
             options = {"hints": hints, "storage_options": storage_options}
             groups = {name: StoredGroup(path, target.path, name, **options) for name in present}
@@ -157,7 +157,7 @@ def _creating(output: Output, nodes: list[Node], groups: Mapping[str, StoredGrou
         remaining.append(node)
     layout, arrays = lay_out(output.target, remaining, adding=output.adds())
     steps, contents = [], []
-    with output.rehearsal(layout) as writer:
+    with output.dry_run(layout) as writer:
         for array in (*arrays, *replaced):
             old = _describe(writer, array)
             before = old.shape if any(array is each for each in replaced) else None
@@ -179,7 +179,7 @@ def _appending(
         stored = groups[node.path]
         rows += [(*row, stored.sizes[dimension]) for row in stored.continued(node, dimension)]
     steps, contents = [], []
-    with output.rehearsal(Layout(())) as writer:
+    with output.dry_run() as writer:
         for array, axis, start in rows:
             old, added = _describe(writer, array), array.values.shape
             # A variable may be shorter than its dimension.
