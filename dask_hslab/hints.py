@@ -67,6 +67,7 @@ def _one_of(*choices: str | None) -> Callable[[Any], str | None]:
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "reader": _one_of("auto", "direct", "h5py"),
     "block_size": _whole(1, _bytes),
+    "max_memory": _whole(1, _bytes),
     "index_cache_size": _whole(0, _bytes),
     "max_chunk_size": _whole(1, _bytes),
     "check_unchanged": _flag,
@@ -86,6 +87,7 @@ class Settings:
 
     reader: str = "auto"
     block_size: int = 32 * 2**20
+    max_memory: int | None = None  # by default it grows with the number of cores
     index_cache_size: int = 256 * 2**20
     max_chunk_size: int = 4 * 2**30
     check_unchanged: bool = True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
-import dask.array as da
+import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 
@@ -54,7 +54,7 @@ def deliver(
     report(0, total)
     if not keys:
         return
-    get = get_scheduler(scheduler=scheduler, cls=da.Array)
+    get = get_scheduler(scheduler=scheduler) or dask.threaded.get
     if hasattr(getattr(get, "__self__", None), "gather"):
         _deliver_futures(get(graph, keys, sync=False), finish)
         return

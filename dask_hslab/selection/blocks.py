@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.array.core import normalize_chunks
 from dask.utils import parse_bytes
 
 from .axis import Axis
@@ -156,6 +155,8 @@ def _per_axis(chunks: Any, ndim: int) -> list[Any]:
 
 
 def _explicit_sizes(spec: Any, length: int) -> Sizes:
+    from dask.array.core import normalize_chunks  # slow to import, and a copy needs none of it
+
     if spec is not None and np.ndim(spec) == 0 and not (spec == -1 or spec > 0 or spec == length):
         raise ValueError("block sizes are positive, or -1 for a whole axis")
     (sizes,) = normalize_chunks((spec,), (length,))

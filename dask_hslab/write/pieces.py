@@ -1,127 +1,210 @@
-"""From an array to the tasks that encode it, each a block of whole storage chunks."""
+"""From an array to the tasks that encode it, each a block of whole storage chunks.
+
+dask's arrays are imported only for those who bring one, since that takes longer than many a copy.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import dask.array as da
 import numpy as np
-from dask.array.core import slices_from_chunks
+from dask.base import is_dask_collection
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from ..cf.packing import Packing
+from ..hints import Settings
 from ..kernel.encoding import encode_chunks, encode_fallback_reason
 from ..read.threads import core_count
-from .aligning import aligned_blocks
+from ..read.view import View
+from .aligning import Blocks, aligned_blocks, held_in_memory, largest, merged_blocks, times_touched
+from .budget import block_limit, check_chunk_fits
 from .layouts import OutputDataset
+from .passthrough import is_stored_alike, unchanged_chunks
+from .rechunking import BlockedArray, Box, Tasks, element_size, rechunked, shape_of, spilled_block_size
 from .spill import BlockRef, SpillStore
 from .writer import Chunks, Piece, Values
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 _SMALLEST_BLOCK = 2**20
 _LARGEST_SPLIT = 8 * 2**20  # small enough for the allocator to use its memory again
 _BLOCKS_A_CORE = 4
+_MOST_READS = 2  # of a source's chunks, before spilling them is cheaper
+_BLOCKS_ASTRIDE = 3  # that a block touches when its borders move along one axis
 
 
 class Content(NamedTuple):
-    """An array, and the dataset whose end it fills.
+    """An array, and the dataset whose end it fills. The chunks of a `View` may pass still compressed.
 
     If it starts in the middle of a chunk along `axis`, `head` may hold that chunk's old rows.
     """
 
     destination: OutputDataset
-    array: da.Array | NDArray[Any]
+    array: da.Array | NDArray[Any] | View
     packing: Packing
     axis: int = 0
     head: da.Array | None = None
 
 
-class Tasks(NamedTuple):
-    """A graph, and for each of its keys that gives a ref the bytes that it stands for."""
-
-    graph: HighLevelGraph
-    weights: dict[Any, int]
-
-
-def encoding_tasks(content: Content, store: SpillStore, block_size: int) -> Tasks:
-    destination, name = content.destination, f"hslab-encode-{uuid.uuid4().hex}"
-    array = _aligned(content, block_size)
-    starts = [
-        list(itertools.accumulate(sizes[:-1], initial=whole - size))
-        for sizes, whole, size in zip(array.chunks, destination.shape, array.shape, strict=True)
-    ]
-    tasks: dict[Any, Any] = {}
-    weights = {}
-    for index in np.ndindex(array.numblocks):
-        shape = tuple(sizes[number] for sizes, number in zip(array.chunks, index, strict=True))
-        corner = tuple(along[number] for along, number in zip(starts, index, strict=True))
-        if 0 not in shape:
-            encode = partial(_encode, store, destination, content.packing.subject, corner, shape)
-            tasks[name, *index] = (encode, (array.name, *index))
-            weights[name, *index] = math.prod(shape) * destination.dtype.itemsize
-    inputs: list[Any] = [array]
-    return Tasks(HighLevelGraph.from_collections(name, tasks, inputs), weights)
+def encoding_tasks(content: Content, store: SpillStore, settings: Settings) -> Tasks:
+    destination, given = content.destination, content.array
+    if destination.chunks:
+        chunk_bytes = math.prod(destination.chunks) * destination.dtype.itemsize
+        check_chunk_fits(content.packing.subject, chunk_bytes, settings)
+    if isinstance(given, View) and given.shape == destination.shape:
+        array, blocks = _from_view(content, given, store, settings)
+    else:
+        array, blocks = _from_dask(content, store, settings)
+    milestones: dict[Any, int] = {}
+    if blocks != array.blocks:
+        array, milestones = rechunked(array, blocks, store, settings)
+    start = tuple(whole - sum(sizes) for whole, sizes in zip(destination.shape, blocks, strict=True))
+    graph, weights = array.map("encode", partial(_encode, store, destination, start), settings)
+    if milestones:  # spilling is half of the work
+        total = sum(weights.values())
+        weights = {key: size // 2 for key, size in (milestones | weights).items()}
+        weights[next(reversed(weights))] += total - sum(weights.values())
+    return Tasks(graph, weights)
 
 
-def _aligned(content: Content, block_size: int) -> da.Array:
-    """Return the elements to store, in blocks that share no chunk."""
+def _from_view(
+    content: Content, view: View, store: SpillStore, settings: Settings
+) -> tuple[BlockedArray, Blocks]:
+    """Return the view in the blocks to read, and the blocks to write. Where they differ, it is spilled."""
+    destination, leaves = content.destination, view.source.leaves
+    for leaf in leaves:
+        if leaf.filters:
+            check_chunk_fits(leaf.where, math.prod(leaf.effective_chunks) * leaf.stored_itemsize, settings)
+    chunks, itemsize = destination.chunks or (1,) * len(view.shape), element_size(destination.dtype)
+    most = max(min(settings.block_size, block_limit(settings)), 1)
+    blocks = aligned_blocks(view.blocks(f"{most}B"), chunks, most // itemsize)
+    fetch = partial(_read, content.packing, destination)
+    if any(is_stored_alike(leaf, destination) for leaf in leaves):
+        if view.shape != view.source.shape:
+            blocks = tuple(map(_with_partial_chunk_apart, blocks, chunks))
+        fetch = partial(_pass_or_read, content.packing, destination)
+    name = f"hslab-view-{uuid.uuid4().hex}"
+    graph = HighLevelGraph({name: {name: view}}, {name: set()})
+    array = BlockedArray(blocks, destination.dtype, graph, name, fetch)
+    if times_touched(view.blocks("1B"), blocks) <= _MOST_READS:
+        return array, blocks
+    if not store.is_shared():
+        return _from_dask(content, store, settings)
+    most = max(spilled_block_size(math.prod(view.shape) * itemsize, settings), 1)
+    array = replace(array, blocks=view.blocks(f"{most}B"), fetch=partial(_read, content.packing, destination))
+    return array, _spilled_blocks(view.shape, chunks, itemsize, most)
+
+
+def _with_partial_chunk_apart(sizes: tuple[int, ...], length: int) -> tuple[int, ...]:
+    """A chunk that the selection cuts has to be encoded again, and so would all else in its block."""
+    rest = sizes[-1] % length
+    return (*sizes[:-1], *filter(None, (sizes[-1] - rest, rest)))
+
+
+def _read(packing: Packing, destination: OutputDataset, box: Box, view: View) -> NDArray[Any]:
+    return packing.pack(view.index(box).read_block())
+
+
+def _pass_or_read(packing: Packing, destination: OutputDataset, box: Box, view: View) -> Any:
+    chunks = unchanged_chunks(view.index(box), destination, [span.start for span in box])
+    return chunks or _read(packing, destination, box, view)
+
+
+def _spilled_blocks(shape: tuple[int, ...], chunks: tuple[int, ...], itemsize: int, most: int) -> Blocks:
+    share = max(math.prod(shape) * itemsize // (_BLOCKS_A_CORE * core_count()), _SMALLEST_BLOCK)
+    return aligned_blocks([(size,) for size in shape], chunks, min(share, most) // itemsize)
+
+
+def _from_dask(content: Content, store: SpillStore, settings: Settings) -> tuple[BlockedArray, Blocks]:
+    """Like `_from_view`. dask moves the borders of blocks, where that holds few of them at a time."""
+    import dask.array as da
+
+    from ..read.graph import to_dask
+
     destination, array = content.destination, content.array
+    array = to_dask(array, "auto") if isinstance(array, View) else array
     chunks = destination.chunks or (1,) * array.ndim
     itemsize = max(destination.dtype.itemsize, array.dtype.itemsize, 1)
+    block_size = min(settings.block_size, block_limit(settings))
     share = array.size * itemsize // (_BLOCKS_A_CORE * core_count())
     most = max(min(max(share, _SMALLEST_BLOCK), _LARGEST_SPLIT, block_size) // itemsize, 1)
+    in_memory = not isinstance(array, da.Array)
     if not isinstance(array, da.Array):
         array = _in_blocks(array, aligned_blocks([(size,) for size in array.shape], chunks, most))
     elif array.npartitions >= core_count() or not destination.chunks:
-        most = max(block_size // itemsize, math.prod(map(max, array.chunks)))
+        most = max(block_size // itemsize, largest(array.chunks))
     stored: da.Array = map_elements(content.packing.pack, array, destination.dtype)
-    if not destination.chunks:
-        return stored
     if content.head is not None:
         stored = da.concatenate([content.head, stored], content.axis)
-    # Rows of the first chunk that are not written again take part in the alignment only.
-    gaps = [
-        (whole - size) % n for whole, size, n in zip(destination.shape, stored.shape, chunks, strict=True)
-    ]
-    blocks = [(sizes[0] + gap, *sizes[1:]) for sizes, gap in zip(stored.chunks, gaps, strict=True)]
-    blocks = list(aligned_blocks(blocks, chunks, most))
-    blocks = [(sizes[0] - gap, *sizes[1:]) for sizes, gap in zip(blocks, gaps, strict=True)]
-    rechunked: da.Array = stored.rechunk(tuple(blocks), method="tasks")
-    return rechunked
+    blocks = stored.chunks
+    if destination.chunks:
+        blocks = _aligned_to_end(destination, blocks, partial(aligned_blocks, chunks=chunks, most=most))
+        itemsize = element_size(destination.dtype)
+        room = max(2 * block_limit(settings) // itemsize, _BLOCKS_ASTRIDE * largest(stored.chunks))
+        if in_memory or held_in_memory(stored.chunks, blocks) <= room or not store.is_shared():
+            stored = stored.rechunk(blocks, method="tasks")
+        else:
+            most = spilled_block_size(stored.size * itemsize, settings)
+            blocks = _aligned_to_end(
+                destination,
+                blocks,
+                lambda each: _spilled_blocks(tuple(map(sum, each)), chunks, itemsize, most),
+            )
+            stored = stored.rechunk(merged_blocks(stored.chunks, blocks, most // itemsize), method="tasks")
+    fetch = partial(_checked, content.packing.subject)
+    return BlockedArray(stored.chunks, destination.dtype, stored.dask, stored.name, fetch, True), blocks
 
 
-def _in_blocks(array: NDArray[Any], blocks: tuple[tuple[int, ...], ...]) -> da.Array:
+def _aligned_to_end(destination: OutputDataset, blocks: Blocks, align: Callable[[Blocks], Blocks]) -> Blocks:
+    """Align blocks that fill a dataset's end. Their first chunk may have rows that are not written again."""
+    axes = zip(destination.shape, blocks, destination.chunks or (), strict=True)
+    gaps = [(whole - sum(sizes)) % length for whole, sizes, length in axes]
+    blocks = align(tuple((sizes[0] + gap, *sizes[1:]) for sizes, gap in zip(blocks, gaps, strict=True)))
+    return tuple((sizes[0] - gap, *sizes[1:]) for sizes, gap in zip(blocks, gaps, strict=True))
+
+
+def _in_blocks(array: NDArray[Any], blocks: Blocks) -> da.Array:
     """Unlike `da.from_array`, this neither copies nor hashes the array."""
+    from dask.array.core import Array, slices_from_chunks
+
     name = f"hslab-array-{uuid.uuid4().hex}"
     places = zip(np.ndindex(*map(len, blocks)), slices_from_chunks(blocks), strict=True)
     views = {(name, *index): array[(*box, ...)] for index, box in places}
-    return da.Array(views, name, blocks, meta=np.empty((0,) * array.ndim, array.dtype))
+    return Array(views, name, blocks, meta=np.empty((0,) * array.ndim, array.dtype))
 
 
 def map_elements(function: Callable[[Any], NDArray[Any]], array: Any, dtype: np.dtype[Any]) -> Any:
     """Apply a function to a NumPy array now, or to each block of a dask array later."""
-    if not isinstance(array, da.Array):
+    if not is_dask_collection(array):
         return function(array)
     meta = np.empty((0,) * array.ndim, dtype)
     return array.map_blocks(function, meta=meta, name=f"hslab-pack-{uuid.uuid4().hex}")
 
 
+def _checked(subject: str, box: Box, block: NDArray[Any]) -> NDArray[Any]:
+    if block.shape != shape_of(box):
+        raise ValueError(
+            f"{subject}: a block has the shape {block.shape}, where the dask array says {shape_of(box)}"
+        )
+    return block
+
+
 def _encode(
     store: SpillStore,
     destination: OutputDataset,
-    subject: str,
-    corner: tuple[int, ...],
-    shape: tuple[int, ...],
-    block: NDArray[Any],
+    start: tuple[int, ...],
+    box: Box,
+    block: NDArray[Any] | Chunks,
 ) -> BlockRef:
-    if block.shape != shape:
-        raise ValueError(f"{subject}: a block has the shape {block.shape}, where the dask array says {shape}")
-    return store.put(_piece(destination, corner, block))
+    corner = tuple(first + span.start for first, span in zip(start, box, strict=True))
+    return store.put(block if isinstance(block, Chunks) else _piece(destination, corner, block))
 
 
 def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Piece:

@@ -13,16 +13,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask.array as da
+from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from ..read.progress import Report, deliver, reporting
 from ..read.threads import core_count
+from ..read.view import View
 from ..storage.targets import Target
 from .layouts import Layout
 from .outputs import Output
-from .pieces import Content, Tasks, encoding_tasks
+from .pieces import Content, encoding_tasks
+from .rechunking import Tasks, with_layer
 from .spill import BlockRef, Pieces, SpillStore
 
 
@@ -38,7 +40,12 @@ class _LazyWrite(Delayed):
     """Optimized together with dask arrays, so that computing both reads their common blocks once."""
 
     __slots__ = ()
-    __dask_optimize__ = staticmethod(da.optimize)
+
+    @property
+    def __dask_optimize__(self) -> Any:
+        from dask.array import optimize
+
+        return optimize
 
 
 def save(
@@ -65,15 +72,17 @@ def save(
         return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))  # type: ignore[no-untyped-call]
 
     weights = own.weights | {key: size for tasks in building for key, size in tasks.weights.items()}
-    arrays = [array for each in (plan, *shards) for content in each.contents for array in content]
+    arrays: list[Any] = [array for each in (plan, *shards) for content in each.contents for array in content]
+    lazy = list(filter(is_dask_collection, arrays))
+    graph = lazy[0].__dask_optimize__(graph, list(weights)) if lazy else graph
     # Sending arrays from this process to others would take longer than compressing them here.
-    scheduler = None if any(isinstance(array, da.Array) for array in arrays) else "threads"
+    scheduler = None if lazy or any(isinstance(array, View) for array in arrays) else "threads"
     with (
         naming(plan.output.target),
         reporting(sys.stderr.isatty() if progress is None else progress, "bytes") as report,
         store.keeping_folder(),
     ):
-        run = partial(deliver, da.optimize(graph, list(weights)), weights, report, scheduler=scheduler)
+        run = partial(deliver, graph, weights, report, scheduler=scheduler)
         if shards or plan.output.adds():
             results: dict[Any, Any] = {}
             run(results.__setitem__)
@@ -85,8 +94,8 @@ def save(
 
 
 def _tasks(plan: FilePlan, store: SpillStore) -> Tasks:
-    block_size = plan.output.settings.block_size
-    each = [encoding_tasks(content, store, block_size) for content in plan.contents if content.array.size]
+    filled = [content for content in plan.contents if 0 not in content.array.shape]
+    each = [encoding_tasks(content, store, plan.output.settings) for content in filled]
     weights = {key: size for tasks in each for key, size in tasks.weights.items()}
     return Tasks(HighLevelGraph.merge(*(tasks.graph for tasks in each)), weights)
 
@@ -99,7 +108,7 @@ def _shard_tasks(file: _File, tasks: Tasks) -> Tasks:
 
 def _with_task(graph: HighLevelGraph, key: str, task: Any, inputs: Sequence[Any]) -> HighLevelGraph:
     layers = {name if isinstance(name, str) else name[0] for name in inputs}
-    return HighLevelGraph({**graph.layers, key: {key: task}}, {**graph.dependencies, key: layers})
+    return with_layer(graph, key, {key: task}, layers)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ import os
 import uuid
 from dataclasses import replace
 
+from ..read.view import View
 from .aligning import even_borders
 from .layouts import Create, Join, Layout, Step
 from .outputs import Output
@@ -45,7 +46,8 @@ def shard(plan: FilePlan, count: int) -> tuple[FilePlan, list[FilePlan]]:
         parts, contents = [], []
         with output.dry_run() as writer:
             for step, content, borders in cut:
-                array = content.array[borders[number] : borders[number + 1]]
+                given, rows = content.array, slice(borders[number], borders[number + 1])
+                array = given.index(rows) if isinstance(given, View) else given[rows]
                 chunks = content.destination.chunks
                 options = {**step.options, "chunks": chunks and tuple(map(min, chunks, array.shape))}
                 parts.append(replace(step, shape=array.shape, options=options))

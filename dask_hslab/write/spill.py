@@ -1,4 +1,4 @@
-"""How encoded pieces get from tasks to the one writer.
+"""How encoded pieces get from tasks to the one writer, and the parts of blocks from task to task.
 
 A task ends only when its piece has left memory. So a slow disk holds the tasks back on every scheduler,
 and a task that runs twice only leaves a file that nobody asks for.
@@ -14,51 +14,52 @@ import tempfile
 import threading
 import uuid
 import weakref
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
+
+from dask.base import get_scheduler
 
 from ..errors import HslabError
 from ..storage.targets import Target
 from .writer import Piece, Writer
 
+_READ_AT_ONCE = 8 * 2**20  # up to this size, a second copy costs less than waiting for other threads
+
 
 class _Spool:
-    """A file with no name, so that nothing can be left behind. It lasts as long as the refs in it."""
+    """A file with no name, so that nothing can be left behind. It lasts as long as the references to it."""
 
     def __init__(self, folder: str) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
-
-    def add(self, piece: Piece) -> _Spooled:
-        with self._lock, open(self._file.fileno(), "wb", closefd=False) as file:
-            offset = file.seek(0, os.SEEK_END)
-            pickle.dump(piece, file, 5)
-        return _Spooled(self, offset)
-
-    def read(self, offset: int) -> Any:
-        with self._lock, open(self._file.fileno(), "rb", closefd=False) as file:
-            file.seek(offset)
-            return pickle.load(file)
+        self.file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self.lock = threading.Lock()
+        weakref.finalize(self, self.file.close)
 
 
-@dataclass(frozen=True)
-class _Spooled:
-    spool: _Spool
-    offset: int
+@dataclass(frozen=True, eq=False)
+class Spilled:
+    """Some objects. Number `i` is pickled from `borders[i]` to `borders[i + 1]` of a file.
+
+    That is a spool, or a path in the store's folder, which only its owner can write to. For a worker that
+    reaches neither, `place` is the list of the objects themselves.
+    """
+
+    place: _Spool | str | list[Any]
+    borders: Sequence[int] = ()
 
 
-@dataclass(frozen=True)
-class _Part:
-    """A file in the store's folder, which only its owner can write to."""
+def _dump(items: Iterable[Any], file: BinaryIO) -> Sequence[int]:
+    borders = array("q", [file.seek(0, os.SEEK_END)])
+    for item in items:
+        pickle.dump(item, file, 5)
+        borders.append(file.tell())
+    return borders
 
-    path: str
 
-
-# What a task returns: where its piece is, or the piece itself, or None if it is in the file already.
-BlockRef: TypeAlias = _Spooled | _Part | Piece | None
+# What a task returns: where its piece is, or None if there is nothing left to write.
+BlockRef: TypeAlias = Spilled | None
 
 
 class SpillStore:
@@ -78,40 +79,58 @@ class SpillStore:
         return self.__dict__ | {"writer": None, "_home": None, "_spool": None}
 
     def put(self, piece: Piece) -> BlockRef:
+        if not (writer := self.writer):
+            return self.spill([piece])
         with self.target.explaining():
-            if writer := self.writer:
-                writer.put(piece)
-                return None
+            writer.put(piece)
+        return None
+
+    def spill(self, items: Iterable[Any]) -> Spilled:
+        """Put objects out of memory, so that a task in any thread or process can `get` each alone."""
+        with self.target.explaining():
             if self._home is not None:
                 with self._home:
                     spool = (self._spool and self._spool()) or _Spool(self.target.scratch)
                     self._spool = weakref.ref(spool)
-                return spool.add(piece)
+                with spool.lock, open(spool.file.fileno(), "wb", closefd=False) as file:
+                    return Spilled(spool, _dump(items, file))
             if (folder := self.folder()) is None:
-                return piece
-            path = os.path.join(folder, uuid.uuid4().hex)
-            with open(path, "xb") as file:
-                pickle.dump(piece, file, 5)
-            return _Part(path)
+                return Spilled(list(items))
+            with open(path := os.path.join(folder, uuid.uuid4().hex), "xb") as file:
+                return Spilled(path, _dump(items, file))
 
-    def get(self, ref: BlockRef) -> Piece:
-        piece: Any = ref
-        if isinstance(ref, _Spooled):
-            piece = ref.spool.read(ref.offset)
-        elif isinstance(ref, _Part):
-            try:
-                with open(ref.path, "rb") as file:
-                    piece = pickle.load(file)
-            except FileNotFoundError:
-                raise HslabError(
-                    f"cannot write {self.target.path!r}: what another worker left in {self._folder!r} is not "
-                    "there; with compute=False or shards, all workers must share that folder's parent"
-                ) from None
-        return piece  # type: ignore[no-any-return]
+    def get(self, spilled: Spilled, number: int = 0) -> Any:
+        place = spilled.place
+        if isinstance(place, list):
+            return place[number]
+        start, stop = spilled.borders[number : number + 2]
+        if isinstance(place, _Spool) and stop - start <= _READ_AT_ONCE:
+            return pickle.loads(os.pread(place.file.fileno(), stop - start, start))
+        if isinstance(place, _Spool):
+            with place.lock, open(place.file.fileno(), "rb", closefd=False) as file:
+                file.seek(start)
+                return pickle.load(file)
+        try:
+            with open(place, "rb") as file:
+                file.seek(start)
+                return pickle.load(file)
+        except FileNotFoundError:
+            raise HslabError(
+                f"cannot write {self.target.path!r}: what another worker left in {self._folder!r} is not "
+                "there; with compute=False or shards, all workers must share that folder's parent"
+            ) from None
 
-    def discard(self, ref: BlockRef) -> None:
-        if isinstance(ref, _Part):
-            os.unlink(ref.path)
+    def discard(self, spilled: Spilled) -> None:
+        if isinstance(spilled.place, str):
+            os.unlink(spilled.place)
+
+    def is_shared(self) -> bool:
+        """Tell whether what a task of the current scheduler spills reaches the disk, for all to read."""
+        client = getattr(get_scheduler(), "__self__", None)
+        if client is None or not hasattr(client, "gather") or client.asynchronous:
+            return True
+        with self.target.temporary() as probe:
+            return all(client.run(os.path.exists, probe).values())
 
     def folder(self, create: bool = True) -> str | None:
         """Return the folder for files that pass between processes, if this one can reach it."""
@@ -139,7 +158,7 @@ class Pieces:
     refs: Sequence[BlockRef]
 
     def __iter__(self) -> Iterator[Piece]:
-        return map(self.store.get, self.refs)
+        return map(self.store.get, filter(None, self.refs))
 
 
 def remove_folder(folder: str) -> None:

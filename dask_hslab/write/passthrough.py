@@ -1,0 +1,147 @@
+"""Taking the chunks of a source as they are stored, where the destination would store the same bytes."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..hints import Settings
+from ..manifest.chunks import ABSENT, POSITION, SKIPPED
+from ..manifest.dataset import StoredDataset
+from ..manifest.mosaic import Mosaic
+from ..manifest.versions import current
+from ..parsers.hdf5.chunks import fetch_singly
+from ..read.view import View
+from ..selection.patterns import Indices, Pattern
+from ..storage.file import ADDRESS, SIZE
+from .layouts import OutputDataset
+from .writer import Chunks
+
+_Chunk = tuple[Indices, int, bytes]  # its corner in the destination, its filter mask and its bytes
+
+
+class _NeedsDecoding(Exception):
+    """Some chunk of a block cannot pass as it is."""
+
+
+def is_stored_alike(stored: StoredDataset, destination: OutputDataset) -> bool:
+    """Tell whether a chunk means the same in both. Axes of length 1 do not change its bytes."""
+
+    def form(dataset: StoredDataset | OutputDataset) -> object:
+        lengths = [length for length in dataset.chunks or () if length > 1]
+        return lengths, [(used.id, used.parameters) for used in dataset.filters]
+
+    return (
+        bool(stored.chunks and destination.chunks)
+        and not (stored.file.fallback_reason or stored.type_fallback_reason or destination.fill is None)
+        and (stored.stored_dtype, form(stored)) == (destination.dtype, form(destination))
+    )
+
+
+def unchanged_chunks(view: View, destination: OutputDataset, corner: Sequence[int]) -> Chunks | None:
+    """Return the chunks of a view that is to lie at `corner`, or None if it has to be decoded."""
+    selection = view.selection
+    in_order = selection.shown == tuple(range(len(selection.axes))) and not any(
+        axis.backwards or axis.order is not None for axis in selection.axes
+    )
+    if not (in_order and view.conversion.keeps(view.source.dtype)) or view.settings.reader == "h5py":
+        return None
+    try:
+        axes = range(len(corner))
+        found = _chunks_in(view.source, selection.patterns, axes, corner, destination, view.settings)
+    except _NeedsDecoding:
+        return None
+    rows = np.array([(0, len(data), mask) for _, mask, data in found], np.int64).reshape(-1, 3)
+    rows[:, 0] = rows[:, 1].cumsum() - rows[:, 1]
+    corners = np.array([at for at, _, _ in found], np.int64).reshape(-1, len(corner))
+    return Chunks(destination.name, corners, rows, np.frombuffer(b"".join(each[2] for each in found), "u1"))
+
+
+def _chunks_in(
+    source: object,
+    patterns: Sequence[Pattern],
+    axes: Sequence[int],
+    corner: Sequence[int],
+    destination: OutputDataset,
+    settings: Settings,
+) -> list[_Chunk]:
+    """`axes` has the destination's axis for each of the source's."""
+    if not all(pattern.contiguous for pattern in patterns):
+        raise _NeedsDecoding
+    if isinstance(source, StoredDataset):
+        return _stored_chunks(current(source, settings), patterns, list(axes), corner, destination, settings)
+    if not isinstance(source, Mosaic) or source.virtual or not source.disjoint:
+        raise _NeedsDecoding
+    reads = list(source.tile_reads(patterns))
+    covered = sum(math.prod(along.length for along in read.positions) for read in reads)
+    if covered < math.prod(pattern.length for pattern in patterns):
+        raise _NeedsDecoding
+    found = []
+    for tile, positions, selection in reads:
+        partners = [(own, axis) for own, axis in zip(tile.axes, axes, strict=True) if own is not None]
+        if [own for own, _ in partners] != list(range(len(selection))):
+            raise _NeedsDecoding
+        start = np.array(corner)
+        start[list(axes)] += [along.first for along in positions]
+        inner = [axis for _, axis in partners]
+        found += _chunks_in(tile.source, selection, inner, start.tolist(), destination, settings)
+    return found
+
+
+def _stored_chunks(
+    stored: StoredDataset,
+    patterns: Sequence[Pattern],
+    axes: list[int],
+    corner: Sequence[int],
+    destination: OutputDataset,
+    settings: Settings,
+) -> list[_Chunk]:
+    lengths = np.array(destination.chunks or ())
+    if not is_stored_alike(stored, destination) or tuple(lengths[axes]) != stored.chunks:
+        raise _NeedsDecoding
+    firsts, counts = np.array([(pattern.first, pattern.length) for pattern in patterns]).T
+    # A chunk that is not full must be the last in both, or elements that are not selected would come along.
+    ends_both = (firsts + counts == stored.shape) & (counts == np.subtract(destination.shape, corner)[axes])
+    partial_end = counts % lengths[axes] != 0
+    if (corner % lengths).any() or (firsts % lengths[axes]).any() or (partial_end & ~ends_both).any():
+        raise _NeedsDecoding
+    grid = -(-counts // lengths[axes])
+    places = np.indices(grid).reshape(len(grid), -1).T
+    corners = np.tile(corner, (len(places), 1))
+    corners[:, axes] += places * lengths[axes]
+    on_edge = ((places == grid - 1) & partial_end).any(axis=1)
+    raw_size = math.prod(stored.chunks) * stored.stored_itemsize
+    found: dict[int, _Chunk] = {}
+
+    def sound(rows: Indices) -> Indices:
+        """Leave out chunks that were never written. What is odd is left to the decoder, which explains it."""
+        if stored.fill == destination.fill:
+            rows = rows[rows[:, ADDRESS] != ABSENT]
+        sizes = rows[:, SIZE]
+        # With filters, a partial chunk of the raw size may be unfiltered, though its mask does not say so.
+        odd = (sizes == raw_size) & on_edge[rows[:, POSITION]] if stored.filters else sizes != raw_size
+        if (odd | (rows[:, ADDRESS] < 0) | (sizes <= 0) | (sizes > 2 * raw_size + 2**16)).any():
+            raise _NeedsDecoding
+        return rows
+
+    def keep(rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
+        for position, at, size, mask in rows[:, [POSITION, ADDRESS, SIZE, SKIPPED]].tolist():
+            data = os.pread(origin, size, at) if isinstance(origin, int) else bytes(origin[at : at + size])
+            if len(data) != size:
+                raise _NeedsDecoding
+            found[position] = corners[position], mask, data
+
+    wanted = places + firsts // lengths[axes]
+    if index := stored.tree.chunk_index(stored, len(wanted)):
+        rows = sound(index.look_up(wanted))
+        if (rows[:, ADDRESS] > stored.file.size - rows[:, SIZE]).any():
+            raise _NeedsDecoding
+        stored.file.fetch(rows, keep, stored.name, settings)
+    else:
+        for rows, data in fetch_singly(stored, wanted, settings):
+            keep(sound(rows), data)
+    return [found[position] for position in sorted(found)]
