@@ -8,7 +8,7 @@ import itertools
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import FileChangedError, where
 from ..hints import Settings
@@ -17,11 +17,13 @@ from ..parsers.hdf5.held import is_handle, locate_handle
 from ..parsers.hdf5.tree import HDF5Tree
 from ..parsers.netcdf3.header import SIGNATURES
 from ..parsers.netcdf3.tree import NetCDF3Tree
-from ..storage.expanding import expand
+from ..storage.expanding import visit_each
 from ..storage.file import File
 from ..storage.globs import WILDCARD, natural
 from .index.container import HEAD, is_index
 from .index.reading import Index
+
+_T = TypeVar("_T")
 
 
 def open_tree(
@@ -68,6 +70,21 @@ def locate(
     missing_sources: str = "raise",
 ) -> list[Location]:
     """Return the location of `name` in each file that `source` stands for."""
+    return visit_files(source, name, settings, storage_options, lambda location: location, missing_sources)
+
+
+def visit_files(
+    source: Any,
+    name: str | None,
+    settings: Settings,
+    storage_options: Mapping[str, Any] | None,
+    visit: Callable[[Location], _T],
+    missing_sources: str = "raise",
+) -> list[_T]:
+    """Return `visit` of each location that `locate` finds. Each file is opened once for all of that.
+
+    Where storage is slow, several threads visit files at once.
+    """
     if missing_sources not in ("raise", "fill"):
         raise ValueError(f'missing_sources is "raise" or "fill", not {missing_sources!r}')
     if name is not None and not isinstance(name, str):
@@ -78,15 +95,20 @@ def locate(
         raise ValueError(f"the list of files for {name!r} is empty")
     if is_handle(source):
         file, path = locate_handle(source, name, settings)
-        return [Location(open_tree(file, path, settings, fill_missing), path)]
+        return [visit(Location(open_tree(file, path, settings, fill_missing), path))]
     if any(is_handle(item) or isinstance(item, list | tuple) for item in items):
         return [
-            each for item in items for each in locate(item, name, settings, storage_options, missing_sources)
+            each
+            for item in items
+            for each in visit_files(item, name, settings, storage_options, visit, missing_sources)
         ]
     if name is None:
         raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
-    files = expand(items, name, settings, storage_options or {})
-    return [Location(open_tree(file, name, settings, fill_missing, storage_options), name) for file in files]
+
+    def visit_file(file: File) -> _T:
+        return visit(Location(open_tree(file, name, settings, fill_missing, storage_options), name))
+
+    return visit_each(items, name, settings, storage_options or {}, visit_file)
 
 
 def locate_all(

@@ -18,9 +18,8 @@ from ..manifest.mosaic import Source, joined
 from ..manifest.tree import DatasetInfo, Location, Tree, as_dataset
 from ..manifest.types import enum_members, is_string
 from ..manifest.versions import relying_on
-from ..parsers.hdf5.lock import this_thread_holds_the_lock
 from ..selection.selection import Selection
-from ..storage.postponing import side_by_side
+from ..storage.threads import fan_out
 from .datasets import check_reader
 from .view import View
 
@@ -46,8 +45,7 @@ def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
 
 def visit_all(visit: Callable[[_T], _U], items: list[_T], remote: bool, settings: Settings) -> list[_U]:
     """Return `visit` of each item. Where that waits for the network, many are visited at once."""
-    together = remote and not this_thread_holds_the_lock()
-    return side_by_side(visit, items, settings.concurrency if together else 1)
+    return fan_out(visit, items, settings.concurrency)
 
 
 def make_view(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +17,13 @@ from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Missing, Mosaic, Reshaped, Source, TileRead
 from ..manifest.records import assign
 from ..manifest.versions import current
-from ..parsers.hdf5.lock import this_thread_holds_the_lock
 from ..selection.destination import Destination, view_key
 from ..selection.patterns import Pattern, Runs, from_sorted
+from ..storage.descriptors import KeepingOpen
+from ..storage.threads import fan_out
 from .datasets import read_dataset
 from .memory import empty_block
+from .threads import reading_threads
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
 
@@ -44,7 +45,8 @@ def read_into(
     if destination.out.size == 0:
         return
     if isinstance(source, StoredDataset):
-        read_dataset(current(source, settings), destination, settings, unpacker)
+        with KeepingOpen():
+            read_dataset(current(source, settings), destination, settings, unpacker)
     elif isinstance(source, Mosaic):
         _read_mosaic(source, destination, settings, unpacker)
     elif unpacker:
@@ -58,19 +60,14 @@ def read_into(
 def side_by_side(
     task: Callable[[int, Settings], None], tile_reads: Sequence[TileRead], settings: Settings
 ) -> None:
-    """Call `task` with the number of each tile; for remote files at once, sharing the hint `concurrency`."""
-    threads = min(len(tile_reads), settings.concurrency)
-    if threads < 2 or not _is_remote(tile_reads[0].tile.source) or this_thread_holds_the_lock():
-        for number in range(len(tile_reads)):
-            task(number, settings)
-        return
+    """Call `task` with the number of each tile; if slow, many at once, sharing the hint `concurrency`."""
+    sources = [each.tile.source for each in tile_reads]
+    leaves = [
+        leaf for each in sources if not isinstance(each, Missing | Reshaped) for leaf in each.leaves[:1]
+    ]
+    threads = reading_threads(leaves, settings)
     shared = replace(settings, concurrency=settings.concurrency // threads)
-    with ThreadPoolExecutor(threads, "hslab-tiles") as pool:
-        list(pool.map(task, range(len(tile_reads)), [shared] * len(tile_reads)))
-
-
-def _is_remote(source: Source | Missing | Reshaped) -> bool:
-    return not isinstance(source, Missing | Reshaped) and any(leaf.file.remote for leaf in source.leaves[:1])
+    fan_out(lambda number: task(number, shared), range(len(tile_reads)), threads)
 
 
 def _read_mosaic(

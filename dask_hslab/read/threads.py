@@ -1,22 +1,26 @@
-"""Sharing the parts of one read between the cores that other reads leave idle."""
+"""How many threads one read may use: the cores that other reads leave idle, or more where files are slow."""
 
+import math
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 import dask.config
 from dask.system import CPU_COUNT
 
-from ..parsers.hdf5.lock import this_thread_holds_the_lock
+from ..hints import Settings
+from ..manifest.dataset import StoredDataset
 
-_T = TypeVar("_T")
+# The chunks that the threads of one read decode at a time take no more than this, before and after.
+_MOST_DECODED_BYTES = 64 * 2**20
 
-_MOST_THREADS = 1024  # they start only as they are needed
+
+def reading_threads(datasets: Sequence[StoredDataset], settings: Settings) -> int:
+    """Return the most threads that may read these datasets at once, which is at least one."""
+    largest = max((math.prod(each.chunks or ()) * each.stored_itemsize for each in datasets), default=1)
+    return max(min(len(datasets), settings.concurrency, _MOST_DECODED_BYTES // max(largest, 1)), 1)
 
 
 def core_count() -> int:
@@ -32,20 +36,19 @@ def _cores_of_this_process() -> int:
     return core_count()
 
 
-class _Pool:
-    """The one pool of a process. Readers and their helpers together are at most as many as the cores."""
+class _Cores:
+    """Readers and their helpers together are at most as many as the cores."""
 
     def __init__(self) -> None:
         self.renew()
 
     def renew(self) -> None:
         self._lock, self._busy = threading.Lock(), 0
-        self._executor = ThreadPoolExecutor(_MOST_THREADS, "hslab-read")
 
     @contextmanager
     def reserve(self) -> Iterator[int]:
         """Count this thread as reading, and yield the number of helpers that it may use."""
-        cores = 1 if this_thread_holds_the_lock() else _cores_of_this_process()
+        cores = _cores_of_this_process()
         with self._lock:
             helpers = max(cores - self._busy - 1, 0)
             self._busy += helpers + 1
@@ -55,30 +58,6 @@ class _Pool:
             with self._lock:
                 self._busy -= helpers + 1
 
-    def run(self, task: Callable[[_T], None], items: Sequence[_T], helpers: int) -> None:
-        """Call `task` on each item, here and in the reserved threads. The first failure stops the rest."""
-        pending = deque(items)
 
-        def work() -> None:
-            try:
-                while True:
-                    try:
-                        item = pending.popleft()
-                    except IndexError:
-                        return
-                    task(item)
-            finally:
-                pending.clear()
-
-        futures = [self._executor.submit(work) for _ in range(min(helpers, len(items) - 1))]
-        try:
-            work()
-        finally:
-            failures = [future.exception() for future in futures if not future.cancel()]
-        for failure in filter(None, failures):
-            raise failure
-
-
-POOL = _Pool()
-# Threads do not survive a fork.
-os.register_at_fork(after_in_child=POOL.renew)
+CORES = _Cores()
+os.register_at_fork(after_in_child=CORES.renew)  # threads do not survive a fork

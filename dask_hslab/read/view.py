@@ -23,12 +23,13 @@ from ..selection.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, 
 from ..selection.destination import Destination, view_key
 from ..selection.patterns import Pattern, Runs
 from ..selection.selection import Selection
+from ..storage.threads import fan_out
 from .datasets import reason_for_h5py
 from .fields import Fields, names_fields, with_fields
 from .memory import empty_block
 from .points import Points, group_by_chunk
 from .sources import read, read_into
-from .threads import POOL, core_count
+from .threads import CORES, core_count
 
 Allocator: TypeAlias = Callable[[Sequence[int], np.dtype[Any]], NDArray[Any]]
 
@@ -183,7 +184,7 @@ class View:
 
     def _fill_together(self, whole: Destination) -> NDArray[np.bool] | None:
         """Like `fill`, in shares that other threads help with."""
-        with POOL.reserve() as helpers:
+        with CORES.reserve() as helpers:
             if not helpers and whole.out.nbytes <= self.settings.block_size:
                 return self.fill(whole)
             mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
@@ -195,7 +196,7 @@ class View:
 
             sizes = self._auto_sizes(tuple(map(Axis, whole.patterns)), {}, None)
             spans = (itertools.pairwise((0, *itertools.accumulate(along))) for along in sizes)
-            POOL.run(fill, list(itertools.product(*spans)), helpers)
+            fan_out(fill, itertools.product(*spans), helpers + 1, helpers)
         return mask
 
     def present(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:

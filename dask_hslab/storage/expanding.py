@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from ..errors import where
 from ..hints import Settings
 from .file import File
-from .globs import WILDCARD, in_order, local_matches, matching
+from .globs import WILDCARD, in_order, local_matches, matching, repeats
 from .local import LocalFile
-from .postponing import side_by_side
 from .remote import RemoteFile
+from .threads import fan_out
 from .transport import Transport, is_local, is_s3, is_web, retrying, split_query, without_secrets
+
+_T = TypeVar("_T")
+_Place: TypeAlias = str | Transport | File  # a local path, a remote one, or a file that has been looked at
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]+://")
 _PROTOCOLS = re.compile(r"(?:^|(?<=::))[A-Za-z][\w+.-]*(?=://|::)")
@@ -33,10 +38,31 @@ def expand(
     sources: Sequence[Any], name: str, settings: Settings, storage_options: Mapping[str, Any]
 ) -> list[File]:
     """Return the files that paths, globs, URLs and open fsspec files stand for. `name` is for messages."""
-    find = partial(_files, name=name, settings=settings, storage_options=storage_options)
-    if len(sources) > 1 and all(is_url(source) or hasattr(source, "fs") for source in sources):
-        return [file for files in side_by_side(find, list(sources), settings.concurrency) for file in files]
-    return [file for source in sources for file in find(source)]
+    return visit_each(sources, name, settings, storage_options, lambda file: file)
+
+
+def visit_each(
+    sources: Sequence[Any],
+    name: str,
+    settings: Settings,
+    storage_options: Mapping[str, Any],
+    visit: Callable[[File], _T],
+) -> list[_T]:
+    """Like `expand`, but return `visit` of each file, which is called while the file is still open."""
+
+    def open_and_visit(place: _Place) -> tuple[File, _T]:
+        file = place if isinstance(place, File) else _file_at(place, name, settings)
+        return file, visit(file)
+
+    find = partial(_places, name=name, settings=settings, storage_options=storage_options)
+    by_source = fan_out(find, sources, settings.concurrency)
+    visited = iter(fan_out(open_and_visit, itertools.chain(*by_source), settings.concurrency))
+    results = []
+    for places in by_source:
+        matches = list(itertools.islice(visited, len(places)))
+        repeated = repeats([file for file, _ in matches if isinstance(file, LocalFile)], name)
+        results += [result for file, result in matches if file.path not in repeated]
+    return results
 
 
 def is_fsspec_file(source: Any) -> bool:
@@ -44,13 +70,15 @@ def is_fsspec_file(source: Any) -> bool:
     return hasattr(source, "fs") and hasattr(source, "path") and not getattr(source, "compression", None)
 
 
-def _files(source: Any, name: str, settings: Settings, storage_options: Mapping[str, Any]) -> list[File]:
+def _places(
+    source: Any, name: str, settings: Settings, storage_options: Mapping[str, Any]
+) -> Sequence[_Place]:
     if is_fsspec_file(source):
-        return [_in_filesystem(_transport_of_open_file(source), name, settings)]
+        return [_transport_of_open_file(source)]
     if is_url(source):
-        return _remote_files(transport_of_url(source, name, settings, storage_options), name, settings)
+        return _remote_places(transport_of_url(source, name, settings, storage_options), name, settings)
     if isinstance(source, str | bytes | os.PathLike):
-        return _local_files(source, name, settings)
+        return _local_paths(source, name)
     raise TypeError(
         f"cannot read from {type(source).__name__}; give a path, a glob, a URL, a list of them, "
         "an open h5py object or an open file"
@@ -93,46 +121,42 @@ def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[s
     return Transport(filesystem, key)
 
 
-def _in_filesystem(transport: Transport, name: str, settings: Settings) -> File:
-    if is_local(transport.filesystem):
-        return LocalFile.at(transport.key, name, settings)
+def _file_at(place: str | Transport, name: str, settings: Settings) -> File:
+    if isinstance(place, str) or is_local(place.filesystem):
+        return LocalFile.at(place if isinstance(place, str) else place.key, name, settings)
     if settings.driver or settings.swmr:
-        raise ValueError(f"{where(transport.shown, name)}: the hints driver and swmr are for local files")
-    return RemoteFile.at(transport, name, settings)
+        raise ValueError(f"{where(place.shown, name)}: the hints driver and swmr are for local files")
+    return RemoteFile.at(place, name, settings)
 
 
-def _remote_files(transport: Transport, name: str, settings: Settings) -> list[File]:
+def _remote_places(transport: Transport, name: str, settings: Settings) -> Sequence[_Place]:
     key, query = split_query(transport.key)
     parts = key.split("/")
     in_host = 3 if "://" in key else 0
     wild = [place for place, part in enumerate(parts) if place >= in_host and WILDCARD.search(part)]
-    try:
-        return [_in_filesystem(transport, name, settings)]
-    except FileNotFoundError:
-        if not wild:
-            raise
+    if not wild:
+        return [transport]
+    # A name may hold what looks like a wildcard. For a name that it does not have, a server may say 403.
+    with suppress(FileNotFoundError, PermissionError):
+        return [_file_at(transport, name, settings)]
     filesystem, plain = transport.filesystem, unquote if is_web(key) else str
     if is_local(filesystem):
-        return _local_files(key, name, settings)
+        return _local_paths(key, name)
 
     def members(folder: str) -> dict[str, bool]:
         return Transport(filesystem, folder).members(where(transport.shown, name), settings)
 
     top = "".join(f"{part}/" for part in parts[: wild[0]])
     matches = in_order(set(matching(top, parts[wild[0] :], members, plain)), transport.shown, name, plain)
-    return side_by_side(
-        lambda match: _in_filesystem(Transport(filesystem, match + query), name, settings),
-        matches,
-        settings.concurrency,
-    )
+    return [Transport(filesystem, match + query) for match in matches]
 
 
-def _local_files(given: str | bytes | os.PathLike[Any], name: str, settings: Settings) -> list[File]:
+def _local_paths(given: str | bytes | os.PathLike[Any], name: str) -> list[str]:
     path = os.fsdecode(given)
-    if not os.path.exists(path):
+    if path.startswith("~") and not os.path.exists(path):
         path = os.path.expanduser(path)
-    if os.path.exists(path) or not WILDCARD.search(path):
-        return [LocalFile.at(path if os.path.isabs(path) else str(Path(path).absolute()), name, settings)]
+    if not WILDCARD.search(path) or os.path.exists(path):
+        return [path if os.path.isabs(path) else str(Path(path).absolute())]
     matches = local_matches(path, name)
     if isinstance(given, os.PathLike) and len(matches) == 1 and not re.search(r"[*?]|\[\[\]", path):
         raise FileNotFoundError(
@@ -140,4 +164,4 @@ def _local_files(given: str | bytes | os.PathLike[Any], name: str, settings: Set
             f"{where(path, name)}: there is no such file; to read {matches[0]!r}, which it matches "
             "as a pattern, give it as a str",
         )
-    return [LocalFile.at(match, name, settings) for match in matches]
+    return matches

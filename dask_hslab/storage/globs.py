@@ -6,11 +6,13 @@ import errno
 import fnmatch
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import warn, where
-from .local import system_error
+from .local import LocalFile, system_error
 
 WILDCARD = re.compile(r"[*?[]")
 _NUMBER = re.compile("([0-9]+)")
@@ -63,8 +65,7 @@ def local_matches(pattern: str, name: str) -> list[str]:
         found = _local_members(folder, name)
         return found | {part: True for part in (".", "..") if part in parts and found}
 
-    matches = in_order(set(matching(top, parts, members, str)), pattern, name)
-    return _each_once(matches, top, "**" in parts, where(pattern, name))
+    return in_order(set(matching(top, parts, members, str)), pattern, name)
 
 
 def _local_members(folder: str, name: str) -> dict[str, bool]:
@@ -85,27 +86,30 @@ def _leads_back(entry: os.DirEntry[str], folder: str) -> bool:
     return any(os.path.samefile(entry, above) for above in passed)
 
 
-def _each_once(matches: list[str], top: str, recursive: bool, subject: str) -> list[str]:
-    """Drop the paths that reach a matched folder again through a link, such as one named `latest`."""
-    folders = {folder: os.path.realpath(folder) for folder in map(os.path.dirname, matches)}
-    real_top = os.path.realpath(top)
-    chosen = {real: folder for folder, real in reversed(folders.items())} if recursive else {}
-    for folder, real in folders.items():
-        if real == os.path.normpath(os.path.join(real_top, os.path.relpath(folder, top))):
-            chosen[real] = folder
-    kept: dict[tuple[str, str], str] = {}
-    for path in matches:
-        folder, last = os.path.split(path)
-        key = chosen.get(folders[folder], folder), last
-        if key not in kept or folder == key[0]:
-            kept[key] = path
-    wanted, first = set(kept.values()), dict[str, str]()
-    once = [path for path in matches if path in wanted]
-    for path in once:
-        folder, last = os.path.split(path)
-        real = os.path.realpath(path) if os.path.islink(path) else os.path.join(folders[folder], last)
-        if first.setdefault(real, path) != path:
-            # Links to one file may be meant to repeat it.
-            warn(f"{subject}: {first[real]!r} and {path!r} are one file, which is read for both")
-            break
-    return once
+def repeats(files: Sequence[LocalFile], name: str) -> set[str]:
+    """Return the paths among the matches of a glob that reach a file again, such as a link named `latest`.
+
+    Of the paths to one file, that through the fewest symbolic links counts, or else the first.
+    """
+    alike, repeated = defaultdict(list), set()
+    for file in files:
+        alike[file.stamps[0]].append(file.path)
+    for paths in (paths for paths in alike.values() if len(paths) > 1):
+        by_file = defaultdict(list)
+        for path in paths:
+            status = os.stat(path)
+            # Some file systems give all files one inode number.
+            by_file[status.st_dev if status.st_nlink > 1 else os.path.realpath(path)].append(path)
+        for same in by_file.values():
+            kept, *others = sorted(same, key=_links_in)
+            repeated.update(others)
+            if others and _links_in(kept) == _links_in(others[0]):
+                warn(
+                    f"{where(kept, name)}: {others[0]!r} is the same file, which is read once; "
+                    "to read it for each of its names, give them as a list"
+                )
+    return repeated
+
+
+def _links_in(path: str) -> int:
+    return sum(each.is_symlink() for each in (Path(path), *Path(path).parents))

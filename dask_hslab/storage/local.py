@@ -16,7 +16,9 @@ from typing import NamedTuple
 from ..errors import where
 from ..hints import Settings
 from ..selection.patterns import Indices
+from .descriptors import KeepingOpen, OpenFile, current_work, take_kept
 from .file import Consumer, File, WriterProbe
+from .threads import overlap_waits
 
 _SECOND = 10**9
 _KERNEL_TICK = _SECOND // 100
@@ -54,9 +56,23 @@ def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
         statuses = [os.stat(member) for member in members]
     except OSError as error:
         raise system_error(error.errno, path, name) from None
-    if not stat.S_ISREG(statuses[0].st_mode):
-        raise system_error(errno.EISDIR if stat.S_ISDIR(statuses[0].st_mode) else errno.ESPIPE, path, name)
-    return tuple(map(_stamp, statuses))
+    return tuple(_stamp_of_regular(status, path, name) for status in statuses)
+
+
+def _stamp_of_regular(status: os.stat_result, path: str, name: str) -> Stamp:
+    if not stat.S_ISREG(status.st_mode):
+        raise system_error(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE, path, name)
+    return _stamp(status)
+
+
+def _open(path: str, name: str) -> OpenFile:
+    try:
+        opened = OpenFile(path)
+    except OSError as error:
+        raise system_error(error.errno, path, name) from None
+    if opened.is_slow:
+        overlap_waits()
+    return opened
 
 
 def is_open_as(path: str, descriptor: int) -> bool:
@@ -89,7 +105,11 @@ class LocalFile(File):
     def at(cls, path: str, name: str, settings: Settings) -> LocalFile:
         """Return the file that is at `path` now."""
         driver = None if settings.driver == "sec2" else settings.driver
-        file = cls(path, driver, _stamps(path, driver, name))
+        if driver or not current_work():
+            file = cls(path, driver, _stamps(path, driver, name))
+        else:
+            with _open(path, name) as opened:
+                file = cls(path, None, (_stamp_of_regular(opened.status, path, name),))
         if settings.swmr:
             return file.as_live()
         # Timestamps advance in ticks. Once the tick of the last write is over, another write will show.
@@ -125,6 +145,10 @@ class LocalFile(File):
 
     def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         # Opening a file for writing changes its stamp, so an unchanged file needs no word with HDF5.
+        if current_work() and not self.fallback_reason:
+            with self.open(name) as opened:
+                if _stamp(os.fstat(opened.descriptor)) == self.stamps[0]:
+                    return self
         stamps = _stamps(self.path, self.driver, name)
         if stamps == self.stamps and not self.live:
             return self
@@ -139,27 +163,35 @@ class LocalFile(File):
             raise self.changed(name)
         return LocalFile.at(self.path, name, settings).with_access(self.access)
 
-    def check_stamps(self, name: str) -> None:
-        """After another library has read from the file, raise if it was not this version."""
-        if not self.live and _stamps(self.path, self.driver, name) != self.stamps:
+    def opening(self) -> KeepingOpen:
+        return KeepingOpen()
+
+    def open(self, name: str) -> OpenFile:
+        """Return a descriptor. Whoever reads from it calls `check_stamps` with it afterwards."""
+        return take_kept(self.path) or _open(self.path, name)
+
+    def check_stamps(self, name: str, opened: OpenFile | None = None) -> None:
+        """After a read, raise if it was not of this version."""
+        if opened and _stamp(os.fstat(opened.descriptor)) != self.stamps[0]:
+            raise self.changed(name)
+        if not (opened or self.live) and _stamps(self.path, self.driver, name) != self.stamps:
             raise self.changed(name)
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
-        try:
-            descriptor = os.open(self.path, os.O_RDONLY)
-        except OSError as error:
-            raise system_error(error.errno, self.path, name) from None
-        try:
-            consume(rows, descriptor)
-        finally:
-            stamp = _stamp(os.fstat(descriptor))
-            os.close(descriptor)
-            if stamp != self.stamps[0]:
-                raise self.changed(name)
+        with self.open(name) as opened:
+            try:
+                consume(rows, opened.descriptor)
+            finally:
+                self.check_stamps(name, opened)
 
     def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
-        path = next(filter(os.path.isfile, self._places(reference, prefixes)), None)
-        return None if path is None else LocalFile.at(os.path.join(os.getcwd(), path), name, settings)
+        for place in self._places(reference, prefixes):
+            try:
+                return LocalFile.at(os.path.join(os.getcwd(), place), name, settings)
+            except OSError:
+                if os.path.isfile(place):
+                    raise
+        return None
 
     def _places(self, reference: str, prefixes: Sequence[str]) -> Iterator[str]:
         """Yield the paths that HDF5 tries for a referenced file, in its order."""

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from ..hints import Settings
 from .replies import Version
+from .threads import overlap_waits
 from .transport import Transport
 
 Span: TypeAlias = tuple[int, int]
@@ -77,6 +78,7 @@ class Requests:
         if len(ranges) == 1 and ranges[0].stop - ranges[0].start <= longest:
             yield ranges[0], self.read(ranges[0].start, ranges[0].stop)
             return
+        overlap_waits()
         pool = ThreadPoolExecutor(concurrency, "hslab-fetch")
         try:
             for merged in ranges:

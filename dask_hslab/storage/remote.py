@@ -145,7 +145,7 @@ class RemoteFile(File):
         if len(known) >= stop - start:
             return known
         request = partial(self._fetch_and_keep, start + len(known), stop, name, settings)
-        return known + postponed((self.token, start + len(known), stop), request, settings)
+        return known + postponed((self.token, start + len(known), stop), request)
 
     def _fetch_and_keep(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
         blocks = self.blocks(start, stop)
@@ -205,4 +205,4 @@ class RemoteFile(File):
             except (FileNotFoundError, IsADirectoryError):
                 return None
 
-        return postponed(("beside", self.token, reference), look, settings)
+        return postponed(("beside", self.token, reference), look)

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import urljoin
 
 from dask.tokenize import tokenize
 
@@ -22,6 +23,7 @@ from ..hints import Settings
 from .cache import CACHE
 from .failures import BadReply, diagnose, pause_asked_for, status_of
 from .replies import IGNORES_RANGE, Reply, Version, get_from_s3, get_from_web
+from .threads import overlap_waits
 
 _T = TypeVar("_T")
 
@@ -34,6 +36,7 @@ _TIME_KEYS = ("Last-Modified", "LastModified", "last_modified", "mtime", "update
 
 # The second form is a password with an unescaped "/" or "?", which no port looks like.
 _USER = re.compile(r"(?<=://)(?:[^/?]*@|[^/?:\[]*:(?!\d*(?:[/?:]|$)).*@)")
+_NO_NAME = re.compile(r"[?#]|^\.\.?$")
 _NEXT_IN_CHAIN = re.compile(r"(::(?=[\w+.-]+://))")
 
 # File systems that are not asynchronous (FTP, archives, caches) share one connection or one position.
@@ -197,7 +200,9 @@ class Transport:
         for info in retrying(ask, subject, settings):
             # A web page links to more than the members of its folder, such as to itself in another order.
             folder, _, name = info["name"].rstrip("/").rpartition("/")
-            if folder.strip("/") == self.key.strip("/") and not (is_web(folder) and re.search("[?#]", name)):
+            if is_web(folder):
+                folder = urljoin(f"{folder}/", ".")  # Apache links to "./name" if the name has a colon
+            if folder.strip("/") == self.key.strip("/") and not (is_web(folder) and _NO_NAME.search(name)):
                 members[name] = info["type"] == "directory"
         return members
 
@@ -244,6 +249,7 @@ def retrying(
     request: Callable[[], _T], subject: str, settings: Settings, abandoned: threading.Event | None = None
 ) -> _T:
     """Make a request, and repeat it with growing pauses while it fails in a way that may pass."""
+    overlap_waits()
     attempt, delay = 0, _FIRST_DELAY
     while True:
         attempt += 1

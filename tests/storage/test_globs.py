@@ -27,10 +27,18 @@ def test_no_file_is_joined_twice(numbers, tmp_path, link, pattern):
     assert numbers(f"t/{link}/*.h5") == [1]
 
 
-def test_links_that_repeat_a_file_are_kept_with_a_warning(numbers, tmp_path):
-    (tmp_path / "t/2019/again.h5").symlink_to("a.h5")
-    with pytest.warns(UserWarning, match=r"a\.h5' and .*again\.h5' are one file"):
-        assert numbers("t/2019/*.h5") == [0, 0]
+@pytest.mark.parametrize("link", ["0first.h5", "latest.h5"])
+def test_a_file_counts_by_its_own_name_and_not_by_a_link(numbers, tmp_path, link):
+    (tmp_path / "t/2019" / link).symlink_to("../2020/a.h5")
+    assert numbers("t/*/*.h5") == [0, 1]
+    assert sorted(numbers("t/2019/*.h5")) == [0, 1]
+
+
+def test_a_hard_link_is_read_once_unless_it_is_listed(numbers, tmp_path):
+    (tmp_path / "t/2019/again.h5").hardlink_to(tmp_path / "t/2019/a.h5")
+    with pytest.warns(UserWarning, match=r"again\.h5' is the same file.*list"):
+        assert numbers("t/2019/*.h5") == [0]
+    assert hs.open_array(list(tmp_path.glob("t/2019/*.h5")), "x").read().tolist() == [0, 0]
 
 
 def test_a_folder_that_cannot_be_listed_is_an_error(numbers, monkeypatch):

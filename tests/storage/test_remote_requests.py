@@ -170,12 +170,12 @@ def test_many_files_are_opened_together(server, write, source):
 
 def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
     for constant, size in {
-        "model.dataset._CONTIGUOUS_CHUNK": 200,
-        "files.ranges._SHORTEST_REQUEST": 1500,
-        "hdf5.stream._LONGEST_METADATA": 4000,
-        "files.remote._SMALL_FILE": 0,
-        "files.remote.METADATA_BLOCK": 512,
-        "hdf5.stream._MOST_GUESSED_BYTES": 8000,
+        "manifest.dataset._CONTIGUOUS_CHUNK": 200,
+        "storage.ranges._SHORTEST_REQUEST": 1500,
+        "parsers.hdf5.stream._LONGEST_METADATA": 4000,
+        "storage.remote._SMALL_FILE": 0,
+        "storage.remote.METADATA_BLOCK": 512,
+        "parsers.hdf5.stream._MOST_GUESSED_BYTES": 8000,
     }.items():
         monkeypatch.setattr(f"dask_hslab.{constant}", size)
     data = np.random.default_rng(0).integers(1000, size=(9, 10, 11)).astype(">i4")

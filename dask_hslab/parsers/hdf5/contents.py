@@ -19,7 +19,7 @@ from ...manifest.tree import BARE_DIMENSION, Axes, Contents, DatasetInfo, Dimens
 from ...manifest.types import decode, text_of
 from ._headers import scale_addresses
 from .attributes import attribute_names, holds_references, read_attribute
-from .describing import fill_element, header_of
+from .describing import fill_element, header_of, mapped_shape
 from .links import OpenObject, follow, member_names
 from .netcdf import BROKEN_REFERENCE, NetCDFMarks
 from .virtual import Resolver
@@ -187,8 +187,7 @@ class _GroupReader:
             for reference, axis in users if len(users) != found else ():
                 with contextlib.suppress(*BROKEN_REFERENCE):
                     user = h5r.dereference(reference, scale.handle)
-                    if not scale.file.remote or user.get_create_plist().get_layout() != h5d.VIRTUAL:
-                        lengths.append(user.shape[axis])
+                    lengths.append(mapped_shape(user)[axis])
         return lengths
 
 
@@ -217,7 +216,7 @@ def _lengths_below(group: h5g.GroupID, dimension: Dimension) -> list[int]:
             with contextlib.suppress(*BROKEN_REFERENCE):
                 dataset = h5d.open(group, name)
                 numbers = np.ravel(read_attribute(dataset, "_Netcdf4Coordinates")).tolist()
-                lengths += _lengths_along(dimension, numbers, dataset.shape)
+                lengths += _lengths_along(dimension, numbers, mapped_shape(dataset))
     return lengths
 
 

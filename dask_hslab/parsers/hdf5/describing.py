@@ -37,6 +37,14 @@ def header_of(opened: OpenObject) -> Header:
     raise ValueError(f"{opened.where}: this is {kind}, not a dataset")
 
 
+def mapped_shape(dataset: h5d.DatasetID) -> tuple[int, ...]:
+    """Return the shape in a dataset's header. For that of a virtual one, HDF5 would open its sources."""
+    creation = dataset.get_create_plist()
+    is_mapped = creation.get_layout() == h5d.VIRTUAL and creation.get_virtual_count()
+    shape: tuple[int, ...] = (creation.get_virtual_vspace(0) if is_mapped else dataset).shape
+    return shape
+
+
 def describe(
     opened: OpenObject, tree: Tree, settings: Settings, header: Header, shape: tuple[int, ...] | None
 ) -> StoredDataset:

@@ -1,15 +1,21 @@
 """Opening a local file with HDF5, beside whatever handles the user holds on it."""
 
+import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import h5py
 from h5py import h5f, h5fd, h5i, h5p
 
 from ...hints import Settings
+from ...storage.descriptors import OpenFile, current_work
+
+_HOLDING_A_FILE = h5f.OBJ_FILE | h5f.OBJ_GROUP | h5f.OBJ_DATASET
+_MOST_SEARCHED = 256
 
 
 def is_writable(handle: h5f.FileID) -> bool:
@@ -54,6 +60,43 @@ def _uses_mpi(handle: h5f.FileID) -> bool:
     except (AttributeError, OSError, RuntimeError, ValueError):
         return False
     return True
+
+
+@contextmanager
+def locked_against_writers(opened: OpenFile, settings: Settings) -> Iterator[bool]:
+    """Take the lock that HDF5 would take to read a file. Yield False if the file may have a writer."""
+    written = _written_here(current_work())
+    if written is None or opened.status.st_ino in written:
+        yield False
+    elif os.environ.get("HDF5_USE_FILE_LOCKING") in ("FALSE", "0") or settings.locking is False:
+        yield True
+    elif (failure := _flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)) is not None:
+        yield failure == errno.ENOSYS and settings.locking is None  # as on Lustre, mounted without locks
+    else:
+        try:
+            yield True
+        finally:
+            _flock(opened, fcntl.LOCK_UN)
+
+
+def _flock(opened: OpenFile, operation: int) -> int | None:
+    try:
+        fcntl.flock(opened.descriptor, operation)
+    except OSError as error:
+        return error.errno
+    return None
+
+
+@lru_cache(maxsize=256)
+def _written_here(work: int) -> frozenset[int] | None:
+    """Return the inodes that h5py is writing, even without a lock; or None if it has too much open to look.
+
+    The answer holds for one piece of work. A file that is opened for writing meanwhile gets a new stamp.
+    """
+    if h5f.get_obj_count(h5f.OBJ_ALL, _HOLDING_A_FILE) > _MOST_SEARCHED:
+        return None
+    handles = filter(is_writable, map(h5i.get_file_id, h5f.get_obj_ids(h5f.OBJ_ALL, _HOLDING_A_FILE)))
+    return frozenset(os.fstat(each).st_ino for each in map(descriptor_of, handles) if each is not None)
 
 
 def open_with_driver(path: str, driver: str | None, settings: Settings) -> h5f.FileID:
@@ -101,7 +144,7 @@ _OPENINGS = _Openings()
 
 
 def _reopen_held(path: str) -> h5f.FileID | None:
-    for held in h5f.get_obj_ids(types=h5f.OBJ_FILE | h5f.OBJ_GROUP | h5f.OBJ_DATASET):
+    for held in h5f.get_obj_ids(h5f.OBJ_ALL, _HOLDING_A_FILE):
         handle = h5i.get_file_id(held)
         descriptor = descriptor_of(handle)
         if descriptor is not None and os.path.samestat(os.fstat(descriptor), os.stat(path)):

@@ -14,6 +14,7 @@ from typing import TypeVar
 from h5py import h5o
 
 from ...storage.postponing import PENDING, PendingFetches, repeating
+from ...storage.threads import LOCK_PROBES
 
 _T = TypeVar("_T")
 
@@ -25,6 +26,9 @@ HDF5_LOCK = h5o.phil
 def this_thread_holds_the_lock() -> bool:
     """h5py holds it through a loop over `items()` or `visititems`, and other threads would wait for ever."""
     return bool(HDF5_LOCK._is_owned())
+
+
+LOCK_PROBES.append(this_thread_holds_the_lock)
 
 
 @contextmanager

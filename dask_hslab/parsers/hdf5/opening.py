@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from h5py import h5f, h5fd, h5i, h5p
 
 from ...hints import Settings
+from ...storage.descriptors import current_work
 from ...storage.file import File
 from ...storage.local import LocalFile
 from ...storage.postponing import complete
 from ...storage.remote import RemoteFile
 from ...storage.streams import CopiedFile
-from .drivers import closing, is_writable, open_with_driver
+from .drivers import closing, is_writable, locked_against_writers, open_with_driver
 from .held import HeldFile
 from .lock import HDF5_LOCK
 from .messages import opening_failure
 from .stream import FetchedStream
 
+# The signature, and a superblock without the marks of a writer, which HDF5 overlooks in a stream.
+_CLOSED_FILE = re.compile(rb"\x89HDF\r\n\x1a\n([\x00-\x02]|\x03..\x00)", re.DOTALL)
+
 
 def open_file(file: File, name: str, settings: Settings) -> AbstractContextManager[tuple[File, h5f.FileID]]:
     """Open with HDF5, which may reveal more about the file. On leaving, check that it is unchanged."""
     if isinstance(file, LocalFile):
-        return _open_local(file, name, settings)
+        shares_a_descriptor = current_work() and not file.fallback_reason
+        return (_open_by_descriptor if shares_a_descriptor else _open_by_path)(file, name, settings)
     if isinstance(file, HeldFile):
         return file.open()
     assert isinstance(file, RemoteFile | CopiedFile)
-    return _open_stream(file, name, settings)
+    stream = FetchedStream(file, name, settings) if isinstance(file, RemoteFile) else file.stream()
+    return _open_stream(file, stream, name, settings)
 
 
 def is_written_here(file: File, name: str, settings: Settings) -> bool:
@@ -40,7 +49,24 @@ def is_written_here(file: File, name: str, settings: Settings) -> bool:
 
 
 @contextmanager
-def _open_local(file: LocalFile, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
+def _open_by_descriptor(file: LocalFile, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
+    """Wait for the file system outside HDF5's lock. If the file may have a writer, leave it to HDF5."""
+    with file.open(name) as opened:
+        stream = opened.stream()
+        with HDF5_LOCK, locked_against_writers(opened, settings) as locked:
+            if not (locked and _CLOSED_FILE.match(stream.peek())):
+                with _open_by_path(file, name, settings) as by_path:
+                    yield by_path
+                return
+            try:
+                with _open_stream(file, stream, name, settings) as by_stream:
+                    yield by_stream
+            finally:
+                file.check_stamps(name, opened)
+
+
+@contextmanager
+def _open_by_path(file: LocalFile, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
     with HDF5_LOCK:
         try:
             try:
@@ -55,16 +81,13 @@ def _open_local(file: LocalFile, name: str, settings: Settings) -> Iterator[tupl
 
 
 @contextmanager
-def _open_stream(
-    file: RemoteFile | CopiedFile, name: str, settings: Settings
-) -> Iterator[tuple[File, h5f.FileID]]:
+def _open_stream(file: File, stream: Any, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
     with complete(), HDF5_LOCK:
         access = h5p.create(h5p.FILE_ACCESS)
         try:
-            stream = FetchedStream(file, name, settings) if isinstance(file, RemoteFile) else file.stream()
             access.set_fileobj_driver(h5fd.fileobj_driver, stream)
             with complete():
-                handle = h5f.open(b"stream", h5f.ACC_RDONLY, access)
+                handle = h5f.open(os.fsencode(file.path or "stream"), h5f.ACC_RDONLY, access)
         except OSError as error:
             raise opening_failure(error, file, name, settings) from None
         finally:

@@ -6,8 +6,8 @@ import io
 import os
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Hashable
+from typing import Any
 from weakref import WeakValueDictionary
 
 from ...hints import Settings
@@ -48,18 +48,13 @@ class FetchedStream(io.RawIOBase):
         return len(data)
 
 
-def expect(file: RemoteFile, spans: Iterable[Span], name: str, settings: Settings) -> None:
-    """Within a question, have the exact ranges that HDF5 is about to read fetched at once."""
-    _bytes_of(file, name, settings).expect(spans)
-
-
 def _bytes_of(file: RemoteFile, name: str, settings: Settings) -> _FetchedBytes:
-    errands = PENDING.get()
-    assert errands, "HDF5 reads a remote file only within ask()"
+    pending = PENDING.get()
+    assert pending, "HDF5 reads a remote file only within ask()"
     key = "stream", file.token
-    if key not in errands.kept:
-        errands.kept[key] = _FetchedBytes(file, errands, name, settings)
-    known: _FetchedBytes = errands.kept[key]
+    if key not in pending.kept:
+        pending.kept[key] = _FetchedBytes(file, pending, name, settings)
+    known: _FetchedBytes = pending.kept[key]
     return known
 
 
@@ -70,21 +65,20 @@ class _FetchedBytes:
     Bytes that were fetched on a guess may be dropped.
     """
 
-    def __init__(self, file: RemoteFile, errands: PendingFetches, name: str, settings: Settings) -> None:
-        self._file, self._errands, self._name, self._settings = file, errands, name, settings
+    def __init__(self, file: RemoteFile, pending: PendingFetches, name: str, settings: Settings) -> None:
+        self._file, self._pending, self._name, self._settings = file, pending, name, settings
         self._held: dict[Span, bytes] = {}
         self._pieces: Counter[Span] = Counter()  # by block
         self._guessed: dict[Span, bytes] = {}
         self._guessed_bytes = 0
         self._missed: set[Span] = set()
-        self._expected: set[Span] = set()
         self._nodes = IndexNodes(file)
         self._reads = 0  # in this run
         self._last_fetch: Span = 0, 0
         self._may_fetch_whole = file.is_small(settings)
-        self._unconfirmed = not file.is_new() and errands.confirm
+        self._unconfirmed = not file.is_new() and pending.confirm
         self._unproved = False
-        errands.closing.append(self._close)
+        pending.closing.append(self._close)
 
     def read(self, start: int, stop: int) -> bytes:
         self._reads += 1
@@ -92,18 +86,9 @@ class _FetchedBytes:
         self._nodes.enter(start)
         if data is None:
             self._missed.add((start, stop))
-            self._give_up()
+            self._pending.postpone(self, self._fetch)
         self._nodes.note(start, data)
         return data
-
-    def expect(self, spans: Iterable[Span]) -> None:
-        inside = {(start, stop) for start, stop in spans if 0 <= start < stop <= self._file.size}
-        self._expected |= {span for span in inside if span not in self._held and not self._look_up(*span)}
-        if self._expected:
-            self._give_up()
-
-    def _give_up(self) -> NoReturn:
-        self._errands.leave(self, self._fetch, self._settings)
 
     def _get(self, span: Span) -> bytes | None:
         return self._held.get(span) or self._guessed.get(span) or self._file.kept_span(span)
@@ -127,17 +112,15 @@ class _FetchedBytes:
         return data
 
     def _fetch(self) -> None:
-        missed, expected = self._missed, self._expected
-        self._missed, self._expected = set(), set()
-        with _turns.setdefault((os.getpid(), self._file.token, min(missed | expected)), threading.Lock()):
+        missed, self._missed = self._missed, set()
+        with _turns.setdefault((os.getpid(), self._file.token, min(missed)), threading.Lock()):
             if self._may_fetch_whole:
                 self._may_fetch_whole = False
                 self._file.read_range(0, self._file.size, self._name, self._settings)
             missed = {span for span in missed if not self._look_up(*span)}
-            needed = missed | {span for span in expected if not self._look_up(*span)}
             guesses = {span for span in self._guess(missed) if not self._has(span)}
-            if needed:
-                self._request(needed, guesses)
+            if missed:
+                self._request(missed, guesses)
         self._reads = 0
 
     def _has(self, span: Span) -> bool:

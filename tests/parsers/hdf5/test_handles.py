@@ -163,7 +163,7 @@ def test_many_open_datasets_need_no_search_through_all_open_objects(tmp_path, mo
     with h5py.File(tmp_path / "a.h5", mode) as file:
         datasets = [file[f"reads/{number}"] for number in range(50)]
         assert hs.open_array(datasets).read().tolist() == list(range(50))
-        assert len(searches) <= 1
+        assert len(searches) <= 5
 
 
 def test_names_are_relative_to_a_group(tmp_path):

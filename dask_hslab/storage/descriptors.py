@@ -1,0 +1,103 @@
+"""Descriptors of local files, kept for the length of one piece of work: each open may be a round trip."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+import threading
+import time
+from collections import Counter
+
+SMALL_FILE = 2 * 2**20
+_HEAD = 16 * 2**10
+_MOST_KEPT = 2  # such as a saved index and one of its files
+# A local disk opens a file in some microseconds. One slow open may be a thread's bad luck, but not several.
+_SLOW_OPEN = 200e-6
+_SLOW_IN_A_ROW = 4
+
+_slow_opens: Counter[int] = Counter()  # in a row, by device
+_numbers = itertools.count(1)
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.work = 0  # the number of the outermost `KeepingOpen`, if any
+        self.kept: dict[str, OpenFile] = {}
+
+
+_THIS_THREAD = _ThisThread()
+
+
+class KeepingOpen:
+    """Within this context, the files that this thread used last stay open."""
+
+    __slots__ = ("_outermost",)
+
+    def __enter__(self) -> None:
+        self._outermost = not _THIS_THREAD.work
+        if self._outermost:
+            _THIS_THREAD.work = next(_numbers)
+
+    def __exit__(self, *_: object) -> None:
+        if self._outermost:
+            _THIS_THREAD.work = 0
+            _keep_only(0)
+
+
+def current_work() -> int:
+    """Return a number that is the same throughout one `KeepingOpen`, and 0 outside."""
+    return _THIS_THREAD.work
+
+
+def _keep_only(count: int) -> None:
+    kept = _THIS_THREAD.kept
+    while len(kept) > count:
+        os.close(kept.pop(next(iter(kept))).descriptor)
+
+
+def take_kept(path: str) -> OpenFile | None:
+    return _THIS_THREAD.kept.pop(path, None)
+
+
+class OpenFile:
+    """A descriptor for reading. Leaving it as a context closes it, or within `KeepingOpen` puts it aside."""
+
+    __slots__ = ("_path", "descriptor", "is_slow", "status")
+
+    def __init__(self, path: str) -> None:
+        start = time.perf_counter()
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would wait for a writer
+        except BlockingIOError:  # a file server has a lease on it, and will give that up
+            descriptor = os.open(path, os.O_RDONLY)
+        slow = time.perf_counter() - start > _SLOW_OPEN
+        try:
+            self.status = os.fstat(descriptor)  # as it was on opening
+        except BaseException:
+            os.close(descriptor)
+            raise
+        device = self.status.st_dev
+        _slow_opens[device] = _slow_opens[device] + 1 if slow else 0
+        self._path, self.descriptor, self.is_slow = path, descriptor, _slow_opens[device] >= _SLOW_IN_A_ROW
+
+    def stream(self) -> io.BufferedReader:
+        """Return the file as a stream, whose first bytes have been read.
+
+        A small file on slow storage is read whole, which takes less time than a round trip for each piece.
+        """
+        whole = self.is_slow and _HEAD < self.status.st_size <= SMALL_FILE
+        raw = io.FileIO(self.descriptor, closefd=False)
+        raw.seek(0)
+        stream: io.BufferedReader = io.BufferedReader(raw, self.status.st_size if whole else _HEAD)
+        stream.peek()
+        return stream
+
+    def __enter__(self) -> OpenFile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if older := take_kept(self._path):
+            os.close(older.descriptor)
+        _THIS_THREAD.kept[self._path] = self
+        _keep_only(_MOST_KEPT if _THIS_THREAD.work else 0)
