@@ -22,8 +22,8 @@ def path(tmp_path):
 
 
 def test_a_glob_joins_in_natural_order_with_few_visits_to_the_file(path, only_direct, monkeypatch):
-    visits, original = [], opening.open_with_driver
-    monkeypatch.setattr(opening, "open_with_driver", lambda *a: visits.append(a) or original(*a))
+    visits, original = [], opening.closing
+    monkeypatch.setattr(opening, "closing", lambda *a: visits.append(a) or original(*a))
     assert_same(hs.open_array(path, "reads/*/signal", stack=True).read(), SIGNALS)
     assert len(visits) <= 9
     assert_same(hs.from_hdf([path, path], "/reads/r?/signal").compute(), np.tile(SIGNALS[:10].ravel(), 2))

@@ -40,9 +40,9 @@ def index(paths):
 @pytest.fixture
 def opened(monkeypatch):
     """A set that gains the name of each local file that HDF5 opens."""
-    names, original = set(), opening.open_with_driver
+    names, original = set(), opening.closing
     monkeypatch.setattr(
-        opening, "open_with_driver", lambda path, *a: names.add(os.path.basename(path)) or original(path, *a)
+        opening, "closing", lambda file: names.add(os.path.basename(file.name.decode())) or original(file)
     )
     return names
 
