@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from types import MappingProxyType
 from typing import Any
@@ -13,7 +14,6 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..errors import warn
 from ..kernel.filters import filter_name
 from ..manifest.dataset import StoredDataset
 from ..read.graph import to_dask
@@ -22,12 +22,41 @@ from ..read.view import View
 from .plan import Plan
 
 
+def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: function(*_read_among(operands))
+
+
+def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return the methods for a Slab on the left of an operator, and on the right."""
+    return _operator(function), _operator(lambda right, left: function(left, right))
+
+
+def _read_among(operands: tuple[Any, ...]) -> list[Any]:
+    """Replace each Slab by its values, which beside a dask array are lazy too."""
+    read = Slab.to_dask if any(isinstance(each, da.Array) for each in operands) else Slab.read
+    return [read(each) if isinstance(each, Slab) else each for each in operands]
+
+
+def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy refuses to make one number of several elements, and needs no values for that."""
+
+    def convert(slab: Slab, *arguments: Any) -> Any:
+        blank = np.broadcast_to(np.zeros((), slab.dtype), slab.shape)
+        return function(blank if blank.size > 1 else slab.read(), *arguments)
+
+    return convert
+
+
 class Slab:
     """A lazy selection from a dataset. It is immutable and pickles. Made by `open_array`.
+
+    Indexing reads nothing. Operators, NumPy's functions and conversions to numbers read the values.
 
     >>> hs.to_hdf("ramp.h5", "x", np.arange(6).reshape(2, 3))
     >>> hs.open_array("ramp.h5", "x").T[::-1, 1].read()
     array([5, 4, 3])
+    >>> hs.open_array("ramp.h5", "x")[1] == 4
+    array([False,  True, False])
     """
 
     __slots__ = ("_attributes", "_samples", "_selected")
@@ -76,6 +105,9 @@ class Slab:
             raise TypeError("a Slab without axes has no length")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Slab]:
+        return map(self.__getitem__, range(len(self)))
+
     def __getitem__(self, key: Any) -> Slab:
         """Select on each axis independently, or select fields of records by name. Nothing is read."""
         if (type(key) is int or isinstance(key, np.integer)) and (self._samples or self.ndim):
@@ -123,9 +155,54 @@ class Slab:
         if copy is False:
             raise ValueError("reading a Slab makes a new array")
         values = self.read()
-        if np.ma.is_masked(values):
-            warn(f"{self._view.subject}: NumPy's conversion drops the mask; call read() to keep it")
-        return np.asarray(values, dtype)
+        if not np.ma.is_masked(values):
+            return np.asanyarray(values, dtype)
+        # The caller may drop the mask, so the values themselves must show what is missing.
+        if np.dtype(self.dtype if dtype is None else dtype).kind not in "fc":
+            raise ValueError(
+                f"{self._view.subject}: a NumPy array of {dtype or self.dtype} cannot show the missing "
+                'elements; call read() to keep the mask, or open it with mask="nan"'
+            )
+        values = np.asanyarray(values, dtype)
+        np.putmask(np.ma.getdata(values), np.ma.getmask(values), np.nan)
+        return values
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, Slab) for out in options.get("out", ())) or (
+            method == "at" and isinstance(inputs[0], Slab)
+        ):
+            raise TypeError(f"{self._view.subject}: a Slab cannot be written to")
+        options = dict(zip(options, _read_among(tuple(options.values())), strict=True))
+        return getattr(ufunc, method)(*_read_among(inputs), **options)
+
+    __array_priority__ = 20  # above that of masked arrays, which then leave operators to us
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
+    __contains__ = _operator(operator.contains)
+    __lt__, __gt__ = _operators(operator.lt)
+    __le__, __ge__ = _operators(operator.le)
+    __add__, __radd__ = _operators(operator.add)
+    __sub__, __rsub__ = _operators(operator.sub)
+    __mul__, __rmul__ = _operators(operator.mul)
+    __matmul__, __rmatmul__ = _operators(operator.matmul)
+    __truediv__, __rtruediv__ = _operators(operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators(operator.floordiv)
+    __mod__, __rmod__ = _operators(operator.mod)
+    __divmod__, __rdivmod__ = _operators(divmod)
+    __pow__, __rpow__ = _operators(operator.pow)
+    __lshift__, __rlshift__ = _operators(operator.lshift)
+    __rshift__, __rrshift__ = _operators(operator.rshift)
+    __and__, __rand__ = _operators(operator.and_)
+    __or__, __ror__ = _operators(operator.or_)
+    __xor__, __rxor__ = _operators(operator.xor)
+    __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
+    __abs__, __invert__ = _operator(abs), _operator(operator.invert)
+    __bool__, __int__ = _conversion(bool), _conversion(int)
+    __float__, __complex__ = _conversion(float), _conversion(complex)
+    __index__ = _conversion(operator.index)
+    __round__ = _conversion(lambda values, *digits: round(values[()], *digits))
+
+    def __format__(self, specification: str) -> str:
+        return _conversion(format)(self, specification) if specification else repr(self)
 
     def to_dask(self, chunks: Any = "auto") -> da.Array:
         """Return the selection as a dask array."""

@@ -93,12 +93,6 @@ def test_a_range_in_floats_on_packed_integers_gets_a_warning(write, bounds, mess
         assert hs.open_array(path, "x", mask=True).read().tolist() == expected
 
 
-@pytest.mark.parametrize("convert", [np.asarray, np.ma.asarray])
-def test_dropping_a_slabs_mask_gets_a_warning(write, convert):
-    with pytest.warns(UserWarning, match="drops the mask"):
-        assert convert(hs.open_array(write([1, 2]), "x", placeholder=2)).tolist() == [1, 2]
-
-
 def test_a_netcdf_dimension_without_values_gets_a_warning(tmp_path):
     xr.Dataset({"a": ("y", [1, 2, 3])}).to_netcdf(tmp_path / "a.nc", engine="netcdf4")
     with pytest.warns(UserWarning, match="dimension without values"):
