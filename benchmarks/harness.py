@@ -100,7 +100,7 @@ def peak_memory():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def in_new_process(function, *arguments):
+def in_new_process(function, *arguments, **environment):
     """Call a module-level function in a new interpreter. Arguments and result travel as JSON."""
     module = sys.modules[function.__module__].__spec__.name
     call = f"print(json.dumps(module.{function.__name__}(*json.loads(sys.argv[1]))))"
@@ -110,7 +110,8 @@ def in_new_process(function, *arguments):
         f"import json, sys, {module} as module; {call}",
         json.dumps(arguments, default=str),
     ]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
+    finished = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | environment)
+    return json.loads(finished.stdout)
 
 
 @contextmanager

@@ -97,34 +97,33 @@ def run_job(job, name, open_dataset, save):
         return job(dataset, save, DATA / f"anomaly-{name}.nc")
 
 
-def run():
-    paths, index = days()
+def ways_to_open(paths, index):
+    """Return each contender's function that opens the archive, and the one that saves a result."""
     by_xarray = partial(xr.Dataset.to_netcdf, engine="netcdf4")
-    ways = {
+    return {
         "netcdf4": (partial(xr.open_mfdataset, paths, engine="netcdf4", **FASTEST), by_xarray),
-        "files": (partial(hs.open_mfdataset, paths), hs.to_netcdf),
+        "files": (partial(hs.open_mfdataset, str(index.with_name("*.nc"))), hs.to_netcdf),
         "index": (partial(xr.open_dataset, index, engine="hslab", chunks="auto"), hs.to_netcdf),
         "engine": (partial(xr.open_mfdataset, paths, engine="hslab", **FASTEST), hs.to_netcdf),
     }
+
+
+def run():
+    ways = ways_to_open(*days())
     jobs = [
         ("Open", structure, "6x; the engine 1.2x"),
         ("Open, and read one value", one_value, "the index 100x"),
         ("Mean over time", mean, "5x"),
         ("Series at 3,000 stations", stations, "5x"),
-        ("Anomaly from the mean, saved with gzip 4", anomaly, "4x"),
+        ("Anomaly from the mean, saved with gzip 4", anomaly, "7x"),
     ]
     rows = []
     for label, job, target in jobs:
-        contenders = {name: partial(run_job, job, name, *way) for name, way in ways.items()}
-        peer, *ours = race(contenders, same).values()
-        rows.append(
-            (
-                label,
-                milliseconds(peer),
-                *(f"{peer / each:,.1f}x ({milliseconds(each)})" for each in ours),
-                target,
-            )
-        )
+        # With the engine, most of any job is xarray's own opening, so two jobs show all.
+        names = [name for name in ways if name != "engine" or job in (structure, mean)]
+        peer, *ours = race({name: partial(run_job, job, name, *ways[name]) for name in names}, same).values()
+        cells = [f"{peer / each:,.1f}x ({milliseconds(each)})" for each in ours]
+        rows.append((label, milliseconds(peer), *cells, *[""] * (len(ways) - len(names)), target))
     header = (
         "Job",
         "xarray with netcdf4",

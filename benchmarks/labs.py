@@ -146,5 +146,5 @@ def many_datasets(count):
 
 
 def run():
-    rows = [*fields(), *sparse(), *points(), *map(many_datasets, (2000, 2000 * LARGER))]
+    rows = [*fields(), *sparse(), *points(), many_datasets(2000 * LARGER)]
     return table(("Measure", "Result", "Target"), rows)

@@ -41,6 +41,7 @@ class WebServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda request: None
         self.headers = lambda request, headers: None
+        self.link = lambda name: name  # how a listing spells a member
         self.validators = ("ETag", "Last-Modified")
         self.secret = None  # if set, a file needs it in the query or in the Authorization header
         self.requests, self.sent = [], []
@@ -108,7 +109,8 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _send_listing(self, folder, for_s3):
-        links = ["../", "?C=M;O=A", *(quote(path.name) + "/" * path.is_dir() for path in folder.iterdir())]
+        names = (quote(path.name) + "/" * path.is_dir() for path in folder.iterdir())
+        links = ["../", "?C=M;O=A", "./", *map(self.server.link, names)]
         page = "".join(f'<a href="{html.escape(link)}">link</a>' for link in links).encode()
         if for_s3:
             page = b"<ListBucketResult/>"  # s3fs asks whether a missing object is a folder

@@ -63,3 +63,10 @@ def test_brackets_in_a_path_do_not_lead_to_a_namesake(write, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"run\[1\]"):
         hs.open_array(f"{tmp_path}/run[1]/a.h5", "x")
     assert hs.open_array(tmp_path / "run[1]/*.h5", "x").read().tolist() == [3]
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_links_on_the_web_may_start_with_a_dot(numbers, server, status):
+    server.fail(status, when=lambda request: "*" in request.path)
+    server.link = lambda name: f"./{name}"
+    assert hs.open_array(f"{server.url}/t/**/*.h5", "x").read().tolist() == [0, 1, 2]
