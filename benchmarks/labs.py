@@ -64,11 +64,7 @@ def write_cells(path):
 
 
 def sums_by_us(path):
-    matrix = hs.from_sparse(path, "X")
-    sums = matrix.map_blocks(
-        lambda block: np.asarray(block.sum(axis=0)), chunks=(1, GENES), meta=np.empty((0, 0), "f4")
-    )
-    return sums.sum(axis=0).compute()
+    return hs.from_sparse(path, "X").sum(axis=0).compute()
 
 
 def sums_by_anndata(path):

@@ -14,13 +14,11 @@ from .errors import (
 if TYPE_CHECKING:
     from h5py import MultiBlockSlice
 
+    from .api.formats import from_dense_array, from_mat, from_sparse
     from .api.indexing import save_index
     from .api.opening import from_hdf, open_array
     from .api.plan import Plan
     from .api.slab import Slab
-    from .formats.dense_array import from_dense_array
-    from .formats.matlab import from_mat
-    from .formats.sparse import from_sparse
     from .hints import Hints
     from .querying import query
     from .write.hdf import to_hdf
@@ -35,10 +33,10 @@ _MODULES = {
     "MultiBlockSlice": "h5py",
     "Plan": ".api.plan",
     "Slab": ".api.slab",
-    "from_dense_array": ".formats.dense_array",
+    "from_dense_array": ".api.formats",
     "from_hdf": ".api.opening",
-    "from_mat": ".formats.matlab",
-    "from_sparse": ".formats.sparse",
+    "from_mat": ".api.formats",
+    "from_sparse": ".api.formats",
     "open_array": ".api.opening",
     "open_mfdataset": ".xarray.archives",
     "query": ".querying",

@@ -1,40 +1,81 @@
-"""A compressed sparse matrix, in three datasets, as a dask array of SciPy blocks."""
+"""Compressed sparse matrices, each in three datasets, as one dask array of SciPy blocks."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cf.options import ValueOptions
 from ..errors import CorruptChunkError, RefusedError, message_of
+from ..hints import Settings
+from ..parsers.sparse import StoredMatrix
 from ..selection.axis import Axis
 from ..selection.blocks import BLOCKS_PER_CORE, SMALLEST_SHARE, Sizes, read_request
-from ..selection.patterns import Indices, Pattern, from_ranges
+from ..selection.patterns import Indices, Pattern, Runs, from_ranges, overlap
 from ..selection.selection import Selection
+from .joining import make_view
 from .threads import core_count
 from .view import View
 
-_BOTH = (0, 1)
+if TYPE_CHECKING:
+    import dask.array as da
+
+
+class _Compressed(NamedTuple):
+    """Line `i` of the major axis has the `values` and `indices` from `pointers[i]` to `pointers[i + 1]`."""
+
+    shape: tuple[int, int]  # major, minor
+    values: View
+    indices: View
+    pointers: Indices
+    ascending: bool  # whether the format demands that the indices of a line ascend
+
+    def read(self, major: Pattern, minor: Pattern) -> Any:
+        from .sparse_blocks import CSRBlock
+
+        lines = major.listed()
+        starts, stops = self.pointers[lines], self.pointers[lines + 1]
+        pointers = np.append(0, (stops - starts).cumsum())
+        places = Selection((Axis(from_ranges(starts, stops)),), (0,))
+        # Newly allocated, since SciPy copies an array that is a view of a larger one.
+        indices, values = (
+            replace(view, selection=places).read(allocate=np.empty) for view in (self.indices, self.values)
+        )
+        self._check(indices, pointers)
+        narrow = np.int32 if max(self.shape[1], len(indices)) < 2**31 else np.int64
+        block = CSRBlock(
+            (values, indices.astype(narrow, copy=False), pointers.astype(narrow)), (len(lines), self.shape[1])
+        )
+        if minor.length == self.shape[1]:
+            return block
+        return block[
+            :, slice(minor.first, minor.first + minor.length) if minor.contiguous else minor.listed()
+        ]
+
+    def _check(self, indices: NDArray[Any], pointers: Indices) -> None:
+        """SciPy's compiled code trusts the indices."""
+        subject, length = self.indices.subject, self.shape[1]
+        for index in (indices.min(), indices.max()) if indices.size else ():
+            if not 0 <= index < length:
+                raise CorruptChunkError(f"{subject}: the index {index} is outside 0 to {length - 1}")
+        if self.ascending and not np.isin(np.flatnonzero(indices[1:] <= indices[:-1]) + 1, pointers).all():
+            raise CorruptChunkError(f"{subject}: the indices of a row or column do not ascend")
 
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """Line `i` of the major axis has the `values` and `indices` from `pointers[i]` to `pointers[i + 1]`.
-
-    `selection` is of the major axis and then the minor one, so a CSC matrix shows them swapped.
-    """
+    """`parts` joined along `axis`. That and `selection` count the major axis first, also for CSC."""
 
     subject: str
-    values: View
-    indices: View
-    pointers: Indices
-    minor_length: int
-    ascending: bool  # whether the format demands that the indices of a line ascend
+    parts: Sequence[_Compressed]
+    axis: int
     selection: Selection
     ndim = 2
 
@@ -44,7 +85,7 @@ class SparseMatrix:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
+        return self.parts[0].values.dtype
 
     def transpose(self, order: Any = None) -> SparseMatrix:
         try:
@@ -60,107 +101,104 @@ class SparseMatrix:
             raise type(error)(f"{self.subject}: {message_of(error)}") from None
 
     def __getitem__(self, key: Any) -> Any:
-        """Read a block for dask."""
-        return self.index(key)._read()
+        """Read a block for dask, which may have folded integers into the key."""
+        from .sparse_blocks import concatenate
 
-    def __dask_tokenize__(self) -> str:
-        pointers = hashlib.sha256(self.pointers.tobytes()).hexdigest()
-        return f"{self.values.token}{self.indices.token}{pointers}{self.minor_length}{self.selection}"
+        selection, blocks = self.selection.index(key), list[Any]()
+        starts = itertools.accumulate((part.shape[self.axis] for part in self.parts), initial=0)
+        for part, start in zip(self.parts, starts, strict=False):
+            patterns = list(selection.patterns)
+            patterns[self.axis] = overlap(patterns[self.axis], Runs(start, part.shape[self.axis]))[1]
+            if patterns[self.axis].length or (not blocks and part is self.parts[-1]):
+                blocks.append(part.read(*patterns))
+        block = concatenate(blocks, self.axis) if len(blocks) > 1 else blocks[0]
+        for number, axis in enumerate(selection.axes):
+            if axis.order is not None or axis.backwards:
+                block = block[(*[slice(None)] * number, axis.pattern.rank(axis.listed()))]
+        if len(selection.shown) < 2:
+            return block.toarray().reshape(selection.shape)
+        return block.transpose(selection.shown)
 
     def to_dask(self, chunks: Any) -> da.Array:
-        blocks = self._blocks(chunks)
-        name = hashlib.sha256(f"{self.__dask_tokenize__()}{blocks}".encode()).hexdigest()[:32]
-        meta = self[:0, :0]
-        array: da.Array = da.from_array(self, blocks, name=f"hslab-sparse-{name}", meta=meta, asarray=False)
-        return array
+        import dask.array as da
 
-    def _blocks(self, chunks: Any) -> tuple[Sizes, ...]:
         try:
             fixed, limit = read_request(chunks, self.selection)
+            meta = self[:0, :0]
         except ValueError as error:
             raise ValueError(f"{self.subject}: {error}") from None
-        major, minor = self.selection.axes
-        sizes = fixed.get(0) or self._even_sizes(major, limit), fixed.get(1) or (minor.length,)
-        return tuple(sizes[stored] for stored in self.selection.shown)
+        except ImportError:
+            raise ImportError(f"{self.subject}: this needs SciPy; install dask-hslab[sparse]") from None
+        sizes = fixed.get(0) or self._even_sizes(limit), fixed.get(1) or (self.selection.axes[1].length,)
+        blocks = tuple(sizes[stored] for stored in self.selection.shown)
+        digest = hashlib.sha256(f"{self.axis}{self.selection}{blocks}".encode())
+        for part in self.parts:
+            digest.update(
+                f"{part.shape}{part.values.token}{part.indices.token}".encode() + part.pointers.tobytes()
+            )
+        name = f"hslab-sparse-{digest.hexdigest()[:32]}"
+        array: da.Array = da.from_array(self, blocks, name=name, meta=meta, asarray=False)
+        return array
 
-    def _even_sizes(self, major: Axis, limit: int | None) -> Sizes:
+    def _even_sizes(self, limit: int | None) -> Sizes:
         """Cut the major axis into blocks of about equal numbers of values."""
+        major, first = self.selection.axes[0], self.parts[0]
         if not major.length:
             return (0,)
-        lines, size = major.listed(), self.dtype.itemsize + self.indices.dtype.itemsize
-        totals = (self.pointers[lines + 1] - self.pointers[lines] + 1).cumsum()
-        count = math.ceil(totals[-1] * size / (limit or self.values.settings.block_size))
+        each = [np.diff(part.pointers) for part in self.parts]
+        lengths = np.concatenate(each) if self.axis == 0 else np.sum(each, axis=0)
+        size = self.dtype.itemsize + first.indices.dtype.itemsize
+        totals = (lengths[major.listed()] + 1).cumsum()
+        count = math.ceil(totals[-1] * size / (limit or first.values.settings.block_size))
         if major.order is None:  # each block of a shuffled list would decode the same chunks again
-            spanned = int(self.pointers[major.pattern.last + 1] - self.pointers[major.pattern.first]) * size
+            spanned = int(lengths[major.pattern.first : major.pattern.last + 1].sum()) * size
             count = max(count, min(core_count() * BLOCKS_PER_CORE, spanned // SMALLEST_SHARE))
-        count = min(count, len(lines))
+        count = min(count, major.length)
         cuts = totals.searchsorted(np.arange(1, count) * (totals[-1] / count)) + 1
-        return tuple(np.diff(np.unique([0, *cuts, len(lines)])).tolist())
-
-    def _read(self) -> Any:
-        try:
-            from scipy.sparse import csr_matrix
-        except ImportError:
-            raise ImportError(
-                f"{self.subject}: sparse matrices need SciPy; install dask-hslab[sparse]"
-            ) from None
-        major, minor = self.selection.axes
-        lines = major.pattern.listed()
-        starts, stops = self.pointers[lines], self.pointers[lines + 1]
-        pointers, places = np.append(0, (stops - starts).cumsum()), from_ranges(starts, stops)
-        indices = self._checked(_read_at(self.indices, places), pointers)
-        matrix = csr_matrix(
-            (_read_at(self.values, places), indices, pointers), (len(lines), self.minor_length)
-        )
-        if major.order is not None or major.backwards:
-            matrix = matrix[major.pattern.rank(major.listed())]
-        if minor.order is not None or minor.backwards or not minor.pattern.contiguous:
-            matrix = matrix[:, minor.listed()]
-        elif minor.length < self.minor_length:
-            matrix = matrix[:, minor.pattern.first : minor.pattern.first + minor.length]
-        return matrix if self.selection.shown == _BOTH else matrix.T
-
-    def _checked(self, indices: NDArray[Any], pointers: Indices) -> NDArray[Any]:
-        """SciPy's compiled code trusts the indices."""
-        for index in (indices.min(), indices.max()) if indices.size else ():
-            if not 0 <= index < self.minor_length:
-                raise CorruptChunkError(
-                    f"{self.indices.subject}: the index {index} is outside 0 to {self.minor_length - 1}"
-                )
-        if self.ascending:
-            falls = np.flatnonzero(indices[1:] <= indices[:-1]) + 1
-            if not np.isin(falls, pointers).all():
-                raise CorruptChunkError(
-                    f"{self.indices.subject}: the indices of a row or column do not ascend"
-                )
-        return indices.astype(
-            np.int32 if max(self.minor_length, len(indices)) < 2**31 else np.int64, copy=False
-        )
+        return tuple(np.diff(np.unique([0, *cuts, major.length])).tolist())
 
 
 def sparse_matrix(
-    subject: str, shape: Any, by_rows: bool, values: View, indices: View, pointers: View, ascending: bool
+    matrices: Sequence[StoredMatrix], axis: int, dtype: Any, settings: Settings
 ) -> SparseMatrix:
-    """Check the parts of a matrix against each other, and read its pointers."""
-    lengths = np.ravel(shape)
-    if (
-        lengths.shape != (2,)
-        or lengths.dtype.kind not in "iu"
-        or not 0 <= lengths.min() <= lengths.max() < 2**60
-    ):
-        raise RefusedError(f"{subject}: its shape, {lengths.tolist()!r:.60}, is not two lengths")
-    for view, kinds, needed in (
-        (values, "biufc", "numbers"),
-        (indices, "iu", "integers"),
-        (pointers, "iu", "integers"),
-    ):
-        if len(view.shape) != 1 or view.dtype.kind not in kinds:
+    """Join matrices along their rows (`axis=0`) or columns, with the given or else their common type."""
+    first = matrices[0]
+    for other in matrices[1:]:
+        if other.by_rows != first.by_rows:
+            raise ValueError(f"{other.subject}: of this and {first.subject}, one is CSR and the other CSC")
+        if other.shape[1 - axis] != first.shape[1 - axis]:
+            raise ValueError(
+                f"{other.subject}: its shape {other.shape} does not fit {first.shape} of {first.subject}"
+            )
+    if dtype is None:
+        dtype = np.result_type(*(make_view([each.values], each.options, settings).dtype for each in matrices))
+        dtype = np.float32 if dtype == np.float16 else dtype
+    if (dtype := np.dtype(dtype)).kind not in "biufc" or dtype == np.float16:
+        raise ValueError(f"{first.subject}: SciPy has no sparse arrays of {dtype}")
+    parts = [_compressed(each, dtype, settings) for each in matrices]
+    axis, shape = axis if first.by_rows else 1 - axis, list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    selection = Selection.everything(tuple(shape)).transpose((0, 1) if first.by_rows else None)
+    return SparseMatrix(first.subject, parts, axis, selection)
+
+
+def _compressed(matrix: StoredMatrix, dtype: np.dtype[Any], settings: Settings) -> _Compressed:
+    """Check the datasets of a matrix against each other, and read its pointers."""
+    if matrix.options.mask and dtype.kind not in "fc":
+        raise ValueError(f"{matrix.subject}: its missing values read as NaN, which {dtype} cannot hold")
+    values = make_view([matrix.values], replace(matrix.options, dtype=dtype), settings)
+    indices, pointers = (
+        make_view([each], ValueOptions(), settings) for each in (matrix.indices, matrix.pointers)
+    )
+    for view in values, indices, pointers:
+        if len(view.shape) != 1 or (view is not values and view.dtype.kind not in "iu"):
+            needed = "numbers" if view is values else "integers"
             raise RefusedError(
                 f"{view.subject}: it is {view.shape} {view.dtype}, and not a vector of {needed}"
             )
-    major, minor = lengths.tolist()[:: 1 if by_rows else -1]
+    major, minor = matrix.shape[:: 1 if matrix.by_rows else -1]
     if pointers.shape != (major + 1,):
-        lines = "rows" if by_rows else "columns"
+        lines = "rows" if matrix.by_rows else "columns"
         raise CorruptChunkError(
             f"{pointers.subject}: it has {pointers.shape[0]} pointers for {major} {lines}"
         )
@@ -169,10 +207,4 @@ def sparse_matrix(
         raise CorruptChunkError(
             f"{pointers.subject}: the pointers do not ascend from 0, or lead past the {stored} stored values"
         )
-    selection = Selection.everything((major, minor)).transpose(_BOTH if by_rows else None)
-    return SparseMatrix(subject, values, indices, read.astype(np.int64), minor, ascending, selection)
-
-
-def _read_at(view: View, places: Pattern) -> NDArray[Any]:
-    # SciPy copies an array that is a view of a larger one.
-    return replace(view, selection=Selection((Axis(places),), (0,))).read(allocate=np.empty)
+    return _Compressed((major, minor), values, indices, read.astype(np.int64), matrix.ascending)

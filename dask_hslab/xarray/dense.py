@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..api.formats import open_dense_array
 from ..errors import FileChangedError
-from ..formats.dense_array import object_file, open_dense_array
 from ..hints import Settings
+from ..parsers.dense_array import object_file
 from ..storage.expanding import is_url
 from ..storage.transport import without_secrets
 from . import SUFFIXES
@@ -21,14 +22,14 @@ from .arrays import lazy_data
 def dense_dataset(
     source: Any, dropped: Iterable[str], settings: Settings, storage_options: Mapping[str, Any] | None
 ) -> xr.Dataset:
-    dense = open_dense_array(source, settings, storage_options, labelled=True)
-    view, dtype = dense.view, dense.view.dtype
+    view, names_along = open_dense_array(source, settings, storage_options, labelled=True)
+    dtype = view.dtype
     if view.conversion.mask and dtype.kind in "bi":
         dtype = np.result_type(dtype, np.float32)
     names = [f"dim_{axis}" for axis in range(len(view.shape))]
     data = xr.Variable(names, lazy_data(view, dtype))
     data.encoding["preferred_chunks"] = dict(zip(names, view.blocks("auto"), strict=True))
-    labels = {names[axis]: labels.read() for axis, labels in sorted(dense.labels.items())}
+    labels = {names[axis]: labels.read() for axis, labels in sorted(names_along.items())}
     dataset = xr.Dataset({"data": data}, xr.Coordinates(labels, indexes={}))
     path = without_secrets(os.fsdecode(source)) if is_url(source) else os.path.abspath(source)
     dataset.encoding["source"] = path

@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.formats import dense_array
 
 from ..oracle import assert_same, outer
 
@@ -225,9 +224,7 @@ def test_any_vls_ranges(tmp_path_factory, data):
     layout = data.draw(st.sampled_from([{}, {"chunks": (3,)}, {"chunks": (8,), "compression": "gzip"}]))
     members = vls([(start, stop - start) for start, stop in spans], heap)
     directory = write(tmp_path_factory.mktemp("vls"), "vls", members, options={"heap": layout})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dense_array, "_HEAP_WINDOW", data.draw(st.sampled_from([4, 1000])))
-        values = hs.from_dense_array(directory, chunks=5).compute(scheduler="sync")
+    values = hs.from_dense_array(directory, chunks=5).compute(scheduler="sync")
     assert values.tolist() == [heap[start:stop].split(b"\0")[0].decode() for start, stop in spans]
 
 

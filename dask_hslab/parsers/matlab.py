@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cf.conversion import Decoder
 from ..cf.options import ValueOptions
-from ..errors import NotHDF5Error, RefusedError, near_matches
-from ..hints import Settings, resolve_hints
-from ..manifest.mosaic import Mosaic, everything
-from ..manifest.tree import DatasetInfo, GroupInfo, Location, Tree
+from ..errors import RefusedError, near_matches
+from ..manifest.mosaic import Mosaic
+from ..manifest.tree import DatasetInfo, GroupInfo, Location
 from ..manifest.types import text_of
-from ..read.graph import to_dask
-from ..read.joining import make_view
-from ..read.sources import read
-from ..read.sparse import SparseMatrix, sparse_matrix
-from ..read.view import View
-from .trees import locate_one
+
+Reader: TypeAlias = Callable[[DatasetInfo], NDArray[Any]]  # reads all of a small dataset
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "char": "U1", **{name: name for name in _INTEGERS}}
@@ -32,38 +25,9 @@ _MOST_AXES = 32
 _OTHER_TOOL = "read it with mat73 or pymatreader"
 
 
-def from_mat(
-    path: Any,
-    name: str,
-    *,
-    chunks: Any = "auto",
-    select: Any = ...,
-    hints: Mapping[str, Any] | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> da.Array:
-    """Open a numeric, logical or char variable of a MATLAB v7.3 file as a dask array.
-
-    Its axes are as MATLAB shows them, and a sparse one has SciPy blocks.
-    A struct's field is named `a/b` or `a.b`.
-    The other arguments are those of `from_hdf`.
-    """
-    settings = resolve_hints(hints)
-    try:
-        tree, name = locate_one(path, name, settings, storage_options)
-        parts = [part for part in name.replace(".", "/").split("/") if part]
-        variable = _find_variable(tree, parts)
-    except NotHDF5Error as error:
-        advice = "" if "loadmat" in str(error) else "; for MAT files before version 7.3, use scipy.io.loadmat"
-        raise NotHDF5Error(f"{error}{advice}") from None
-    if isinstance(variable, GroupInfo):
-        return (
-            sparse_variable(Location(tree, "/".join(parts)), variable, settings).index(select).to_dask(chunks)
-        )
-    return to_dask(_dense_variable(variable, settings).transpose().index(select), chunks)
-
-
-def _find_variable(tree: Tree, parts: list[str]) -> DatasetInfo | GroupInfo:
-    """Follow the fields of structs down to something that is no struct."""
+def find_variable(location: Location) -> tuple[Location, DatasetInfo | GroupInfo]:
+    """Follow the fields of structs down to something that is no struct. A group is a sparse matrix."""
+    tree, parts = location.tree, [part for part in location.name.replace(".", "/").split("/") if part]
     (info,) = tree.describe(["/"], ())
     path, whole, member = "", "file", "variable"
     while isinstance(info, GroupInfo) and (not path or _class_of(info) == "struct"):
@@ -84,39 +48,28 @@ def _find_variable(tree: Tree, parts: list[str]) -> DatasetInfo | GroupInfo:
         raise RefusedError(f"{info.subject}: this is a sparse matrix, so it has no field {parts[0]!r}")
     if parts:
         raise KeyError(f"{info.subject}: this is a {_class_of(info)} array, so it has no field {parts[0]!r}")
-    return info
+    return Location(tree, path), info
 
 
 def _class_of(info: DatasetInfo | GroupInfo) -> Any:
     return text_of(info.attributes.get("MATLAB_class"))
 
 
-def sparse_variable(location: Location, group: GroupInfo, settings: Settings) -> SparseMatrix:
-    """Its group has the number of rows in `MATLAB_sparse`. A matrix of zeros has neither `data` nor `ir`."""
-    if str(kind := _class_of(group)) not in _DTYPES:
-        raise RefusedError(f"{group.subject}: a sparse matrix cannot have the MATLAB_class {kind!r}")
-
-    if "jc" not in group.members:
-        raise RefusedError(f"{group.subject}: this sparse matrix lacks its pointers, 'jc'")
-
-    def member(name: str) -> DatasetInfo:
-        if name in group.members:
-            return Location(location.tree, f"{location.name}/{name}").dataset(())
-        return DatasetInfo(Mosaic((0,), np.zeros((), np.uint8), []), group.subject, {})
-
-    data = member("data")
-    values = make_view([data], _options(data, np.dtype(_DTYPES[kind])), settings)
-    indices, pointers = (make_view([member(name)], ValueOptions(), settings) for name in ("ir", "jc"))
-    shape = [*np.ravel(group.attributes["MATLAB_sparse"]).tolist(), math.prod(pointers.shape) - 1]
-    return sparse_matrix(group.subject, shape, False, values, indices, pointers, ascending=True)
+def dense_variable(variable: DatasetInfo, read_whole: Reader) -> tuple[DatasetInfo, ValueOptions]:
+    """Return the elements, whose axes are the reverse of MATLAB's, and how to decode them."""
+    data = variable._replace(attributes={})
+    if not variable.attributes.get("MATLAB_empty"):
+        return data, value_options(variable, data)
+    # An empty array stores its shape as its data, and that in MATLAB's order.
+    sound = data.source.dtype.kind in "iu" and np.prod(data.source.shape) <= _MOST_AXES
+    shape = read_whole(data).ravel().tolist() if sound else []
+    if min(shape, default=1) != 0 or max(shape) >= 2**31:
+        raise RefusedError(f"{data.subject}: it is marked MATLAB_empty, but does not hold an empty shape")
+    return empty(tuple(shape[::-1]), np.dtype(_DTYPES[_class_of(variable)]), data.subject), ValueOptions()
 
 
-def _dense_variable(variable: DatasetInfo, settings: Settings) -> View:
-    kind, attributes, data = _class_of(variable), variable.attributes, variable._replace(attributes={})
-    dtype = np.dtype(_DTYPES[kind])
-    if attributes.get("MATLAB_empty"):
-        return make_view([_empty(data, dtype, settings)], ValueOptions(), settings)
-    return make_view([data], _options(data, dtype), settings)
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any], subject: str) -> DatasetInfo:
+    return DatasetInfo(Mosaic(shape, np.zeros((), dtype), []), subject, {})
 
 
 def _why_unreadable(info: DatasetInfo | GroupInfo) -> str | None:
@@ -138,18 +91,10 @@ def _why_unreadable(info: DatasetInfo | GroupInfo) -> str | None:
     return None
 
 
-def _empty(data: DatasetInfo, dtype: np.dtype[Any], settings: Settings) -> DatasetInfo:
-    """An empty array stores its shape as its data, and that in MATLAB's order."""
-    source = data.source
-    sound = source.dtype.kind in "iu" and np.prod(source.shape) <= _MOST_AXES
-    shape = read(source, everything(source.shape), settings).ravel().tolist() if sound else []
-    if min(shape, default=1) != 0 or max(shape) >= 2**31:
-        raise RefusedError(f"{data.subject}: it is marked MATLAB_empty, but does not hold an empty shape")
-    return data._replace(source=Mosaic(tuple(shape[::-1]), np.zeros((), dtype), []))
-
-
-def _options(data: DatasetInfo, dtype: np.dtype[Any]) -> ValueOptions:
-    stored = data.source.dtype
+def value_options(variable: DatasetInfo | GroupInfo, data: DatasetInfo) -> ValueOptions:
+    if (kind := str(_class_of(variable))) not in _DTYPES:
+        raise RefusedError(f"{variable.subject}: a matrix cannot have the MATLAB_class {kind!r}")
+    stored, dtype = data.source.dtype, np.dtype(_DTYPES[kind])
     if set(stored.names or ()) == {"real", "imag"} and dtype.kind in "iuf":
         return ValueOptions(decoder=_Complex(data.subject, np.dtype("c8" if dtype == "f4" else "c16")))
     if stored.kind == "c":

@@ -3,116 +3,103 @@
 from __future__ import annotations
 
 import errno
-import itertools
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cf.conversion import Utf8
 from ..cf.options import ValueOptions
 from ..errors import RefusedError, where
-from ..hints import Settings, resolve_hints
-from ..manifest.dataset import StoredDataset
+from ..hints import Settings
 from ..manifest.mosaic import Source
-from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.tree import DatasetInfo, GroupInfo, Location, Tree
 from ..manifest.types import is_text, text_of
-from ..read.graph import to_dask
-from ..read.joining import make_view
-from ..read.sources import read
-from ..read.view import View
-from ..selection.patterns import Runs
+from ..selection.patterns import Pattern, from_ranges
 from ..storage.expanding import expand, is_url
 from ..storage.file import File
-from .trees import open_tree
+
+_Read: TypeAlias = Callable[[Source, Sequence[Pattern]], NDArray[Any]]
 
 PLACEHOLDER = "missing-value-placeholder"
-_GROUP = "dense_array"
+GROUP = "dense_array"
 _VERSIONS = ("1.0", "1.1")
 _TYPES = ("integer", "boolean", "number", "string", "vls")
 _LONGEST_OBJECT = 2**20
-_HEAP_WINDOW = 16 * 2**20  # strings that start within this many bytes are read at once
 _URL_TAIL = re.compile(r"\?|::")
 _OTHER_TOOL = "dolomite_base.read_object in Python, or alabaster.base::readObject in R"
 
 
 class DenseArray(NamedTuple):
-    """`labels` maps an axis of `view` to the names along it."""
-
-    view: View
-    labels: dict[int, View]
-
-
-def from_dense_array(
-    directory: str | os.PathLike[str],
-    *,
-    chunks: Any = "auto",
-    select: Any = ...,
-    hints: Mapping[str, Any] | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> da.Array:
-    """Open a Bioconductor `dense_array` directory or URL as a dask array.
-
-    It has the declared type and axis order, and is masked if the file has a placeholder.
-    The other arguments are those of `from_hdf`.
-    """
-    return to_dask(
-        open_dense_array(directory, resolve_hints(hints), storage_options).view.index(select), chunks
-    )
+    data: DatasetInfo
+    options: ValueOptions
+    transposed: bool
+    has_names: bool
 
 
-def open_dense_array(
-    directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None, labelled: bool = False
-) -> DenseArray:
-    _check_object(object_file(directory, settings, storage_options), settings)
-    tree = open_tree(file_inside(directory, "array.h5", _GROUP, settings, storage_options), _GROUP, settings)
-
-    def member(name: str) -> DatasetInfo:
-        return Location(tree, f"{_GROUP}/{name}").dataset([PLACEHOLDER])
-
-    (group,) = tree.describe([_GROUP], ("type", "transposed"))
+def describe_array(tree: Tree, read: _Read) -> DenseArray:
+    """Strings that lie in a heap are fetched with `read`, when their pointers are."""
+    (group,) = tree.describe([GROUP], ("type", "transposed"))
     kind, transposed = _declaration(group)
-    data = member("pointers" if kind == "vls" else "data")
-    if kind == "vls":
-        options: dict[str, Any] = {"decoder": _heap_strings(data, member("heap"), settings)}
-    else:
-        options = _options(kind, data)
-    view = make_view([data], ValueOptions(placeholder=_placeholder(data), **options), settings)
-    labels = {}
-    if labelled and isinstance(group, GroupInfo) and "names" in group.members:
-        (names,) = tree.describe([f"{_GROUP}/names"], ())
-        if not isinstance(names, GroupInfo):
-            raise RefusedError(f"{names.subject}: this should be a group, with a dataset for each axis")
-        for name in names.members:
-            axis, labels_view = _labels(name, member(f"names/{name}"), view.shape, settings)
-            labels[len(view.shape) - 1 - axis if transposed else axis] = labels_view
-    return DenseArray(view.transpose() if transposed else view, labels)
+    data = _member(tree, "pointers" if kind == "vls" else "data")
+    options = (
+        {"decoder": _heap_strings(data, _member(tree, "heap"), read)}
+        if kind == "vls"
+        else _options(kind, data)
+    )
+    placeholder = data.attributes.get(PLACEHOLDER)
+    if isinstance(placeholder, bytes):
+        placeholder = placeholder.partition(b"\0")[0]
+    has_names = isinstance(group, GroupInfo) and "names" in group.members
+    return DenseArray(data, ValueOptions(placeholder=placeholder, **options), transposed, has_names)
 
 
-def file_inside(
+def axis_names(tree: Tree, array: DenseArray) -> Iterator[tuple[int, DatasetInfo, ValueOptions]]:
+    """Yield each axis that has names, as the user counts it, with them and how to decode them."""
+    if not array.has_names:
+        return
+    shape, (group,) = array.data.source.shape, tree.describe([f"{GROUP}/names"], ())
+    if not isinstance(group, GroupInfo):
+        raise RefusedError(f"{group.subject}: this should be a group, with a dataset for each axis")
+    for name in group.members:
+        names = _member(tree, f"names/{name}")
+        if name not in map(str, range(len(shape))) or names.source.shape != (shape[int(name)],):
+            raise RefusedError(f"{names.subject}: these names fit no axis of the stored shape {shape}")
+        axis = len(shape) - 1 - int(name) if array.transposed else int(name)
+        yield axis, names, ValueOptions(decoder=_strings(names))
+
+
+def _member(tree: Tree, name: str) -> DatasetInfo:
+    return Location(tree, f"{GROUP}/{name}").dataset([PLACEHOLDER])
+
+
+def files_inside(
     directory: Any, name: str, group: str, settings: Settings, storage_options: Mapping[str, Any] | None
-) -> File:
-    """Return the file `name` in a directory, local or remote. `group` serves only the error messages."""
+) -> list[File]:
+    """Return the file `name` in a directory, or in each of a glob. `group` serves only the error messages."""
     path = os.fsdecode(directory)
     # A query, or the rest of a chain of URLs, stays at the end.
     rest = _URL_TAIL.search(path, path.find("://")) if is_url(path) else None
     head, tail = (path[: rest.start()], path[rest.start() :]) if rest else (path, "")
-    file, *others = expand([os.path.join(head, name) + tail], group, settings, storage_options or {})
+    return expand([os.path.join(head, name) + tail], group, settings, storage_options or {})
+
+
+def _file_inside(directory: Any, name: str, settings: Settings, options: Mapping[str, Any] | None) -> File:
+    file, *others = files_inside(directory, name, GROUP, settings, options)
     if others:
-        raise ValueError(f"{where(file.path, group)}: {len(others) + 1} files were given, and one is needed")
+        raise ValueError(f"{where(file.path, GROUP)}: {len(others) + 1} files were given, and one is needed")
     return file
 
 
 def object_file(directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
     """Return the file that marks a directory as a Bioconductor object."""
     try:
-        return file_inside(directory, "OBJECT", _GROUP, settings, storage_options)
+        return _file_inside(directory, "OBJECT", settings, storage_options)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise FileNotFoundError(
             errno.ENOENT,
@@ -121,19 +108,25 @@ def object_file(directory: Any, settings: Settings, storage_options: Mapping[str
         ) from None
 
 
+def array_file(directory: Any, settings: Settings, storage_options: Mapping[str, Any] | None) -> File:
+    """Return the HDF5 file of a directory that holds a dense array."""
+    _check_object(object_file(directory, settings, storage_options), settings)
+    return _file_inside(directory, "array.h5", settings, storage_options)
+
+
 def _check_object(file: File, settings: Settings) -> None:
     if file.size > _LONGEST_OBJECT:
         raise RefusedError(f"{file.path!r} is over {_LONGEST_OBJECT} bytes long, which no OBJECT file is")
     try:
-        metadata = json.loads(file.head(file.size, _GROUP, settings))
+        metadata = json.loads(file.head(file.size, GROUP, settings))
     except (RecursionError, ValueError) as error:
         raise RefusedError(f"{file.path!r} is not valid JSON: {error}") from None
     kind = metadata.get("type") if isinstance(metadata, dict) else None
-    if kind != _GROUP:
+    if kind != GROUP:
         raise RefusedError(
             f"{file.path!r}: the object's type is {kind!r}, not 'dense_array'; use {_OTHER_TOOL}"
         )
-    details = metadata.get(_GROUP)
+    details = metadata.get(GROUP)
     version = details.get("version") if isinstance(details, dict) else None
     if version not in _VERSIONS:
         raise RefusedError(
@@ -167,30 +160,19 @@ def _options(kind: str, data: DatasetInfo) -> dict[str, Any]:
     return {"dtype": bool if kind == "boolean" else stored if stored.kind == "f" else np.float64}
 
 
-def _placeholder(data: DatasetInfo) -> Any:
-    value = data.attributes.get(PLACEHOLDER)
-    return value.partition(b"\0")[0] if isinstance(value, bytes) else value
-
-
-def _labels(name: str, labels: DatasetInfo, shape: tuple[int, ...], settings: Settings) -> tuple[int, View]:
-    if name not in map(str, range(len(shape))) or labels.source.shape != (shape[int(name)],):
-        raise RefusedError(f"{labels.subject}: these names fit no axis of the stored shape {shape}")
-    return int(name), make_view([labels], ValueOptions(decoder=_strings(labels)), settings)
-
-
 def _strings(data: DatasetInfo) -> _TerminatedStrings:
     if data.source.dtype.kind != "S" and not is_text(data.source.dtype):
         raise RefusedError(f"{data.subject}: it should hold strings, but is stored as {data.source.dtype}")
     return _TerminatedStrings(data.subject)
 
 
-def _heap_strings(pointers: DatasetInfo, heap: DatasetInfo, settings: Settings) -> _HeapStrings:
+def _heap_strings(pointers: DatasetInfo, heap: DatasetInfo, read: _Read) -> _HeapStrings:
     fields: Mapping[str, Any] = pointers.source.dtype.fields or {}
     if not all(name in fields and fields[name][0].kind in "iu" for name in ("offset", "length")):
         raise RefusedError(f"{pointers.subject}: pointers need the integer members offset and length")
     if len(heap.source.shape) != 1 or heap.source.dtype.itemsize != 1:
         raise RefusedError(f"{heap.subject}: the heap is not a vector of bytes")
-    return _HeapStrings(pointers.subject, heap.source, settings)
+    return _HeapStrings(pointers.subject, heap.source, read)
 
 
 class _TerminatedStrings(Utf8):
@@ -205,7 +187,7 @@ class _HeapStrings(Utf8):
     """Turns pointers into the strings that they point at, reading only the heap chunks that hold those."""
 
     heap: Source
-    settings: Settings
+    read: _Read
 
     def __repr__(self) -> str:
         return f"HeapStrings({self.heap.token})"
@@ -219,29 +201,13 @@ class _HeapStrings(Utf8):
                 f"{self.subject}: a pointer (offset {offsets[outside][0]}, length {lengths[outside][0]}) "
                 f"reaches past the heap of {size} bytes"
             )
-        strings = np.full(len(offsets), "", object)
-        order = np.flatnonzero(lengths)
-        order = order[offsets[order].argsort()]
-        starts, stops = offsets[order].astype(np.int64), (offsets + lengths)[order].astype(np.int64)
-        for low, high in itertools.pairwise(self._neighbours(starts, stops)):
-            origin = int(starts[low])
-            data = read(
-                self.heap, [Runs(origin, int(stops[low:high].max()) - origin)], self.settings
-            ).tobytes()
-            spans = zip(
-                (starts[low:high] - origin).tolist(), (stops[low:high] - origin).tolist(), strict=True
-            )
-            strings[order[low:high]] = self.decode(
-                [data[start:stop].partition(b"\0")[0] for start, stop in spans]
-            )
-        return strings.reshape(stored.shape)
-
-    def _neighbours(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> list[int]:
-        """Return the bounds of groups of sorted ranges that have no untouched chunk between them."""
-        if not len(starts):
-            return []
-        chunk = self.heap.effective_chunks[0] if isinstance(self.heap, StoredDataset) else 1
-        reached = (np.maximum.accumulate(stops)[:-1] - 1) // chunk
-        window = chunk * (1 + _HEAP_WINDOW // chunk)
-        apart = (starts[1:] // chunk > reached + 1) | (np.diff(starts // window) > 0)
-        return [0, *(np.flatnonzero(apart) + 1).tolist(), len(starts)]
+        starts, stops = offsets.astype(np.int64), (offsets + lengths).astype(np.int64)
+        # Strings may share bytes, so each range begins where those before it have reached.
+        order = starts.argsort()
+        reached = np.maximum.accumulate(stops[order])
+        wanted = from_ranges(np.maximum(starts[order], np.append(0, reached)[:-1]), reached)
+        data, places = self.read(self.heap, [wanted]).tobytes(), wanted.rank(starts)
+        spans = zip(places.tolist(), (places + stops - starts).tolist(), strict=True)
+        return self.decode([data[start:stop].partition(b"\0")[0] for start, stop in spans]).reshape(
+            stored.shape
+        )

@@ -1,5 +1,7 @@
 """Sparse matrices, against SciPy, anndata and dolomite-matrix."""
 
+import re
+
 import anndata
 import dolomite_base
 import dolomite_matrix  # noqa: F401  (importing registers its reader and writer)
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from delayedarray import SparseNdarray, to_dense_array
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
@@ -177,3 +179,103 @@ def test_a_layout_is_never_guessed_and_matlabs_indices_must_ascend(save):
         hs.from_sparse(path, "X")
     with pytest.raises(hs.CorruptChunkError, match="do not ascend"):
         hs.from_sparse(path, "m").compute()
+
+
+VECTOR, COLUMN = np.arange(9.0) - 2, np.arange(13.0)[:, None] % 3
+EXPRESSIONS = """
+    x * x; x ** 2; x ** 0; 2. ** x; x * VECTOR; VECTOR * x; x * COLUMN; x / COLUMN; COLUMN / x; x / 2; x // 2
+    x % 2; x + 1; 1 - x; x + x[::-1]; x - VECTOR; x * x[::-1]; x * x[:1]; x[:, 3:4] * x; x[:1] * x[:, :1]
+    x * DENSE; x / x[::-1]; x / x.sum(axis=1, keepdims=True); x / x.sum(); x * np.nan
+    x * np.ones((2, 13, 1)); x > 1; x <= 1; x == 0; x != VECTOR; ~(x > 0); (x > 0) & (x < 2); -x; abs(x)
+    np.log1p(abs(x)); np.exp(x); np.maximum(x, VECTOR); np.where(x > 0, x, -1); np.clip(x, 0, 1)
+    np.isnan(x); x.astype("f8"); x.T; x.T * x.T; x[3]; x[:, -1]; x[2, 3]; x[None]; x[:, None, 2]
+    x[[7, 1, 7]]; x[:, [8, 0]]; x[::-2, 1:5]; x[:0]; x[[5, 0], 1]; x[COLUMN[:, 0] > 0]; x.ravel()
+    x.reshape(13, 3, 3); np.concatenate([x, x]); np.concatenate([x, x + 1], axis=1); x.sum(); x.sum(axis=0)
+    x.sum(axis=-1); x.sum(axis=(0, 1), keepdims=True); x.sum(axis=0, dtype="f8"); x.mean(); x.mean(axis=0)
+    x.mean(axis=1, keepdims=True); x.max(); x.max(axis=0); x.min(axis=1); x.min(); x.std(axis=0)
+    x.argmax(axis=1); x.any(axis=0); x.cumsum(axis=0); np.nansum(x, axis=1); (x > 0).sum(axis=0); x @ VECTOR
+    x @ (1. * x.T); x.dot(VECTOR); x.dot(DENSE.T); x.T.dot(x); DENSE.T @ x
+"""
+SAME_SHAPE = st.sampled_from(["x", "x * x", "x * VECTOR", "x[::-1]", "x + 1", "x.T.T", "x - x[::-1]"])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::dask.array.PerformanceWarning")
+@pytest.mark.parametrize("expression", [each.strip() for each in re.split("[;\n]", EXPRESSIONS.strip())])
+@settings(max_examples=max(3, settings().max_examples // 60))
+@given(st.data(), st.sampled_from(["csr", "csc"]), st.sampled_from(["f4", "i2", "f8"]), SAME_SHAPE)
+def test_expressions_agree_with_numpy(save, expression, data, layout, dtype, before):
+    dense = (DENSE * (VECTOR - 1) + 0).astype(dtype)  # a sparse zero has no sign
+    path = save(scipy.sparse.csr_matrix(dense).asformat(layout))
+    array = hs.from_sparse(path, "X", chunks=data.draw(st.tuples(st.integers(4, 13), st.integers(4, 9))))
+    ours, expected = (
+        eval(expression, globals(), {"x": eval(before, globals(), {"x": x})}) for x in (array, dense)
+    )
+    computed = ours.compute(scheduler="sync")
+    assert ours.shape == computed.shape == expected.shape
+    assert ours.dtype == computed.dtype == expected.dtype
+    np.testing.assert_allclose(np.asarray(computed), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_what_keeps_zeros_makes_no_dense_block(save, monkeypatch):
+    x = hs.from_sparse(save(scipy.sparse.csr_matrix(DENSE)), "X", chunks=(5, -1))
+    toarray = scipy.sparse.csr_array.toarray
+    monkeypatch.setattr(
+        scipy.sparse.csr_array, "toarray", lambda a: toarray(a) if min(a.shape) <= 1 else pytest.fail("dense")
+    )
+    scaled = np.log1p(x / (1 + x.sum(axis=1, keepdims=True)) * 100) ** 2 * x[::-1]
+    assert scaled.compute().format == "csr"
+    assert scaled.mean(axis=0).compute().shape == scaled.max(axis=0).compute().shape == (9,)
+
+
+def test_repeated_indices_count_as_their_sum(save):
+    matrix = scipy.sparse.csr_matrix(([1.0, 5, 2, -4], [1, 0, 1, 0], [0, 4]), (1, 2))
+    x = hs.from_sparse(save(matrix), "X")
+    assert (x**2).compute().toarray().tolist() == [[1, 9]]
+    assert x.max().compute() == 3
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_anndata_and_scipy_take_the_results(save, tmp_path, layout):
+    x = hs.from_sparse(save(scipy.sparse.csr_matrix(DENSE).asformat(layout)), "X", chunks=5) * 2
+    for matrix in x, x.compute():
+        anndata.AnnData(matrix).write_h5ad(tmp_path / "copy.h5ad")
+        assert_same(anndata.read_h5ad(tmp_path / "copy.h5ad").X.toarray(), DENSE * 2)
+    assert_same(scipy.sparse.vstack([x.compute(), x.compute()]).toarray(), np.vstack([DENSE, DENSE]) * 2)
+    sums = x.rechunk((5, -1)).map_blocks(
+        lambda block: block.sum(axis=0).A, chunks=(1, 9), meta=np.empty((0, 0))
+    )
+    assert_same(sums.sum(axis=0).compute(), DENSE.sum(axis=0) * 2)
+
+
+@given(st.data(), st.sampled_from(["csr", "csc"]), st.integers(0, 1), st.lists(st.integers(0, 9), max_size=3))
+def test_many_files_are_one_matrix(tmp_path_factory, data, layout, axis, cuts):
+    paths, folder = [], tmp_path_factory.mktemp("parts")
+    for number, part in enumerate(np.split(DENSE, sorted(cuts), axis)):
+        paths.append(folder / f"{number}.h5")
+        matrix = scipy.sparse.csr_matrix(part.astype("i2" if number else "f4")).asformat(layout)
+        with h5py.File(paths[-1], "w") as file:
+            put(file.create_group("X"), matrix).attrs.update(h5sparse_format=layout, shape=matrix.shape)
+    key = data.draw(keys(DENSE.shape), label="key")
+    expected = outer(DENSE, [[item] if isinstance(item, int) else item for item in key])
+    array = hs.from_sparse(
+        paths, "X", axis=axis, select=key, chunks=data.draw(block_requests(expected.shape))
+    )
+    assert_same(array.compute(scheduler="sync").toarray(), expected)
+
+
+def test_files_are_joined_along_their_cells_and_must_have_the_same_genes(tmp_path):
+    for name, genes in ("a", "abcdefghi"), ("b", "abcdefghi"), ("c", "bacdefghi"):
+        cells = anndata.AnnData(scipy.sparse.csr_matrix(DENSE))
+        cells.var_names = list(genes)
+        cells.write_h5ad(tmp_path / f"{name}.h5ad")
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            put(file.create_group("X"), scipy.sparse.csc_matrix(DENSE.T)).update(
+                {"shape": (9, 13), "barcodes": np.zeros(13, "S4"), "features/id": np.array(list(genes), "S")}
+            )
+    for suffix in "h5ad", "h5":
+        both = hs.from_sparse(f"{tmp_path}/[ab].{suffix}", "X", transpose=suffix == "h5")
+        assert_same(both.compute().toarray(), np.vstack([DENSE, DENSE]))
+        with pytest.raises(ValueError, match=r"c\.h5.*genes.*a\.h5"):
+            hs.from_sparse(f"{tmp_path}/*.{suffix}", "X")
+    with pytest.raises(ValueError, match="one is CSR"):
+        hs.from_sparse([tmp_path / "a.h5ad", tmp_path / "a.h5"], "X")
