@@ -10,7 +10,9 @@ from collections import Counter
 import h5py
 import numpy as np
 import xarray as xr
+from netCDF4 import default_fillvals
 
+from dask_hslab.cf.attributes import SCALING
 from dask_hslab.cli.check import hdf5_files
 
 LARGEST = 2**31  # bytes; a sparse or virtual dataset can declare far more than its file holds
@@ -32,6 +34,19 @@ def group_names(path):
 def loaded(path, **options):
     with xr.open_dataset(path, **options) as dataset:
         return (dataset.head(1) if dataset.nbytes > LARGEST else dataset).load()
+
+
+def without_unwritten(dataset):
+    """Return a decoded dataset of a built-in engine, with NaN where netCDF's default fill value shows."""
+    for name, variable in list(dataset.variables.items()):
+        stored = np.dtype(variable.encoding.get("dtype", object))
+        if variable.dtype.kind == "f" and stored.itemsize > 1 and stored.str[1:] in default_fillvals:
+            said = {key: variable.encoding[key] for key in SCALING if key in variable.encoding}
+            fill = xr.Dataset({"v": ((), stored.type(default_fillvals[stored.str[1:]]), said)})
+            unwritten = variable.values == xr.decode_cf(fill)["v"].values
+            if unwritten.any() and "_FillValue" not in variable.encoding:
+                dataset[name] = variable.copy(data=np.where(unwritten, np.nan, variable.values))
+    return dataset
 
 
 def assert_identical(actual, expected):
@@ -91,6 +106,7 @@ def compare(path, **options):
         expected = loaded(path, engine="h5netcdf", **options)
     except Exception:
         return REFUSED
+    expected = without_unwritten(expected) if options.get("decode_cf", True) else expected
     actual = loaded(path, engine="hslab", missing_sources="fill", **options)
     if any(variable.values.ndim != len(variable.dims) for variable in expected.variables.values()):
         assert list(actual.variables) == list(expected.variables)

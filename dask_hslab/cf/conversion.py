@@ -17,6 +17,7 @@ from .encoding import Encoding
 from .unpacking import make_unpacker
 
 Mask: TypeAlias = bool | Literal["nan"]
+NOT_A_TIME = np.iinfo(np.int64).min  # NaT. With mask="nan", it is what int64 holds where a time is missing
 
 
 class Decoder(ABC):
@@ -65,21 +66,24 @@ class Conversion:
     decoder: Decoder | None = None
     axis: int = 0
     borders: Indices | None = None
-    lossless_for: str | None = None  # the dataset to name, if a cast that changes a value is an error
+    subject: str = ""  # the dataset to name if a value does not fit `dtype`
+    lossless: bool = False  # whether even rounding a value is an error
     choices: Indices | None = None
+
+    @classmethod
+    def unchanged(cls, dtype: np.dtype[Any]) -> Conversion:
+        return cls(dtype, False, (Encoding(dtype),))
 
     @property
     def token(self) -> str:
         changes = [None if table is None else fingerprint(table) for table in (self.borders, self.choices)]
-        return (
-            f"{self.dtype!r}{self.mask}{self.encodings}{self.decoder}{self.axis}{changes}{self.lossless_for}"
-        )
+        return f"{self.dtype!r}{self.mask}{self.encodings}{self.decoder}{self.axis}{changes}{self.lossless}"
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
         """Tell whether stored elements of `dtype` are the result as they are."""
         if self.mask or self.decoder or self.dtype != dtype:
             return False
-        return all(encoding.factor is None and encoding.offset is None for encoding in self.encodings)
+        return not any(encoding.scales for encoding in self.encodings)
 
     def at_points(self, axes: tuple[int, ...], coordinates: Indices) -> Conversion:
         """Return the conversion of points on these stored axes, whose own axes come first."""
@@ -99,11 +103,11 @@ class Conversion:
 
         Each unpacker comes with the positions along `axis` at which it starts and stops.
         """
-        if self.mask is True or self.decoder or self.lossless_for or self.choices is not None or not patterns:
+        if self.mask is True or self.decoder or self.choices is not None or not patterns:
             return None
         stretches = []
         for encoding, start, stop in self._stretches(patterns[self.axis]):
-            if (unpacker := make_unpacker(encoding, stored, self.dtype)) is None:
+            if (unpacker := self._unpacker(encoding, stored)) is None:
                 return None
             stretches.append((unpacker, start, stop))
         return stretches
@@ -145,39 +149,56 @@ class Conversion:
         self, encoding: Encoding, stored: NDArray[Any]
     ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
         missing = encoding.missing(stored)
-        values = _unpacked(encoding, stored)
+        if encoding.scales and (unpacker := self._unpacker(encoding, stored.dtype)):
+            return unpacker(stored), missing if self.mask is True else None
+        values = encoding.unpack(stored)
         if values.dtype != self.dtype:
             if missing is not None:
                 values[missing] = "0" if values.dtype.kind in "OS" else 0  # a placeholder might not cast
             values = self._cast(values)
-        if self.mask == "nan" and missing is not None:
-            np.putmask(values, missing, np.nan)
-            return values, None
-        return values, missing
+        # Beneath a mask too, since np.asarray and much of dask drop masks.
+        if missing is not None and (self.mask == "nan" or self.dtype.kind in "fc"):
+            np.putmask(values, missing, np.nan if self.dtype.kind in "fc" else NOT_A_TIME)
+        return values, missing if self.mask is True else None
+
+    def _unpacker(self, encoding: Encoding, stored: np.dtype[Any]) -> Unpacker | None:
+        """The kernel does not notice a double that is too large for a single."""
+        narrows = (
+            stored == "f8" and (stored if encoding.unpacked is None else encoding.unpacked) != self.dtype
+        )
+        return None if narrows or self.lossless else make_unpacker(encoding, stored, self.dtype)
 
     def _cast(self, values: NDArray[Any]) -> NDArray[Any]:
-        if self.lossless_for is None or np.can_cast(values.dtype, self.dtype):
+        """Return the values as `dtype`. They may be rounded, but not wrapped, cut or made infinite."""
+        if np.can_cast(values.dtype, self.dtype):
             return values.astype(self.dtype)
-        with np.errstate(invalid="ignore"):
+        if values.dtype.kind == "c" and self.dtype.kind in "iuf":
+            self._refuse(values, values.imag != 0)
+            values = values.real
+        with np.errstate(invalid="ignore", over="ignore"):
             cast = values.astype(self.dtype)
-        if (changed := np.asarray(cast != values)).any():
-            raise RefusedError(
-                f"{self.lossless_for}: the value {values[changed][0]} does not fit {self.dtype}"
-            )
+        kind, numeric = self.dtype.kind, values.dtype.kind in "iufc"
+        if self.lossless:
+            self._refuse(values, cast != values)
+        elif kind in "SU":
+            self._refuse(values, cast != values.astype(kind))
+        elif numeric and kind in "fc" and (infinite := np.isinf(cast)).any():
+            self._refuse(values, infinite & np.isfinite(values))
+        elif numeric and kind in "iu" and values.size:
+            ends, limits = np.array([values.min(), values.max()]), np.iinfo(self.dtype)
+            self._refuse(ends, np.array([not limits.min - 1 < end < limits.max + 1 for end in ends.tolist()]))
+        elif self.dtype.names and values.dtype.names:
+            for ours, theirs in zip(self.dtype.names, values.dtype.names, strict=True):
+                replace(self, dtype=self.dtype[ours].base)._cast(values[theirs])
         return cast
+
+    def _refuse(self, values: NDArray[Any], unfit: Any) -> None:
+        if np.any(unfit):
+            raise RefusedError(f"{self.subject}: the value {values[unfit][0]} does not fit {self.dtype}")
 
     def masked_array(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
         """Return a masked array whose `filled()` gives the first placeholder, where that is possible."""
         encoding = next((encoding for encoding in self.encodings if encoding.placeholders), self.encodings[0])
-        as_stored = encoding.compared == self.dtype and encoding.factor is encoding.offset is None
+        as_stored = encoding.compared == self.dtype and not encoding.scales
         fill = encoding.placeholders[0] if as_stored and encoding.placeholders else None
         return np.ma.MaskedArray(values, np.ma.nomask if mask is None else mask, fill_value=fill)
-
-
-def _unpacked(encoding: Encoding, stored: NDArray[Any]) -> NDArray[Any]:
-    """Unpack every element, missing or not. The kernel takes one pass where NumPy takes three."""
-    if encoding.unpacked is not None and (encoding.factor is not None or encoding.offset is not None):
-        unmasked = replace(encoding, placeholders=(), minimum=None, maximum=None)
-        if unpacker := make_unpacker(unmasked, stored.dtype, encoding.unpacked):
-            return unpacker(stored)
-    return encoding.unpack(stored)

@@ -1,24 +1,26 @@
-"""What a dataset's attributes say about its elements: which are missing, and how they are packed."""
+"""What a dataset's attributes say about its elements: which are missing, and how they are packed.
+
+This is the one decoder. `mask=True` heeds the valid range, and the xarray engine, like xarray, does not.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import warn
-from ..manifest.types import is_null, text_of, variable_item
+from ..errors import RefusedError
+from ..manifest.types import encode, is_string, text_of
+from .attributes import PLACEHOLDERS, SCALING, VALID_RANGE, items_of, text_in
 
-PLACEHOLDERS = ("_FillValue", "missing_value", "missing-value-placeholder")
-BOUNDS = ("valid_range", "valid_min", "valid_max")
-_ENDS = dict(zip(BOUNDS, [(0, 1), (0,), (1,)], strict=True))
-_SCALING = ("scale_factor", "add_offset")
-PACKING = ("_Unsigned", *_SCALING)
+_ENDS = dict(zip(VALID_RANGE, [(0, 1), (0,), (1,)], strict=True))
+_WITHOUT_SCALING = "scale=False, or in xarray mask_and_scale=False, gives the stored elements"
+_WITHOUT_RANGE = "placeholder= masks the values that you name instead"
 
 # What netCDF writes where nothing was written. In one-byte types it does not count as missing.
 _NETCDF_FILL = {
@@ -59,6 +61,10 @@ class Encoding:
     factor: Any = None
     offset: Any = None
 
+    @property
+    def scales(self) -> bool:
+        return self.factor is not None or self.offset is not None
+
     def missing(self, stored: NDArray[Any]) -> NDArray[np.bool] | None:
         """Return which elements are missing, or None if none is."""
         values = self._as_compared(stored)
@@ -91,152 +97,134 @@ class Encoding:
         return stored if stored.dtype == self.compared else stored.view(self.compared)
 
 
-class _Unusable(ValueError):
-    """A value cannot apply to the dataset's type."""
+def read_encoding(
+    subject: str,
+    dtype: np.dtype[Any],
+    attributes: Mapping[str, Any],
+    *,
+    mask: bool = True,
+    scale: bool = True,
+    placeholder: Any = None,
+    netcdf_fill: bool = False,
+    valid_range: bool = True,
+) -> Encoding:
+    """Return how to decode elements of `dtype`. An attribute that is needed and is unclear is an error.
+
+    With `netcdf_fill`, netCDF's default fill value is missing where there is no `_FillValue`.
+    A `placeholder` replaces all that would else be missing.
+    """
+    if not (mask or scale):
+        return Encoding(dtype)
+    reader = _Reader(subject, dtype, attributes)
+    encoding = reader.packing() if scale else Encoding(reader.compared)
+    if placeholder is not None:
+        return replace(encoding, placeholders=tuple(map(reader.given, items_of(placeholder))))
+    if not mask:
+        return encoding
+    low, high = reader.valid_range() if valid_range else (None, None)
+    return replace(encoding, placeholders=reader.placeholders(netcdf_fill), minimum=low, maximum=high)
 
 
-class EncodingReader:
-    """Reads the encoding for elements of `dtype` out of `attributes`."""
+def is_unpacked_range(name: str, dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> bool:
+    """As in netCDF-Java, a range is unpacked if it has the type of the scale, and that is wider than ours."""
+    width = max((_width(item) for each in SCALING for item in items_of(attributes.get(each))), default=())
+    return width > _width(dtype) and all(_width(item) == width for item in items_of(attributes[name]))
 
+
+class _Reader:
     def __init__(self, subject: str, dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> None:
-        self._subject, self._attributes = subject, attributes
-        self._dtype = self._compared = dtype
+        self._subject, self._dtype, self._attributes = subject, dtype, attributes
+        kind = self._signedness() if dtype.kind in "iu" else dtype.kind
+        self.compared = dtype if kind == dtype.kind else np.dtype(f"{kind}{dtype.itemsize}")
 
-    def make(self, mask: bool, placeholder: Any, scale: bool, netcdf_fill: bool) -> Encoding:
-        """A `placeholder` replaces all that the attributes and netCDF's default mark as missing."""
-        if mask or scale:
-            unsigned = self._is_unsigned_by_range() and "_Unsigned" not in self._attributes
-            self._compared = (
-                np.dtype("u1") if unsigned else self._use("_Unsigned", self._signedness) or self._dtype
-            )
-        fields: dict[str, Any] = dict(self._packing) if scale else {}
-        if placeholder is not None:
-            try:
-                fields["placeholders"] = tuple(self._placeholders(placeholder))
-            except _Unusable as error:
-                raise ValueError(f"{self._subject}: placeholder={placeholder!r} {error}") from None
-        elif mask:
-            fields |= self._missing(netcdf_fill)
-        return Encoding(self._compared, **fields)
+    def _refusal(self, name: str, cause: str, way_out: str = _WITHOUT_SCALING) -> RefusedError:
+        return RefusedError(
+            f"{self._subject}: the attribute {name}={self._attributes[name]!r} {cause}; {way_out}"
+        )
 
-    def _use(self, name: str, interpret: Any) -> Any:
-        if name not in self._attributes:
-            return None
-        try:
-            return interpret(self._attributes[name])
-        except _Unusable as error:
-            warn(f"{self._subject}: the attribute {name}={self._attributes[name]!r} {error}, and is ignored")
-            return None
+    def _numbers(self, name: str, way_out: str = _WITHOUT_SCALING) -> list[Any]:
+        """Return the items of an attribute, with text such as "-999.f, 0" parsed. "none" names no number."""
+        numbers = []
+        for item in map(text_of, items_of(self._attributes.get(name))):
+            if not isinstance(item, str):
+                numbers.append(item)
+                continue
+            for word in re.findall(r"[^\s,;()\[\]\0]+", item):
+                try:
+                    word = re.sub(r"(?<=[\d.])[bsfdBSLFD]$", "", word)  # CDL's marks of a type
+                    numbers.append(int(word) if re.fullmatch(r"[+-]?\d+", word) else np.float64(word))
+                except ValueError:
+                    if name in SCALING or re.search(r"\d", word):
+                        raise self._refusal(name, "is not a number", way_out) from None
+        return numbers
 
-    def _signedness(self, value: Any) -> np.dtype[Any]:
-        words = [str(text_of(item)).strip().lower() for item in _items(value)]
-        if words not in (["true"], ["false"]):
-            raise _Unusable('is neither "true" nor "false"')
-        if self._dtype.kind not in "iu":
-            return self._dtype
-        return np.dtype(f"{'u' if words == ['true'] else 'i'}{self._dtype.itemsize}")
-
-    def _is_unsigned_by_range(self) -> bool:
-        """Before `_Unsigned`, netCDF marked unsigned bytes by a valid range that reaches past 127."""
+    def _signedness(self) -> str:
+        if word := text_in(self._attributes, "_Unsigned").strip().lower():
+            if word not in ("true", "false", "1", "0"):
+                raise self._refusal("_Unsigned", 'is neither "true" nor "false"')
+            return "u" if word in ("true", "1") else "i"
+        # Before there was `_Unsigned`, netCDF said so by a valid range that only the unsigned type holds.
         bounds = [
             item
-            for name in BOUNDS
-            if name in self._attributes and not self._is_unpacked(self._attributes[name])
-            for item in _items(self._attributes[name])
+            for name in VALID_RANGE
+            if name in self._attributes and not is_unpacked_range(name, self._dtype, self._attributes)
+            for item in items_of(self._attributes[name])
         ]
-        whole = self._dtype == "i1" and all(isinstance(item, np.integer) for item in bounds)
-        return whole and min(bounds, default=0) >= 0 and 127 < max(bounds, default=0) <= 255
+        if len(bounds) < 2 or not all(isinstance(item, np.integer) for item in bounds) or min(bounds) < 0:
+            return self._dtype.kind
+        return "u" if int(max(bounds)).bit_length() == 8 * self._dtype.itemsize else self._dtype.kind
 
-    def _is_unpacked(self, bounds: Any) -> bool:
-        """As in netCDF-Java, a range is unpacked if of the scale's type, and that is wider than ours."""
-        scaling = [item for name in _SCALING for item in _items(self._attributes.get(name, ()))]
-        width = max(map(_width, scaling), default=())
-        return width > _width(self._dtype) and all(_width(item) == width for item in _items(bounds))
-
-    @cached_property
-    def _packing(self) -> dict[str, Any]:
-        factor, offset = self._use("scale_factor", self._number), self._use("add_offset", self._number)
-        given = sum(name in self._attributes for name in _SCALING)
-        if sum(number is not None for number in (factor, offset)) < max(given, 1):  # never half unpacked
-            return {"unpacked": self._compared}
+    def packing(self) -> Encoding:
+        factor, offset = map(self._operand, SCALING)
+        if factor is None and offset is None:
+            return Encoding(self.compared, unpacked=self.compared)
         # xarray's choice: float32 if the attributes are float32, unless that is known to lose digits.
         wide_integer = self._dtype.kind in "iu" and self._dtype.itemsize == 4
         single = isinstance(factor, np.float32) and (
             offset is None or (isinstance(offset, np.float32) and not wide_integer)
         )
-        unpacked = np.result_type(
-            np.float32 if single else np.float64, *[self._dtype] * (self._dtype.kind == "c")
-        )
-        return {"unpacked": unpacked, "factor": factor, "offset": offset}
+        unpacked = np.result_type("f4" if single else "f8", *[self._dtype] * (self._dtype.kind == "c"))
+        return Encoding(self.compared, unpacked=unpacked, factor=factor, offset=offset)
 
-    def _number(self, value: Any) -> Any:
-        items = _items(value)
-        if len(items) != 1 or not _is_real(items[0]) or self._dtype.kind not in "iufc":
-            raise _Unusable(f"is not one number that applies to {self._dtype}")
-        return items[0]
+    def _operand(self, name: str) -> Any:
+        if is_string(self._dtype) or not (numbers := self._numbers(name)):
+            return None
+        if len(numbers) > 1 or not _is_real(numbers[0]) or self._dtype.kind not in "biufc":
+            raise self._refusal(name, f"is not one number that applies to {self._dtype}")
+        return numbers[0]
 
-    def _missing(self, netcdf_fill: bool) -> dict[str, Any]:
-        found = [value for name in PLACEHOLDERS for value in self._use(name, self._placeholders) or ()]
-        default = _NETCDF_FILL.get(self._dtype.str[1:]) if self._dtype.itemsize > 1 else None
-        if netcdf_fill and default is not None and "_FillValue" not in self._attributes:
-            found += self._placeholders(default)
-        ranges = [self._use(name, partial(self._range, ends)) for name, ends in _ENDS.items()]
-        lows, highs = zip(*(each or (None, None) for each in ranges), strict=True)
-        return {
-            "placeholders": tuple({repr(value): value for value in found}.values()),
-            "minimum": max((bound for bound in lows if bound is not None), default=None),
-            "maximum": min((bound for bound in highs if bound is not None), default=None),
-        }
-
-    def _placeholders(self, value: Any) -> list[Any]:
-        return [element for item in _items(value) if (element := self._element(item)) is not None]
-
-    def _range(self, ends: tuple[int, ...], value: Any) -> tuple[Any, Any]:
-        """Return the least and the greatest valid element, or None. The attribute gives `ends` of the two."""
-        items = _items(value)
-        if len(items) != len(ends) or not all(map(_is_real, items)) or self._dtype.kind not in "iuf":
-            raise _Unusable(f"does not bound {self._dtype}")
-        bounds: list[Any] = [None, None]
-        if self._is_unpacked(value) and (packing := self._packing).keys() > {"unpacked"}:
-            for end, item in zip(ends, items, strict=True):
-                bounds[end] = item if item == item else None
-            bounds = list(_packed_range(Encoding(self._compared, **packing), *bounds))
-        else:
-            for end, item in zip(ends, self._rounded_inwards(value, ends), strict=True):
-                bounds[end] = self._element(item) if item == item else None
-        if None not in bounds and bounds[0] > bounds[1]:
-            raise _Unusable("is an empty range")
-        return bounds[0], bounds[1]
-
-    def _rounded_inwards(self, value: Any, ends: tuple[int, ...]) -> list[Any]:
-        items = _items(value)
-        if self._dtype.kind == "f" or not any(isinstance(item, float | np.floating) for item in items):
-            return items
-        if any(name in self._attributes for name in _SCALING):
-            if any(np.isfinite(item) and self._element(item) is None for item in items):
-                raise _Unusable("is in unpacked units, but not of the type of the scale")
-            warn(
-                f"{self._subject}: the valid range {value!r} is applied to the packed integers, though "
-                "as floats it may be meant for unpacked values; placeholder= masks without it"
+    def placeholders(self, netcdf_fill: bool) -> tuple[Any, ...]:
+        items = [
+            item
+            for name in PLACEHOLDERS
+            for item in (
+                self._numbers(name) if self._dtype.kind in "biufc" else items_of(self._attributes.get(name))
             )
-        return [
-            (math.ceil, math.floor)[end](item) if np.isfinite(item) else item
-            for end, item in zip(ends, items, strict=True)
         ]
+        # The default of a signed type would lie amid the values of the unsigned one.
+        if netcdf_fill and "_FillValue" not in self._attributes and self._dtype == self.compared:
+            items += [_NETCDF_FILL.get(self._dtype.str[1:])] * (self._dtype.itemsize > 1)
+        return tuple({repr(each): each for each in map(self._element, items) if each is not None}.values())
+
+    def given(self, item: Any) -> Any:
+        """Return a user's placeholder as an element."""
+        element = self._element(item)
+        if element is None or (self._dtype.kind in "fc" and np.isinf(element) and abs(item) != math.inf):
+            raise ValueError(f"{self._subject}: its type, {self.compared}, cannot hold placeholder={item!r}")
+        return element
 
     def _element(self, item: Any) -> Any:
         """Return the element that equals `item`, or None if the type has none."""
-        dtype, kind = self._compared, self._compared.kind
+        dtype, kind = self.compared, self.compared.kind
         if kind in "SUO":
-            if not isinstance(item, str | bytes) or variable_item(dtype) not in (None, str, bytes):
-                raise _Unusable(f"cannot be compared with {'text' if kind != 'O' else 'these elements'}")
-            return str(text_of(item)).encode("utf-8", "surrogateescape") if kind == "S" else text_of(item)
+            if not isinstance(item, str | bytes) or (dtype.metadata and not is_string(dtype)):
+                return None
+            stored = encode(text_of(item))
+            return text_of(item) if kind != "S" else stored if len(stored) <= dtype.itemsize else None
         if kind in "VMm":
-            if getattr(item, "dtype", None) is None or not np.can_cast(item.dtype, dtype, "equiv"):
-                raise _Unusable(f"is not of the type {dtype}")
-            return item
+            return item if hasattr(item, "dtype") and np.can_cast(item.dtype, dtype, "equiv") else None
         if not (_is_real(item) or (kind == "c" and isinstance(item, complex | np.complexfloating))):
-            raise _Unusable(f"cannot be compared with {dtype}")
+            return None
         if kind in "fc":
             with np.errstate(over="ignore"):
                 return dtype.type(item)
@@ -249,55 +237,59 @@ class EncodingReader:
                 return np.array(int(item), holder).view(dtype)[()]
         return None
 
+    def valid_range(self) -> tuple[Any, Any]:
+        """Return the least and the greatest valid element. Either may be None."""
+        dtype = self.compared
+        if dtype.kind not in "iuf":
+            return None, None
+        limits: list[Any] = (
+            [-math.inf, math.inf] if dtype.kind == "f" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        )
+        low, high = limits
+        for name, ends in _ENDS.items():
+            if not (bounds := self._numbers(name, _WITHOUT_RANGE)):
+                continue
+            if len(bounds) != len(ends) or not all(map(_is_real, bounds)):
+                raise self._refusal(name, f"does not bound {self._dtype}", _WITHOUT_RANGE)
+            unpacked = self._is_unpacked(name, bounds)
+            for end, bound in zip(ends, bounds, strict=True):
+                if unpacked:
+                    end, bound = self._packed(end, bound)
+                elif (element := self._element(bound)) is not None:
+                    bound = element  # rounded to a float's type, or seen as unsigned
+                bound = bound.item() if isinstance(bound, np.generic) else bound
+                low, high = (low, min(high, bound)) if end else (max(low, bound), high)  # NaN changes neither
+            if low > high:
+                raise self._refusal(name, "leaves no valid value", _WITHOUT_RANGE)
+        inwards = (low, high) if dtype.kind == "f" else (math.ceil(low), math.floor(high))
+        low, high = (None if a == b else self._element(a) for a, b in zip(inwards, limits, strict=True))
+        return low, high
 
-def _packed_range(encoding: Encoding, low: Any, high: Any) -> tuple[Any, Any]:
-    """Return the least and the greatest element that unpack to between two bounds, which may be None."""
-    dtype, factor = encoding.compared, 1 if encoding.factor is None else float(encoding.factor)
-    # Floats are in the order of their bits, so they are numbered by those, the negative ones from 0 down.
-    bits = np.dtype(f"u{dtype.itemsize}")
-    if dtype.kind == "f":
-        most = int(np.array(np.finfo(dtype).max).view(bits))
-        least = -most
-    else:
-        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    def _is_unpacked(self, name: str, bounds: list[Any]) -> bool:
+        """Tell whether bounds are in unpacked units. Floats that bound packed integers may be in either."""
+        packing = self.packing()
+        if packing.factor in (None, 1) and packing.offset in (None, 0):
+            return False
+        if is_unpacked_range(name, self._dtype, self._attributes):
+            return True
+        if self._dtype.kind == "f" or not any(isinstance(bound, float | np.floating) for bound in bounds):
+            return False
+        bounds, limits = [bound for bound in bounds if np.isfinite(bound)], np.iinfo(self.compared)
+        if any(self._element(bound) is None for bound in bounds):
+            return True
+        if bounds and all(limits.min - 1 < self._packed(0, bound)[1] < limits.max + 1 for bound in bounds):
+            raise self._refusal(name, "may bound the packed integers or the unpacked values", _WITHOUT_RANGE)
+        return False
 
-    def element(number: int) -> Any:
-        if dtype.kind != "f":
-            return dtype.type(number)
-        return np.copysign(np.array(abs(number), bits).view(dtype), dtype.type(number >= 0) - 0.5)[()]
-
-    def rising(number: int) -> float:
-        return math.copysign(1, factor) * float(encoding.unpack(np.array(element(number))))
-
-    def slack(bound: float) -> float:
-        """A value that was packed exactly at a bound may unpack a rounding error beyond it."""
-        return 0 if dtype.kind == "f" else min(1e-6 * abs(bound), abs(factor) / 2)
-
-    low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
-    if factor < 0:
-        low, high = -high, -low
-    first = _first(lambda number: rising(number) >= low - slack(low), least, most + 1)
-    stop = _first(lambda number: rising(number) > high + slack(high), least, most + 1)
-    if first >= stop:
-        raise _Unusable(f"leaves no value that {dtype} can hold")
-    return None if first == least else element(first), None if stop > most else element(stop - 1)
-
-
-def _first(holds: Callable[[int], bool], start: int, stop: int) -> int:
-    """Bisect. The module `bisect` takes no range of 2**64 numbers."""
-    while start < stop:
-        middle = (start + stop) // 2
-        start, stop = (start, middle) if holds(middle) else (middle + 1, stop)
-    return start
-
-
-def _items(value: Any) -> list[Any]:
-    if is_null(value):
-        return [b""] if value.dtype.kind == "S" else []
-    if isinstance(value, np.ndarray):
-        return list(value.flat)
-    # Not through one array, in which a large integer beside a float would be rounded.
-    return list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
+    def _packed(self, end: int, bound: Any) -> tuple[int, Any]:
+        """Return which end of the elements an unpacked bound limits, and where."""
+        packing = self.packing()
+        factor, offset = float(packing.factor or 1), float(packing.offset or 0)
+        side = end if factor > 0 else 1 - end
+        # A value that was packed exactly at a bound may unpack a rounding error beyond it.
+        slack = min(1e-6 * max(abs(float(bound)), abs(offset)) / abs(factor), 0.5)
+        number = (float(bound) - offset) / factor + (slack if side else -slack)
+        return side, number
 
 
 def _width(item: Any) -> tuple[int, ...]:

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..manifest.types import is_text, native, text_of
+from .attributes import KINDS, PACKING, PLACEHOLDERS, VALID_RANGE, Kind, differing, items_of
 from .conversion import Conversion, Decoder, Mask, Utf8
-from .encoding import BOUNDS, PACKING, PLACEHOLDERS, Encoding, EncodingReader
+from .encoding import Encoding, read_encoding
 
-# No option converts between files that differ in these.
-_MEANING = ("units", "calendar", "class_names")
-ATTRIBUTES = frozenset((*PLACEHOLDERS, *BOUNDS, *PACKING, *_MEANING))
-_DEFAULTS = {"scale_factor": 1, "add_offset": 0}
-_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}  # CF's synonyms
+# Those that decide what the elements of a dataset mean.
+ATTRIBUTES = frozenset(
+    (*PLACEHOLDERS, *VALID_RANGE, *PACKING, *(name for name, kind in KINDS.items() if kind is Kind.MEANING))
+)
 
 
 class Member(NamedTuple):
@@ -52,7 +52,7 @@ class ValueOptions:
     def relied_on(self) -> tuple[str, ...]:
         """The attributes that decide values under these options."""
         if self.mask and self.placeholder is None:
-            return *PLACEHOLDERS, *BOUNDS, *PACKING
+            return *PLACEHOLDERS, *VALID_RANGE, *PACKING
         return PACKING if self.scale else ("_Unsigned",) * (self.placeholder is not None)
 
     def conversion(self, stored: np.dtype[Any], members: Sequence[Member], axis: int = 0) -> Conversion:
@@ -69,8 +69,9 @@ class ValueOptions:
         encodings, borders = self._encodings(decoder.dtype if decoder else stored, members, bool(mask))
         dtype = _result_dtype(subject, decoder.dtype if decoder else stored, encodings, wanted, mask)
         where_they_change = np.array(borders) if len(encodings) > 1 else None
-        lossless_for = subject if self.lossless else None
-        return Conversion(dtype, mask, tuple(encodings), decoder, axis, where_they_change, lossless_for)
+        return Conversion(
+            dtype, mask, tuple(encodings), decoder, axis, where_they_change, subject, self.lossless
+        )
 
     def _encodings(
         self, dtype: np.dtype[Any], members: Sequence[Member], mask: bool
@@ -86,8 +87,15 @@ class ValueOptions:
             if key not in known:
                 if known:
                     self._check_agreement(members[0], member, mask)
-                reader = EncodingReader(member.subject, dtype, member.attributes)
-                known[key] = reader.make(mask, self.placeholder, self.scale, member.netcdf_fill)
+                known[key] = read_encoding(
+                    member.subject,
+                    dtype,
+                    member.attributes,
+                    mask=mask,
+                    scale=self.scale,
+                    placeholder=self.placeholder,
+                    netcdf_fill=member.netcdf_fill,
+                )
             # Without mask and scale all encodings are alike, whatever the attributes.
             if not encodings or (known[key] is not encodings[-1] and (mask or self.scale)):
                 encodings.append(known[key])
@@ -96,30 +104,32 @@ class ValueOptions:
         return encodings, borders
 
     def _check_agreement(self, first: Member, other: Member, mask: bool) -> None:
-        groups = (
-            (() if self.scale else PACKING, "pass scale=True to unpack each file by its own"),
-            (() if mask else (*PLACEHOLDERS, *BOUNDS), "pass mask=True to mask each file by its own"),
-            (_MEANING, "open the files apart, and convert before joining them"),
-        )
-        for names, advice in groups:
-            for name in names:
-                ours, theirs = (_plainly(m.attributes.get(name, _DEFAULTS.get(name))) for m in (first, other))
-                if ours != theirs:
-                    raise ValueError(
-                        f"{other.subject}: the files differ in {name}: it is {', '.join(theirs)} here, "
-                        f"and {', '.join(ours)} for {first.subject}; {advice}"
-                    )
+        for name in differing(
+            first.attributes, other.attributes, Kind.STORAGE, Kind.STORED_UNITS, Kind.MEANING
+        ):
+            if name in PACKING:
+                solved, advice = self.scale, "pass scale=True to unpack each file by its own"
+            elif name in (*PLACEHOLDERS, *VALID_RANGE):
+                solved, advice = mask, "pass mask=True to mask each file by its own"
+            else:
+                solved, advice = (
+                    name not in ATTRIBUTES,
+                    "open the files apart, and convert before joining them",
+                )
+            if not solved:
+                here, there = (_shown(each.attributes.get(name)) for each in (other, first))
+                raise ValueError(
+                    f"{other.subject}: the files differ in {name}: it is {here} here, "
+                    f"and {there} for {first.subject}; {advice}"
+                )
 
 
 def _exactly(value: Any) -> Any:
     return (value.dtype.str, value.tolist()) if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _plainly(value: Any) -> list[str]:
-    """Return an attribute's items as text that is the same whatever type they were saved with."""
-    items = [text_of(item) for item in np.ravel(value).tolist()]
-    items = [_CALENDARS.get(item, item) if isinstance(item, str) else item for item in items]
-    return [repr(int(item) if isinstance(item, float) and item.is_integer() else item) for item in items]
+def _shown(value: Any) -> str:
+    return ", ".join(repr(text_of(np.asarray(item).item())) for item in items_of(value)) or "not given"
 
 
 def _result_dtype(

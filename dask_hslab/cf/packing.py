@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .encoding import EncodingReader
+from .encoding import read_encoding
 
 _NOT_A_TIME = np.iinfo(np.int64).min
 _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1, "milliseconds": 1e-3}
@@ -217,7 +217,7 @@ def packing_of(subject: str, dtype: np.dtype[Any], attributes: Mapping[str, Any]
     if own_type and not np.ma.isMaskedArray(like):
         return Packing(subject, dtype)
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
-    encoding = EncodingReader(subject, native, attributes).make(True, None, True, False)
+    encoding = read_encoding(subject, native, attributes)
     if own_type:
         return Packing(
             subject, dtype, tuple(np.array(fill).astype(dtype)[()] for fill in encoding.placeholders)

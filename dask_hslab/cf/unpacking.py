@@ -25,14 +25,13 @@ def make_unpacker(encoding: Encoding, stored: np.dtype[Any], dtype: np.dtype[Any
     first, second = (placeholders[0], placeholders[-1]) if placeholders else (0, 0)
 
     scaling, working = None, encoding.unpacked
-    scales = encoding.factor is not None or encoding.offset is not None
-    if working is not None and (working != compared or scales):
+    if working is not None and (working != compared or encoding.scales):
         # Multiplying by 1 and adding -0.0 change no number, not even the sign of a zero.
         factor = 1.0 if encoding.factor is None else encoding.factor
         offset = -0.0 if encoding.offset is None else encoding.offset
         if working not in FLOATS or np.result_type(working, factor, offset) != working:
             return None
-        if scales or working != dtype:
+        if encoding.scales or working != dtype:
             scaling = np.array([factor, offset], working)
     tests = np.array([first, second, *bounds], compared)
     nan_is_missing = len(placeholders) < len(encoding.placeholders)

@@ -55,6 +55,9 @@ def describe_array(tree: Tree, read: _Read) -> DenseArray:
     placeholder = data.attributes.get(PLACEHOLDER)
     if isinstance(placeholder, bytes):
         placeholder = placeholder.partition(b"\0")[0]
+    elif isinstance(placeholder, np.integer) and data.source.dtype.kind in "iu":
+        # R's NA may stand beside a type that is too narrow for it.
+        placeholder = placeholder if placeholder.astype(data.source.dtype) == placeholder else ()
     has_names = isinstance(group, GroupInfo) and "names" in group.members
     return DenseArray(data, ValueOptions(placeholder=placeholder, **options), transposed, has_names)
 

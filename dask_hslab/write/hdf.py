@@ -14,7 +14,7 @@ from dask.delayed import Delayed
 
 from ..api.opening import open_array
 from ..api.slab import Slab
-from ..cf.encoding import PACKING, PLACEHOLDERS
+from ..cf.attributes import PACKING, PLACEHOLDERS
 from ..cf.packing import check_kinds, fill_element, fill_for_masked, packing_of
 from ..errors import where
 from ..hints import resolve_hints

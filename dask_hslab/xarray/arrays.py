@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -15,38 +15,52 @@ from xarray.core import indexing
 
 from ..read.view import View
 
+Finish: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 
-def lazy_data(view: View, dtype: np.dtype[Any] | None = None) -> Any:
+
+def lazy_data(view: View, dtype: np.dtype[Any] | None = None, finish: Finish | None = None) -> Any:
     """Return data for `xr.Variable` that reads only what is indexed.
 
-    `dtype` is another reading of the view's bytes, or for a masked view the floats that hold its NaN.
+    `dtype` is what `finish` makes of the values. Without that it is another reading of the view's bytes,
+    or for a masked view the floats that hold its NaN.
     """
-    return indexing.LazilyIndexedArray(_LazyArray(view, dtype))
+    return _LazilyIndexed(_LazyArray(view, view.dtype if dtype is None else dtype, finish))
 
 
 def view_of(variable: xr.Variable) -> View | None:
-    """Return the view that gives a variable's values, or None if xarray adds to it, or has loaded them."""
+    """Return the view that gives a variable's values, or None if more is done to them, or they are loaded."""
     data = variable._data
-    if not (isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, _LazyArray)):
+    if not isinstance(data, _LazilyIndexed):
         return None
-    view = data.array.view
+    view: View = data.array.view
     as_it_is = data.array.dtype == view.dtype and view.conversion.mask is not True
     whole = all(isinstance(item, slice) and item == slice(None) for item in data.key.tuple)
     return view if as_it_is and whole else None
 
 
+class _LazilyIndexed(indexing.LazilyIndexedArray):
+    __slots__ = ()
+
+    def transpose(self, order: Any) -> _LazilyIndexed:
+        """xarray's own would index each element as a point, and cannot pick a single one afterwards."""
+        array = self.array
+        view = array.view.index(self.key.tuple).transpose(tuple(order))
+        return _LazilyIndexed(_LazyArray(view, array.dtype, array.finish))
+
+
 class _LazyArray(BackendArray):
     """A view as xarray indexes it. xarray has no masked arrays, so masked elements become NaN."""
 
-    def __init__(self, view: View, dtype: np.dtype[Any] | None = None) -> None:
-        self.view, self.shape = view, view.shape
-        self.dtype = view.dtype if dtype is None else dtype
+    def __init__(self, view: View, dtype: np.dtype[Any], finish: Finish | None) -> None:
+        self.view, self.shape, self.dtype, self.finish = view, view.shape, dtype, finish
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         if isinstance(key, indexing.VectorizedIndexer):
             values = _read_vectorized(self.view, key.tuple)
         else:
             values = self.view.index(key.tuple).read()
+        if self.finish:
+            return self.finish(values)
         if np.ma.isMaskedArray(values):
             return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, self.dtype))
         return values if values.dtype == self.dtype else values.view(self.dtype)

@@ -341,7 +341,7 @@ def test_bad_object_files(tmp_path, text, message):
         ("integer", {"data": [1]}, {"transposed": "no"}, "transposed is .*not an integer"),
         ("integer", {"data": texts("1")}, {}, "the type is 'integer', but"),
         ("string", {"data": [1]}, {}, "should hold strings"),
-        ("integer", {"data": [1]}, {"placeholder": "NA"}, "placeholder='NA' cannot be compared"),
+        ("integer", {"data": [1]}, {"placeholder": "NA"}, "cannot hold placeholder='NA'"),
         ("integer", {"data": [2**31]}, {}, "2147483648 does not fit int32"),
         ("integer", {"data": [0.5]}, {}, "0.5 does not fit int32"),
         ("integer", {"data/x": [1]}, {}, "group"),

@@ -1,5 +1,6 @@
 """Masking, scaling and casting."""
 
+import dask.array as da
 import h5py
 import netCDF4
 import numpy as np
@@ -69,28 +70,93 @@ def test_a_placeholder_replaces_the_attributes(write):
 
 
 @pytest.mark.parametrize(
-    "attributes", [{"missing_value": "none"}, {"valid_range": [1, 2, 3]}, {"scale_factor": "2"}], ids=str
+    "attributes",
+    [
+        {"missing_value": "below -9e9x"},
+        {"valid_range": [1, 2, 3]},
+        {"valid_range": [5, 2]},
+        {"scale_factor": "two", "add_offset": 5.0},
+        {"add_offset": [1.0, 2.0]},
+        {"_Unsigned": "maybe"},
+        {"valid_range": np.float32([0, 10]), "scale_factor": 0.01},
+    ],
+    ids=str,
 )
-def test_an_unusable_attribute_is_ignored_with_a_warning(write, attributes):
-    with pytest.warns(UserWarning, match=f"data.h5.*{next(iter(attributes))}"):
-        slab = hs.open_array(write([0, 1], attrs=attributes), "x", mask=True, scale=True)
-    assert slab.read().tolist() == [0, 1]
+def test_an_unclear_attribute_is_an_error(write, attributes):
+    path = write(np.int16([0, 1]), attrs=attributes)
+    with pytest.raises(ValueError, match=f"data.h5.*{next(iter(attributes))}.*(placeholder=|scale=False)"):
+        hs.open_array(path, "x", mask=True, scale=True)
+    assert hs.open_array(path, "x").read().tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
-    ("bounds", "message", "expected"),
+    ("attributes", "expected"),
     [
-        ([-700.0, 35000.0], "unpacked units", [-19000, 5]),
-        ([-0.5, 10.0], "unpacked units", [-19000, 5]),
-        ([0.0, 10.0], "applied to the packed integers", [None, 5]),
+        ({"scale_factor": "0.5", "add_offset": np.bytes_(" 2.7e1f")}, [27, 77, 127]),
+        ({"missing_value": "100, 200"}, [0, None, None]),
+        ({"missing_value": "none", "valid_range": "1 150"}, [None, 100, None]),
+        ({"add_offset": 32066.0, "valid_range": np.float32([-700, 32166.5])}, [32066, 32166, None]),
+        ({"scale_factor": 0.01, "valid_range": np.float32([1, 30000])}, [None, 1, 2]),
+    ],
+    ids=str,
+)
+def test_attributes_of_unusual_types_are_applied(write, attributes, expected):
+    path = write(np.int16([0, 100, 200]), attrs=attributes)
+    assert hs.open_array(path, "x", mask=True, scale=True).read().tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4", "c8"])
+@pytest.mark.parametrize("packing", [{}, {"scale_factor": 0.5}], ids=str)
+def test_floats_hold_nan_beneath_their_mask(write, dtype, packing):
+    path = write(np.array([-999, 2], dtype), attrs={"_FillValue": np.array(-999, dtype)} | packing)
+    x = hs.from_hdf(path, "x", mask=True, scale=True, dtype="f8" if dtype == "i2" else None, chunks=1)
+    assert x.compute().mask.tolist() == [True, False]
+    for dropped in np.asarray(x), np.asarray(da.where(x != 0, x, x).compute()):
+        assert np.isnan(dropped).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "placeholder"),
+    [
+        ("u4", -1),
+        ("i1", [0, 200]),
+        ("i2", 1.5),
+        ("i2", NAN),
+        ("f4", 1e300),
+        ("f4", "0"),
+        ("S2", "N/A"),
+        ("S2", 0),
     ],
 )
-def test_a_range_in_floats_on_packed_integers_gets_a_warning(write, bounds, message, expected):
-    path = write(
-        np.array([-19000, 5], "i2"), attrs={"add_offset": 32066.0, "valid_range": np.float32(bounds)}
-    )
-    with pytest.warns(UserWarning, match=message):
-        assert hs.open_array(path, "x", mask=True).read().tolist() == expected
+def test_a_placeholder_that_the_type_cannot_hold_is_an_error(write, dtype, placeholder):
+    with pytest.raises(ValueError, match=r"data\.h5.*cannot hold placeholder="):
+        hs.open_array(write(np.zeros(2, dtype)), "x", placeholder=placeholder)
+
+
+@pytest.mark.parametrize(
+    ("fits", "unfit", "dtype"),
+    [
+        (65535, 70000, "u2"),
+        (0, -5, "u8"),
+        (np.uint64(2**63 - 1), np.uint64(2**63), "i8"),
+        (127.9, 128.0, "i1"),
+        (-(2.0**63), 2.0**63, "i8"),
+        (1.0, NAN, "i4"),
+        (np.inf, 1e300, "f4"),
+        (1, 70000, "f2"),
+        (1 + 0j, 1j, "f8"),
+        (b"ab", b"abc", "S2"),
+        (b"ab", b"abc", "U2"),
+        (np.void((1,), "i4,"), np.void((300,), "i4,"), "i1,"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Casting complex")
+def test_a_value_that_dtype_cannot_hold_is_an_error(write, fits, unfit, dtype):
+    slab = hs.open_array(write(np.array([fits, unfit])), "x", dtype=dtype)
+    assert_same(slab[:1].read(), np.array([fits]).astype(dtype))
+    for read in slab.read, slab.to_dask().compute:
+        with pytest.raises(ValueError, match=r"data\.h5.*does not fit"):
+            read()
 
 
 def test_a_netcdf_dimension_without_values_gets_a_warning(tmp_path):
@@ -184,10 +250,15 @@ def test_a_range_past_127_makes_bytes_unsigned(write, bounds):
     assert hs.open_array(path, "x", mask=True, scale=True).read().tolist() == [0, 127, 128, 250, None]
 
 
-def test_nothing_is_half_unpacked(write):
-    with pytest.warns(UserWarning, match="scale_factor"):
-        slab = hs.open_array(write([1], attrs={"scale_factor": "2", "add_offset": 5.0}), "x", scale=True)
-    assert slab.read().tolist() == [1]
+@pytest.mark.parametrize(
+    ("bounds", "expected"),
+    [({"valid_range": np.int32([0, 65534])}, [1, 40000, None]), ({"valid_max": 65534}, [1, -25536, -1])],
+    ids=str,
+)
+def test_a_range_from_zero_past_32767_makes_shorts_unsigned(write, bounds, expected):
+    path = write(np.uint16([1, 40000, 65535]).view("i2"), attrs=bounds)
+    assert hs.open_array(path, "x", mask=True, scale=True).read().tolist() == expected
+    assert xr.open_dataarray(path, engine="hslab").values.tolist()[:2] == expected[:2]
 
 
 @given(st.data(), st.sampled_from(["i1", ">i2", "u2", "i4", "u8", ">f4", "f8"]), NUMBERS, NUMBERS)

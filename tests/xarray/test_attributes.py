@@ -51,14 +51,21 @@ def test_no_odd_attribute_ends_in_an_error_that_does_not_name_it(tmp_path, name)
             assert name in str(error), group
 
 
-def test_a_scale_in_text_is_left_unapplied_with_a_warning(write):
-    path = write(
-        np.int16([4, -1]), attrs={"scale_factor": "0.25", "add_offset": 1.0, "_FillValue": np.int16(-1)}
-    )
-    with pytest.warns(UserWarning, match=r"data\.h5.*scale_factor='0.25'"):
-        x = xr.open_dataset(path, engine="hslab")["x"]
-    np.testing.assert_array_equal(x, [4, np.nan])
-    assert x.attrs == {"scale_factor": "0.25", "add_offset": 1.0}
+def test_numbers_in_text_are_applied_and_saved_as_numbers(write, tmp_path):
+    path = write(np.int16([4, -1]), attrs={"scale_factor": "0.25", "add_offset": 1.0, "missing_value": "-1"})
+    dataset = xr.open_dataset(path, engine="hslab")
+    assert dataset["x"].attrs == {}
+    dataset.to_netcdf(tmp_path / "copy.nc")
+    for x in dataset["x"], xr.load_dataarray(tmp_path / "copy.nc", engine="netcdf4"):
+        np.testing.assert_array_equal(x, [2, np.nan])
+
+
+def test_a_scale_that_is_no_number_is_an_error_with_ways_out(write):
+    path = write(np.int16([4]), attrs={"scale_factor": "see table"})
+    with pytest.raises(ValueError, match=r"data\.h5.*scale_factor='see table'.*mask_and_scale=False"):
+        xr.open_dataset(path, engine="hslab")
+    assert xr.open_dataset(path, engine="hslab", mask_and_scale={"x": False})["x"].item() == 4
+    assert not xr.open_dataset(path, engine="hslab", drop_variables="x")
 
 
 VARIABLES = {

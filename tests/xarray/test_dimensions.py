@@ -10,6 +10,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ..compare_xarray import without_unwritten
 from .test_model import add
 
 NO_SCALES = 0x1000 | 0x40000  # NC_NETCDF4 and NC_NODIMSCALE_ATTACH, which netCDF4 has no argument for
@@ -31,14 +32,15 @@ STRUCTURE = """GROUP=SwathStructure
 
 
 def assert_like_netcdf4(path):
-    for decode_cf in True, False:
+    for unpack in True, False:
         ours, theirs = (
-            xr.open_groups(path, engine=each, decode_cf=decode_cf) for each in ("hslab", "netcdf4")
+            xr.open_groups(path, engine=each, mask_and_scale=unpack) for each in ("hslab", "netcdf4")
         )
         assert ours.keys() == theirs.keys()
         for name, dataset in theirs.items():
             with dataset:
-                xr.testing.assert_identical(ours[name].load(), dataset.load())
+                expected = without_unwritten(dataset.load()) if unpack else dataset.load()
+                xr.testing.assert_identical(ours[name].load(), expected)
 
 
 def test_variables_that_name_their_dimensions_by_number_alone(tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dask_hslab.parsers.hdf5 import contents
 
 from .. import compare_xarray
-from ..compare_xarray import assert_identical, loaded
+from ..compare_xarray import assert_identical, loaded, without_unwritten
 
 pytestmark = pytest.mark.filterwarnings("ignore:The 'phony_dims' kwarg", "ignore:Duplicate dimension names")
 
@@ -24,7 +24,7 @@ def assert_like_h5netcdf(path, **options):
         ours, theirs = (
             loaded(path, engine=engine, decode_cf=decode_cf, **options) for engine in ("hslab", "h5netcdf")
         )
-        assert_identical(ours, theirs)
+        assert_identical(ours, without_unwritten(theirs) if decode_cf else theirs)
         assert ours.encoding["unlimited_dims"] == theirs.encoding["unlimited_dims"]
 
 

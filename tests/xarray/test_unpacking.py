@@ -11,7 +11,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dask_hslab.cf.like_xarray import decoding_like_xarray
+from ..compare_xarray import without_unwritten
 
 TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
 # Around the ends of each type, and where floats stop holding every integer.
@@ -31,38 +31,28 @@ def elements(dtype):
     return np.concatenate([edges(dtype), edges(dtype) + 1, noise.astype(dtype)])
 
 
-@cache
-def numbers(*dtypes):
-    return st.sampled_from([value for dtype in dtypes for value in edges(dtype)])
-
-
 OPERANDS = st.builds(
     lambda kind, value: kind(value),
-    st.sampled_from([np.float32, np.float64, np.float32, np.float64, np.int16]),
+    st.sampled_from([np.float32, np.float64]),
     st.sampled_from([1, 0.25, -3]) | st.floats(-300, 300),
 )
 
 
 @st.composite
 def variables(draw):
-    dtype = draw(st.sampled_from(TYPES))
-    fills = numbers(dtype) | numbers(*TYPES)
+    """xarray compares after casting to floats, so the fill values are those that no neighbour rounds to."""
+    values = elements(dtype := draw(st.sampled_from(TYPES)))
+    fills = st.sampled_from([value for value in edges(dtype) if 0.5 < abs(float(value)) < 2**23])
     optional = {
-        "_FillValue": fills,
-        "missing_value": fills | st.lists(numbers(dtype), min_size=2, max_size=3).map(np.array),
+        "_FillValue": fills | st.just(values.dtype.type(np.nan)) if dtype[0] == "f" else fills,
+        "missing_value": fills | st.lists(fills, min_size=2, max_size=3).map(np.array),
         "scale_factor": OPERANDS,
         "add_offset": OPERANDS,
-        "_Unsigned": st.sampled_from(["true", "false", "True"]),
-        "valid_max": st.just(np.int8(1)),
     }
-    return dtype, draw(st.fixed_dictionaries({}, optional=optional))
-
-
-def outcome(load):
-    """Return the loaded variable and xarray's warnings."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        variable = load()["v"].variable
-    return variable, [str(each.message) for each in caught if each.category is xr.SerializationWarning]
+    attributes = draw(st.fixed_dictionaries({}, optional=optional))
+    if dtype in ("i1", "u1", "i2", "u2") and "missing_value" not in attributes and draw(st.booleans()):
+        attributes["_Unsigned"] = draw(st.sampled_from(["true", "false"]))
+    return values, attributes
 
 
 def assert_same_bits(actual, expected):
@@ -77,43 +67,22 @@ def assert_same_items(actual, expected):
     }
 
 
-@settings(max_examples=settings().max_examples * 4)
-@given(variables())
-def test_what_is_not_declined_is_as_in_xarray(variable):
-    values, attributes = elements(variable[0]), variable[1]
-    decoding = decoding_like_xarray("v", values.dtype, attributes)
-    if decoding is None:
-        return
-    dataset = xr.Dataset({"v": ("x", values, attributes)})
-    expected, said = outcome(lambda: xr.decode_cf(dataset).load())
-    missing = decoding.encoding.missing(values)
-    actual = decoding.encoding.unpack(values.copy())
-    if missing is not None:
-        actual[missing] = np.nan
-    assert decoding.dtype == expected.dtype
-    assert_same_bits(actual, expected.values)
-    assert_same_items(decoding.attributes, expected.attrs)
-    assert_same_items(decoding.moved | {"dtype": values.dtype}, expected.encoding)
-    assert list(decoding.warnings) == said
-
-
+@settings(max_examples=settings().max_examples * 2)
 @given(variables(), st.sampled_from([None, {}]))
 def test_the_engine_gives_the_bits_of_h5netcdf(write, only_direct, variable, chunks):
-    values, attributes = elements(variable[0]), variable[1]
+    values, attributes = variable
     path = write(values, attrs=attributes, chunks=(128,))
-
-    def load(engine):
-        return xr.load_dataset(path, engine=engine, phony_dims="access", chunks=chunks).rename(x="v")
-
-    try:
-        expected, said = outcome(lambda: load("h5netcdf"))
-    except (TypeError, ValueError, KeyError, OverflowError):
-        return  # see test_odd_attributes.py
-    actual, we_said = outcome(lambda: load("hslab"))
+    with warnings.catch_warnings(action="ignore"):
+        expected = xr.load_dataarray(path, engine="h5netcdf", phony_dims="access", chunks=chunks)
+    actual = xr.load_dataarray(path, engine="hslab", chunks=chunks)
     assert_same_bits(actual.values, expected.values)
     assert_same_items(actual.attrs, expected.attrs)
     assert_same_items(actual.encoding, expected.encoding)
-    assert we_said == said
+
+
+def test_neighbours_of_a_fill_value_are_not_rounded_into_it(write):
+    path = write(np.int64([2**53, 2**53 + 1]), attrs={"_FillValue": 2**53 + 1})
+    assert xr.load_dataarray(path, engine="hslab").isnull().values.tolist() == [False, True]
 
 
 PACKED = {"scale_factor": np.float32(0.01), "add_offset": np.float32(15)}
@@ -138,7 +107,7 @@ def test_usual_variables_take_no_pass_of_xarrays(tmp_path, monkeypatch, dtype, f
         variable = root.createVariable("v", dtype, "x", fill_value=fill)
         variable[:3] = [1, 3, 100]
         variable.setncatts(attributes)
-    expected = xr.load_dataarray(tmp_path / "a.nc", engine="netcdf4")
+    expected = without_unwritten(xr.load_dataset(tmp_path / "a.nc", engine="netcdf4"))["v"]
     monkeypatch.delattr("xarray.coding.variables.lazy_elemwise_func")
     actual = xr.load_dataarray(tmp_path / "a.nc", engine="hslab")
     assert_same_bits(actual.values, expected.values)

@@ -12,9 +12,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...cf.attributes import PACKING, PLACEHOLDERS, VALID_RANGE
 from ...cf.conversion import Conversion
-from ...cf.encoding import BOUNDS, PLACEHOLDERS, Encoding, EncodingReader
-from ...cf.like_xarray import INTERPRETED, decoding_like_xarray
+from ...cf.decoding import decode_for_xarray
+from ...cf.encoding import Encoding, read_encoding
 from ...cf.options import ATTRIBUTES, Member, ValueOptions
 from ...cf.times import NO_TIME, Clock, clock_of, recount
 from ...errors import RefusedError
@@ -36,7 +37,8 @@ from .meanings import check_meaning
 # The attributes that decide what a variable's elements mean, or which part it plays.
 DECIDING = ATTRIBUTES | {"dtype", "_Encoding", "bounds", "climatology", "coordinates"}
 # xarray ignores these, and `mask=True` heeds them.
-_LIMITS = (*BOUNDS, "missing-value-placeholder")
+_LIMITS = VALID_RANGE
+INTERPRETED = (*PLACEHOLDERS, *PACKING)
 
 
 class Form(NamedTuple):
@@ -191,7 +193,7 @@ def _recounted(stored: NDArray[Any], part: DatasetInfo, target: Clock) -> NDArra
     assert clock
     known = numbers == numbers if numbers.dtype.kind == "f" else numbers != NO_TIME
     if said := {name: part.attributes[name] for name in INTERPRETED if name in part.attributes}:
-        encoding = EncodingReader(part.subject, stored.dtype, said).make(True, None, True, False)
+        encoding = read_encoding(part.subject, stored.dtype, said)
         if (missing := encoding.missing(numbers)) is not None:
             known &= ~missing
         numbers = encoding.unpack(numbers.copy())
@@ -207,13 +209,9 @@ def _recounted(stored: NDArray[Any], part: DatasetInfo, target: Clock) -> NDArra
 
 def _unpacking(part: DatasetInfo) -> Conversion:
     """Return what xarray does to mask and unpack a part."""
-    stored, said = part.source.dtype, {k: part.attributes[k] for k in INTERPRETED if k in part.attributes}
-    if decoding := decoding_like_xarray("", stored, said):
-        return decoding.conversion
-    masks = any(name in said for name in PLACEHOLDERS)
-    return ValueOptions("nan" if masks else False, scale=True).conversion(
-        stored, [Member(part.subject, said, False)]
-    )
+    return decode_for_xarray(
+        part.subject, part.source.dtype, part.attributes, has_netcdf_fill(part)
+    ).conversion
 
 
 def _placeholder(part: DatasetInfo) -> NDArray[Any] | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...cf.encoding import PLACEHOLDERS
+from ...cf.attributes import PLACEHOLDERS
 from ...cf.times import calendar_of, clock_of, same_days
 from ...manifest.tree import DatasetInfo
 from ...manifest.types import enum_members, is_text

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...cf.attributes import as_arrays
-from ...cf.encoding import BOUNDS, PACKING, PLACEHOLDERS
+from ...cf.attributes import PACKING, PLACEHOLDERS, VALID_RANGE, as_arrays
 from ...errors import RefusedError, near_matches
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
@@ -143,7 +142,7 @@ def _only(attributes: Mapping[str, Any], wanted: Container[str] | None) -> dict[
 def _relying(part: DatasetInfo) -> DatasetInfo:
     times = ("units", "calendar") * (INHERITED not in part.attributes)
     return part._replace(
-        source=relying_on(part.source, part.attributes, (*PLACEHOLDERS, *BOUNDS, *PACKING, *times))
+        source=relying_on(part.source, part.attributes, (*PLACEHOLDERS, *VALID_RANGE, *PACKING, *times))
     )
 
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from h5py import h5d, h5s
 
-from ...cf.encoding import BOUNDS, PACKING, PLACEHOLDERS
+from ...cf.attributes import PACKING, PLACEHOLDERS, VALID_RANGE
 from ...errors import MissingSourceError, NotHDF5Error, RefusedError, message_of, warn, where
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
@@ -40,7 +40,7 @@ from .links import OpenObject, follow, member_names, open_object
 _MOST_NESTED = 16
 _ENDLESS = 2**61  # the length given to an unlimited selection; above that of any axis
 _LOOK_AHEAD = 8  # numbered sources that are tried past a missing one on a server, which may list no folder
-_DECODING = frozenset((*PLACEHOLDERS, *BOUNDS, *PACKING, "units", "calendar"))
+_DECODING = frozenset((*PLACEHOLDERS, *VALID_RANGE, *PACKING, "units", "calendar"))
 
 _Attributes: TypeAlias = dict[tuple[str, str], str]  # for each name and value, a source that has it
 

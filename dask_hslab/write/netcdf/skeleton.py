@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from xarray.backends import NetCDF4DataStore
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from ...cf.encoding import PACKING, PLACEHOLDERS
+from ...cf.attributes import PACKING, PLACEHOLDERS
 from ...errors import HslabError, where
 from ...storage.targets import Target
 from ..layouts import Layout
