@@ -16,7 +16,7 @@ from ...manifest.dataset import StoredDataset
 from ...selection.patterns import Indices
 from ...storage.cache import CACHE
 from .links import open_object
-from .listing import list_chunks, lists_in_python, version_fallback_reason
+from .listing import list_chunks, version_fallback_reason
 from .lock import HDF5_LOCK, ask
 from .messages import Cause, cause_of
 
@@ -104,8 +104,6 @@ def lookup_note(stored: StoredDataset, wanted: int, settings: Settings) -> str |
             return f"{singly} if over {most} are written, because the hint index_cache_size holds no more"
         if known == math.inf:
             return f"{singly}, because HDF5 could not list them"
-    if lists_in_python():
-        return "chunks are listed through h5py, which is slower, because H5Dchunk_iter was not found"
     return None
 
 

@@ -19,13 +19,13 @@ from ...kernel.filters import filter_name
 from ...manifest.dataset import StoredDataset
 from ...manifest.types import is_text, native
 from ...selection.chunks import touched
-from ...selection.destination import Destination
-from ...selection.patterns import Indices, Pattern
+from ...selection.destination import Destination, view_key
+from ...selection.patterns import Indices, Pattern, Runs
 from .external import in_raw_folder
 from .links import OpenObject, open_object
 from .lock import ask
 from .plugins import provide_filter
-from .requests import Request, pieces, requests
+from .requests import pieces, requests
 from .types import type_info
 
 _Keeps: TypeAlias = list[tuple[int, Indices]]  # the axes of which only some positions are wanted, with these
@@ -90,33 +90,24 @@ class _Reader:
             for axis, pattern in enumerate(patterns[rank:], rank)
             if pattern.length < self._stored.shape[axis]
         ]
-        by_axis = requests(self._stored, patterns)
-        if by_axis is None:
+        # Each element of variable length costs an allocation, so none is read that is not wanted.
+        if self._dtype.hasobject and not all(isinstance(pattern, Runs) for pattern in patterns[:rank]):
             self._read_points(patterns[:rank], inner, out)
             return
-        for call in itertools.product(*by_axis):
-            self._read_hyperslabs(call, inner, out)
+        for call in itertools.product(
+            *(requests(self._stored, axis, patterns[axis]) for axis in range(rank))
+        ):
+            if call:
+                start, stride, count, block = zip(*(each.slab for each in call), strict=True)
+                self._file_space.select_hyperslab(start, count, stride, block)
+            outer = [(axis, each.keep) for axis, each in enumerate(call) if each.keep is not None]
+            part = out[view_key(each.positions for each in call)]
+            self._read_selected(tuple(each.slab.length for each in call), outer + inner, part)
 
     def _read_points(self, patterns: Sequence[Pattern], inner: _Keeps, out: NDArray[Any]) -> None:
-        lengths = tuple(pattern.length for pattern in patterns)
-        points = np.empty((*lengths, len(lengths)), np.uint64)
-        for axis, indices in enumerate(np.ix_(*(pattern.listed() for pattern in patterns))):
-            points[..., axis] = indices
-        self._file_space.select_elements(points.reshape(-1, len(lengths)))
-        self._read_selected(lengths, inner, out)
-
-    def _read_hyperslabs(self, call: Sequence[Request], inner: _Keeps, out: NDArray[Any]) -> None:
-        if not call:
-            self._read_selected((), inner, out)
-            return
-        slabs, lengths, positions, keeps = zip(*call, strict=True)
-        operation = h5s.SELECT_SET
-        for box in itertools.product(*slabs):
-            start, stride, count, block = zip(*box, strict=True)
-            self._file_space.select_hyperslab(start, count, stride, block, operation)
-            operation = h5s.SELECT_OR
-        outer = [(axis, keep) for axis, keep in enumerate(keeps) if keep is not None]
-        self._read_selected(lengths, outer + inner, out[positions])
+        points = np.stack(np.meshgrid(*(pattern.listed() for pattern in patterns), indexing="ij"), axis=-1)
+        self._file_space.select_elements(points.reshape(-1, len(patterns)).astype(np.uint64))
+        self._read_selected(points.shape[:-1], inner, out)
 
     def _read_selected(self, lengths: tuple[int, ...], keeps: _Keeps, out: NDArray[Any]) -> None:
         in_place = not keeps and out.flags.c_contiguous and out.dtype == self._dtype

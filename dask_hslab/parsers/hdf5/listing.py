@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import math
 import operator
 from collections.abc import Sequence
@@ -29,15 +28,11 @@ _FEW = 32
 def version_fallback_reason(opened: OpenObject | None = None) -> str | None:
     """Return why this release of HDF5 cannot list the chunks of any file, or of the open one."""
     version, text = h5py.version.hdf5_version_tuple, h5py.version.hdf5_version
-    if version < (1, 14, 0):
-        return f"HDF5 {text} cannot list chunks, as 1.14 can"
+    if version < (1, 14, 0) or not address_of("H5Dchunk_iter"):
+        return f"this build of HDF5 {text} cannot list chunks, as those from 1.14 can"
     if version < (1, 14, 4) and opened and opened.handle.get_create_plist().get_userblock():
         return f"HDF5 {text} lists wrong addresses behind a user block, which 1.14.4 mends"
     return None
-
-
-def lists_in_python() -> bool:
-    return address_of("H5Dchunk_iter") is None
 
 
 def list_chunks(opened: OpenObject, stored: StoredDataset, most: int) -> ChunkIndex | None:
@@ -73,9 +68,8 @@ def list_few_chunks(opened: OpenObject, header: Header, settings: Settings) -> b
 def _listed(
     dataset: h5d.DatasetID, chunk_shape: Sequence[int], grid: Sequence[int], most: int
 ) -> bytes | None:
-    if chunk_iter := address_of("H5Dchunk_iter"):
-        return _listing.list_chunks(chunk_iter, dataset.id, chunk_shape, grid, most)
-    return _list_in_python(dataset, chunk_shape, grid, most)
+    chunk_iter = address_of("H5Dchunk_iter")
+    return _listing.list_chunks(chunk_iter, dataset.id, chunk_shape, grid, most) if chunk_iter else None
 
 
 def _rows(dataset: h5d.DatasetID, stored: StoredDataset, grid: Sequence[int], most: int) -> Indices | None:
@@ -89,28 +83,6 @@ def _rows(dataset: h5d.DatasetID, stored: StoredDataset, grid: Sequence[int], mo
     rows = np.frombuffer(listing, np.int64).reshape(-1, 4)
     # Every kind of index lists in ascending order; one that does not is damaged.
     return rows if (rows[1:, POSITION] > rows[:-1, POSITION]).all() else None
-
-
-def _list_in_python(
-    dataset: h5d.DatasetID, chunk_shape: Sequence[int], grid: Sequence[int], most: int
-) -> bytes | None:
-    """Do as `_listing.list_chunks` does, through h5py's public function."""
-    rows = array.array("q")
-
-    def visit(chunk: h5d.StoreInfo) -> bool | None:
-        number = 0
-        for start, length, count in zip(chunk.chunk_offset, chunk_shape, grid, strict=True):
-            if start // length >= count:
-                return None
-            number = number * count + start // length
-        rows.extend((number, min(chunk.byte_offset, _LARGEST), min(chunk.size, _LARGEST), chunk.filter_mask))
-        return len(rows) > 4 * most or None  # anything but None stops the listing
-
-    try:
-        too_many = dataset.chunk_iter(visit)
-    except RuntimeError:
-        return None
-    return None if too_many else rows.tobytes()
 
 
 def _leading_capacities(dataset: h5d.DatasetID, stored: StoredDataset) -> list[int]:

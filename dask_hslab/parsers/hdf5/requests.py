@@ -1,10 +1,10 @@
-"""Cutting a read into the calls that HDF5 serves fastest."""
+"""Cutting a read into calls to HDF5, each of one hyperslab."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +18,12 @@ from ...selection.patterns import Indices, Pattern, Runs
 # During a call, HDF5 keeps about 6 kB for each chunk that the call touches.
 _MOST_CHUNKS = 256
 _MOST_BYTES = 16 * 2**20
-# Costs, in bytes that HDF5 copies in the same time.
-_CALL_COST = 48_000
-_UNION_COST = 6000
-_POINT_COST = 800
-_OBJECT_COST = 2000
 
 
 class Request(NamedTuple):
-    """One axis of one call: the `length` indices of `slabs`, or those at `keep`, go to `positions`."""
+    """One axis of one call: the indices of `slab`, or those at `keep` among them, go to `positions`."""
 
-    slabs: list[Hyperslab]
-    length: int
+    slab: Hyperslab
     positions: slice
     keep: Indices | None
 
@@ -53,76 +47,18 @@ def pieces(stored: StoredDataset, destination: Destination) -> Iterator[Destinat
     yield from map(destination.cut, itertools.product(*spans))
 
 
-def requests(stored: StoredDataset, patterns: Sequence[Pattern]) -> list[list[Request]] | None:
-    """Return the requests of each axis, with a call for every combination; None if points are cheaper."""
-    own = patterns[: stored.rank]
-    if all(isinstance(pattern, Runs) for pattern in own):
-        return list(map(_regular, own))
-    element_cost = _OBJECT_COST if stored.stored_dtype.hasobject else stored.stored_itemsize
-    element_cost *= math.prod(stored.shape[stored.rank :])
-    # HDF5 maps a union of hyperslabs to chunks element by element, so there each gets a call of its own.
-    slab_cost = _CALL_COST if stored.chunks else _UNION_COST
-    count = math.prod(pattern.length for pattern in own)
-    covers = {
-        axis: _Cover.of(pattern.listed(), slab_cost // (count // pattern.length * element_cost), stored, axis)
-        for axis, pattern in enumerate(own)
-        if not isinstance(pattern, Runs)
-    }
-    slabs, covered = 1, count
-    for cover in covers.values():
-        slabs *= len(cover.firsts)
-        covered = covered // len(cover.indices) * int(cover.lengths.sum())
-    if count * _POINT_COST < (slabs - 1) * slab_cost + (covered - count) * element_cost:
-        return None
-    listing = _Cover.one_by_one if stored.chunks else _Cover.united
-    return [
-        listing(covers[axis]) if axis in covers else _regular(pattern) for axis, pattern in enumerate(own)
-    ]
-
-
-def _regular(pattern: Pattern) -> list[Request]:
-    slabs = hyperslabs(pattern)
-    stops = itertools.accumulate(slab.length for slab in slabs)
-    return [
-        Request([slab], slab.length, slice(stop - slab.length, stop), None)
-        for slab, stop in zip(slabs, stops, strict=True)
-    ]
-
-
-class _Cover(NamedTuple):
-    """Run `i` has `lengths[i]` indices from `firsts[i]`, among them `indices[bounds[i]:bounds[i + 1]]`."""
-
-    indices: Indices
-    bounds: Indices
-    firsts: Indices
-    lengths: Indices
-
-    @classmethod
-    def of(cls, indices: Indices, widest_gap: int, stored: StoredDataset, axis: int) -> _Cover:
-        apart = np.diff(indices) > widest_gap + 1
-        if stored.chunks:
-            chunks_on = np.diff(indices // stored.chunks[axis])
-            if stored.filters and not stored.stored_dtype.hasobject:
-                apart &= chunks_on > 0  # each call may decode the chunk anew
-            apart |= chunks_on > 1  # a chunk that is not wanted is not read
-        bounds = np.concatenate(([0], np.flatnonzero(apart) + 1, [len(indices)]))
-        firsts = indices[bounds[:-1]]
-        return cls(indices, bounds, firsts, indices[bounds[1:] - 1] - firsts + 1)
-
-    def slabs(self) -> list[Hyperslab]:
-        runs = zip(self.firsts.tolist(), self.lengths.tolist(), strict=True)
-        return [Hyperslab(first, length, 1, length) for first, length in runs]
-
-    def one_by_one(self) -> list[Request]:
-        listed = []
-        for slab, (start, stop) in zip(self.slabs(), itertools.pairwise(self.bounds.tolist()), strict=True):
-            keep = None if slab.length == stop - start else self.indices[start:stop] - slab.start
-            listed.append(Request([slab], slab.length, slice(start, stop), keep))
-        return listed
-
-    def united(self) -> list[Request]:
-        length, keep = int(self.lengths.sum()), None
-        if length > len(self.indices):
-            skipped = self.firsts - (self.lengths.cumsum() - self.lengths)
-            keep = self.indices - skipped.repeat(np.diff(self.bounds))
-        return [Request(self.slabs(), length, slice(None), keep)]
+def requests(stored: StoredDataset, axis: int, pattern: Pattern) -> Iterator[Request]:
+    """Yield the requests of one axis. There is a call for every combination with those of the others."""
+    if isinstance(pattern, Runs):
+        start = 0
+        for slab in hyperslabs(pattern):
+            yield Request(slab, slice(start, start + slab.length), None)
+            start += slab.length
+        return
+    # Copying what lies between scattered indices costs less than a call for each, which decodes a chunk anew.
+    indices = pattern.listed()
+    gaps = np.flatnonzero(np.diff(indices // stored.effective_chunks[axis]) > 1) + 1
+    for start, stop in itertools.pairwise([0, *gaps.tolist(), len(indices)]):
+        first, length = int(indices[start]), int(indices[stop - 1] - indices[start]) + 1
+        keep = None if length == stop - start else indices[start:stop] - first
+        yield Request(Hyperslab(first, length, 1, length), slice(start, stop), keep)

@@ -46,8 +46,6 @@ def calls(monkeypatch):
 @given(data=st.data(), shape=shapes, kind=st.sampled_from(["<i4", ">f8", "text", "arrays"]))
 def test_every_way_to_cut_a_read_gives_the_same_values(tmp_path, monkeypatch, data, shape, kind):
     monkeypatch.setattr(requests, "_MOST_CHUNKS", data.draw(st.sampled_from([1, 5, 256]), label="chunks"))
-    for cost in "_CALL_COST", "_UNION_COST", "_POINT_COST":
-        monkeypatch.setattr(requests, cost, data.draw(st.sampled_from([0, 10, 10**6]), label=cost))
     dtype, values = elements(kind, shape)
     chunks = data.draw(st.none() | chunk_shapes(shape))
     compression = chunks and data.draw(st.sampled_from([None, "gzip"]))

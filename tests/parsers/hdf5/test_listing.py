@@ -11,19 +11,9 @@ from hypothesis import strategies as st
 
 import dask_hslab as hs
 from dask_hslab.hints import resolve_hints
-from dask_hslab.parsers.hdf5 import listing
 from dask_hslab.parsers.hdf5.chunks import all_chunks, lookup_note
-from dask_hslab.parsers.hdf5.symbols import address_of
 from dask_hslab.read import decoder
 from dask_hslab.storage.cache import CACHE
-
-
-@pytest.fixture(params=["compiled", "python"])
-def route(request, monkeypatch):
-    if request.param == "python":
-        monkeypatch.setattr(listing, "address_of", lambda name: address_of(f"no_{name}"))
-    assert listing.lists_in_python() == (request.param == "python")
-    return request.param
 
 
 def described(path, **hints):
@@ -32,7 +22,7 @@ def described(path, **hints):
 
 @settings(max_examples=100)
 @given(data=st.data(), grid=st.lists(st.integers(1, 3), min_size=1, max_size=4))
-def test_every_kind_of_index_is_listed_truly(tmp_path, route, data, grid):
+def test_every_kind_of_index_is_listed_truly(tmp_path, data, grid):
     shape = [2 * count - data.draw(st.integers(0, 1)) for count in grid]
     limits = [size + data.draw(st.sampled_from([0, 0, 3])) for size in shape]
     for axis in data.draw(st.lists(st.integers(0, len(grid) - 1), max_size=2)):
@@ -52,7 +42,7 @@ def test_every_kind_of_index_is_listed_truly(tmp_path, route, data, grid):
     assert [content[at : at + size].decode() for _, at, size, _ in index.rows] == list(map(repr, written))
 
 
-def test_data_that_grows_along_a_later_axis_is_read_through_the_index(tmp_path, route, monkeypatch):
+def test_data_that_grows_along_a_later_axis_is_read_through_the_index(tmp_path, monkeypatch):
     values = np.arange(5 * 9 * 6 * 2).reshape(5, 9, 6, 2)
     with h5py.File(path := tmp_path / "a.h5", "w", libver="latest") as file:
         file.create_dataset("x", (5, 9, 6), ("i8", 2), chunks=(2, 2, 4), maxshape=(8, None, 6))[...] = values
@@ -60,7 +50,7 @@ def test_data_that_grows_along_a_later_axis_is_read_through_the_index(tmp_path, 
     assert np.array_equal(hs.open_array(path, "x").read(), values)
 
 
-def test_an_index_over_the_limit_of_the_cache_is_listed_only_on_request(write, route, only_direct):
+def test_an_index_over_the_limit_of_the_cache_is_listed_only_on_request(write, only_direct):
     path, hints = write(np.arange(1000), chunks=(1,)), {"index_cache_size": 6400}
     stored = described(path, **hints)
     assert stored.tree.chunk_index(stored, 1000) is None
@@ -68,7 +58,7 @@ def test_an_index_over_the_limit_of_the_cache_is_listed_only_on_request(write, r
     assert all_chunks(stored, resolve_hints(hints)).numbers.tolist() == list(range(1000))
 
 
-def test_a_damaged_index_is_not_listed(write, route):
+def test_a_damaged_index_is_not_listed(write):
     path = write(np.arange(10), chunks=(1,))
     content = path.read_bytes()
     assert content.count(b"TREE\x01") == 1
@@ -82,17 +72,16 @@ def test_an_old_hdf5_is_not_asked_for_a_list(write, monkeypatch, only_direct):
     stored = described(path := write(np.arange(10), chunks=(1,)))
     assert "cannot list chunks" in lookup_note(stored, 10, resolve_hints(None))
     assert hs.open_array(path, "x").read().tolist() == list(range(10))
-    with pytest.raises(hs.HslabError, match=r"as 1\.14 can"):
+    with pytest.raises(hs.HslabError, match=r"from 1\.14 can"):
         all_chunks(stored, resolve_hints(None))
 
 
-def test_slower_routes_have_a_note(write, route):
+def test_slower_routes_have_a_note(write):
     stored, usual = described(write(np.arange(10_000), chunks=(1,))), resolve_hints(None)
     scan = math.prod(stored.chunk_counts)
     CACHE.clear()
-    note = lookup_note(stored, scan, usual)
-    assert note is None if route == "compiled" else "listed through h5py" in note
+    assert lookup_note(stored, scan, usual) is None
     assert "for so few" in lookup_note(stored, 1, usual)
     assert "index_cache_size" in lookup_note(stored, scan, resolve_hints({"index_cache_size": 6400}))
     assert stored.tree.chunk_index(stored, scan) is not None
-    assert lookup_note(stored, 1, usual) == note
+    assert lookup_note(stored, 1, usual) is None
