@@ -113,6 +113,15 @@ def _check(options: argparse.Namespace) -> Iterator[str]:
     return check(options.paths, options.limit, dict(options.hint))
 
 
+def _repair(options: argparse.Namespace) -> Iterator[str]:
+    from ..hints import resolve_hints
+    from ..write.outputs import repair
+
+    for path in options.files:
+        undone = repair(path, resolve_hints(dict(options.hint)))
+        yield f"{path}: {'an interrupted write was undone' if undone else 'nothing to repair'}"
+
+
 def _demo(options: argparse.Namespace) -> Iterator[str]:
     from .demo import run_demo
 
@@ -194,6 +203,10 @@ def _parser() -> argparse.ArgumentParser:
         help="compare this much of each dataset (4GiB)",
     )
     check.set_defaults(run=_check)
+
+    repair = commands.add_parser("repair", parents=[hinted], help="undo a write that was interrupted")
+    repair.add_argument("files", metavar="FILES", nargs="+", help="local files")
+    repair.set_defaults(run=_repair)
 
     demo = commands.add_parser("demo", help="run two whole jobs on samples, beside xarray and h5py")
     demo.set_defaults(run=_demo)

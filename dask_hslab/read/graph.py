@@ -10,6 +10,7 @@ from dask.array.utils import meta_from_array
 from numpy.typing import NDArray
 
 from ..selection.blocks import Sizes
+from .scheduling import prevent_hangs
 from .sparse import SparseMatrix
 from .view import View
 
@@ -31,6 +32,7 @@ class BlockReader:
 
 
 def to_dask(view: View, chunks: Any) -> da.Array:
+    prevent_hangs()
     blocks = view.blocks(chunks)
     meta = np.empty((0,) * len(blocks), view.dtype)
     if view.conversion.mask is True:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
+import dask.local
 import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
+
+from ..parsers.hdf5.lock import this_thread_holds_the_lock
+from .scheduling import prevent_hangs
 
 Report: TypeAlias = Callable[[int, int], object]
 
@@ -54,10 +59,14 @@ def deliver(
     report(0, total)
     if not keys:
         return
+    prevent_hangs()
     get = get_scheduler(scheduler=scheduler) or dask.threaded.get
-    if hasattr(getattr(get, "__self__", None), "gather"):
-        _deliver_futures(get(graph, keys, sync=False), finish)
-        return
+    client: Any = getattr(get, "__self__", None)
+    if hasattr(client, "gather"):
+        if not (this_thread_holds_the_lock() and os.getpid() in client.run(os.getpid).values()):
+            _deliver_futures(get(graph, keys, sync=False), finish)
+            return
+        get = dask.local.get_sync  # its workers are threads of this process, and would wait for the lock
     # Passed, not registered: registered callbacks are shared with the computations of other threads.
     results = get(graph, keys, callbacks=[*Callback.active, (None, None, None, finish, None)])
     for key, result in zip(keys, results, strict=True):  # a scheduler of the user's own need not call back

@@ -36,7 +36,7 @@ Allocator: TypeAlias = Callable[[Sequence[int], np.dtype[Any]], NDArray[Any]]
 _OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class View:
     source: Source
     selection: Selection

@@ -98,8 +98,7 @@ class File(ABC):
     def changed(self, name: str, what: str = "the file") -> FileChangedError:
         return FileChangedError(
             f"{where(self.path, name)}: {what} has changed since the array was made; open it again. "
-            "If a result was being saved over it, it has been overwritten: hs.to_netcdf and hs.to_hdf "
-            "save over a source safely. Workers with their own copies need the hint check_unchanged=False"
+            "Workers with their own copies need the hint check_unchanged=False"
         )
 
     def not_hdf5(self, name: str, settings: Settings) -> NotHDF5Error:

@@ -7,6 +7,7 @@ with target_of(path, settings, storage_options).replacing() as temporary:
 from __future__ import annotations
 
 import errno
+import filecmp
 import os
 import posixpath
 import shutil
@@ -23,9 +24,16 @@ import dask.config
 from ..errors import FileChangedError
 from ..hints import Settings
 from .expanding import is_url, transport_of_url
-from .transport import Transport, is_local, is_s3, is_web, retrying
+from .failures import status_of
+from .journal import repair
+from .replies import Version
+from .transport import Changed, Transport, is_local, is_s3, is_web, retrying
+
+ANY_VERSION = "any"
 
 _UPLOAD_STEP = 8 * 2**20
+_CONDITION_FAILED = (409, 412)
+_ACLS = ("system.posix_acl_access", "system.nfs4_acl")
 
 
 def target_of(path: Any, settings: Settings, storage_options: Mapping[str, Any] | None = None) -> Target:
@@ -63,16 +71,27 @@ class Target(ABC):
         """Return the place of that name in the same folder, for a file with the permissions of this one."""
 
     @abstractmethod
-    def download(self, path: str) -> None:
-        """Copy the file to a local path."""
+    def _copy(self, path: str) -> None:
+        """Copy the bytes of the file to a local path."""
 
     @abstractmethod
-    def publish(self, temporary: str, exclusive: bool = False) -> None:
-        """Put a finished file from `scratch` in place. With `exclusive`, a file that is there is an error."""
+    def publish(self, temporary: str, expected: Hashable | None = ANY_VERSION) -> None:
+        """Put a finished file from `scratch` in place, if the `version` there is the expected one."""
 
     @abstractmethod
     def remove(self) -> None:
         """Delete the file, if it is there."""
+
+    def download(self, path: str) -> None:
+        """Copy the file to a local path, where an interrupted write is undone."""
+        with self.explaining():
+            self._copy(path)
+            with open(path, "r+b") as copy:
+                repair(copy.fileno())
+
+    def has_twin(self) -> bool:
+        """Tell whether the file is known to have another name, or a copy in its folder."""
+        return False
 
     def is_at(self, path: str) -> bool:
         """Tell whether the path of a `File` leads here."""
@@ -99,11 +118,11 @@ class Target(ABC):
                 os.unlink(path)
 
     @contextmanager
-    def replacing(self, exclusive: bool = False, folder: str | None = None) -> Iterator[str]:
+    def replacing(self) -> Iterator[str]:
         """Yield the path of an empty local file, which takes this place unless the block fails."""
-        with self.temporary(folder) as path:
+        with self.temporary() as path:
             yield path
-            self.publish(path, exclusive)
+            self.publish(path)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -120,6 +139,9 @@ class Target(ABC):
 
     def changed(self) -> FileChangedError:
         return FileChangedError(f"cannot write {self.path!r}: something else has changed the file meanwhile")
+
+    def _unexpected(self, expected: Hashable | None) -> OSError:
+        return self.error(errno.EEXIST) if expected is None else self.changed()
 
 
 class LocalTarget(Target):
@@ -138,8 +160,12 @@ class LocalTarget(Target):
     def is_at(self, path: str) -> bool:
         return os.path.realpath(path) == self.real
 
-    def _predecessor(self) -> os.stat_result | None:
-        return (self._model or self)._status()
+    def has_twin(self) -> bool:
+        if (status := self._status()) is None or status.st_nlink > 1:
+            return status is not None
+        with os.scandir(self.scratch) as entries:
+            files = [each.path for each in entries if each.is_file(follow_symlinks=False)]
+        return any(filecmp.cmp(self.real, path, shallow=False) for path in files if path != self.real)
 
     def check(self) -> None:
         if not os.path.isdir(self.scratch):
@@ -157,41 +183,39 @@ class LocalTarget(Target):
 
     def version(self) -> Hashable | None:
         status = self._status()
-        return (status.st_ino, status.st_size, status.st_mtime_ns) if status and status.st_size else None
+        if status is None or not status.st_size:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def sibling(self, name: str) -> LocalTarget:
         return LocalTarget(os.path.join(self.scratch, name), self)
 
     def create(self, path: str) -> None:
         # The successor of a private file is private from the start.
-        mode = 0o600 if self._predecessor() else 0o666
+        mode = 0o600 if (self._model or self)._status() else 0o666
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
 
-    def download(self, path: str) -> None:
-        with self.explaining():
-            shutil.copyfile(self.real, path)
+    def _copy(self, path: str) -> None:
+        shutil.copyfile(self.real, path)
 
-    def publish(self, temporary: str, exclusive: bool = False) -> None:
-        with self.explaining():
-            _sync(temporary)
-            if old := self._predecessor():
-                for owner in (-1, old.st_gid), (old.st_uid, -1):
-                    with suppress(OSError):  # only root gives files away
-                        os.chown(temporary, *owner)
-                with suppress(PermissionError):  # some file systems have no permissions
-                    os.chmod(temporary, stat.S_IMODE(old.st_mode))
-            if not (exclusive and self._link(temporary)):
+    def publish(self, temporary: str, expected: Hashable | None = ANY_VERSION) -> None:
+        model = self._model or self
+        with self.explaining(), open(temporary, "rb") as file:
+            if status := model._status():
+                _copy_access(model.real, status, temporary)
+            os.fsync(file.fileno())
+            if expected is not None or not self._link(temporary):
+                if expected not in (ANY_VERSION, self.version()):
+                    raise self._unexpected(expected)
                 os.replace(temporary, self.real)
         with suppress(OSError):  # the file is in place, and not every file system syncs folders
-            _sync(self.scratch)
+            _sync_folder(self.scratch)
 
     def _link(self, temporary: str) -> bool:
         """Give the file its name in one step with the check that the name is free, where that is possible."""
         try:
             os.link(temporary, self.real)
         except OSError:
-            if self.version() is not None:
-                raise self.error(errno.EEXIST) from None
             return False
         return True
 
@@ -200,7 +224,32 @@ class LocalTarget(Target):
             os.unlink(self.real)
 
 
-def _sync(path: str) -> None:
+def _copy_access(old: str, status: os.stat_result, new: str) -> None:
+    """Give a file the owner, the extended attributes, the ACL and the mode of another."""
+    for owner in (-1, status.st_gid), (status.st_uid, -1):
+        with suppress(OSError):  # only root gives files away
+            os.chown(new, *owner)
+    names = _extended_attributes(old)
+    if _ACLS[0] in _extended_attributes(new):  # from the folder's default
+        os.removexattr(new, _ACLS[0])
+    for name in sorted(names, key=_ACLS.__contains__):  # an ACL may take away the right to set the others
+        try:
+            os.setxattr(new, name, os.getxattr(old, name))
+        except OSError:
+            if name in _ACLS or name.startswith("user."):  # the others are the system's to set
+                raise
+    if os.stat(new).st_mode != status.st_mode:  # an ACL has set it, and a change would rewrite the ACL
+        with suppress(PermissionError):  # some file systems have no permissions
+            os.chmod(new, stat.S_IMODE(status.st_mode))
+
+
+def _extended_attributes(path: str) -> list[str]:
+    with suppress(AttributeError, OSError):  # Python has them only on Linux, and not every file system does
+        return os.listxattr(path)
+    return []
+
+
+def _sync_folder(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -227,36 +276,54 @@ class RemoteTarget(Target):
                 raise self.error(errno.ENOENT, f"there is no bucket {bucket!r}, or access to it is denied")
         os.makedirs(self.scratch, exist_ok=True)
 
-    def version(self) -> Hashable | None:
+    def _stored(self) -> Version | None:
         try:
-            version = self._transport.version(self._subject, self._settings)
+            return self._transport.version(self._subject, self._settings)
         except FileNotFoundError:
             return None
-        return version if version.size else None
+
+    def version(self) -> Hashable | None:
+        stored = self._stored()
+        return stored if stored and stored.size else None
 
     def sibling(self, name: str) -> RemoteTarget:
         key = posixpath.join(posixpath.dirname(self._transport.key), name)
         return RemoteTarget(Transport(self._transport.filesystem, key), self._settings)
 
-    def download(self, path: str) -> None:
+    def _copy(self, path: str) -> None:
         filesystem, key = self._transport.filesystem, self._transport.key
         retrying(lambda: filesystem.get_file(key, path), self._subject, self._settings)
 
-    def publish(self, temporary: str, exclusive: bool = False) -> None:
-        if exclusive and self.version() is not None:
-            raise self.error(errno.EEXIST)
-        retrying(lambda: self._upload(temporary), self._subject, self._settings)
+    def publish(self, temporary: str, expected: Hashable | None = ANY_VERSION) -> None:
+        try:
+            retrying(lambda: self._upload(temporary, expected), self._subject, self._settings)
+        except Changed:
+            raise self._unexpected(expected) from None
 
-    def _upload(self, temporary: str) -> None:
+    def _upload(self, temporary: str, expected: Hashable | None) -> None:
+        def check() -> None:
+            if expected != ANY_VERSION and expected != self.version():
+                raise Changed
+
+        filesystem, condition = self._transport.filesystem, {}
+        if expected != ANY_VERSION and is_s3(filesystem):  # which checks in one step with the change
+            stored = expected if isinstance(expected, Version) else self._stored()  # an empty object, or none
+            condition = {"IfMatch": stored.tag.partition(" ")[0]} if stored else {"IfNoneMatch": "*"}
+        else:
+            check()
         # Unlike `put_file`, this stops at Ctrl-C, and is atomic on stores that keep part of an upload.
-        upload = self._transport.filesystem.open(self._transport.key, "wb", autocommit=False)
+        upload = filesystem.open(self._transport.key, "wb", autocommit=False, **condition)
         try:
             with open(temporary, "rb") as source, upload:
                 shutil.copyfileobj(source, upload, _UPLOAD_STEP)
+            if condition:
+                check()  # some servers that speak S3 ignore conditions
             upload.commit()
-        except BaseException:
+        except BaseException as error:
             with suppress(Exception):
                 upload.discard()
+            if condition and isinstance(error, Exception) and status_of(error)[0] in _CONDITION_FAILED:
+                raise Changed from None
             raise
 
     def remove(self) -> None:

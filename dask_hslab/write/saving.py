@@ -7,9 +7,8 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from ..read.progress import Report, deliver, reporting
 from ..read.threads import core_count
 from ..read.view import View
 from ..storage.targets import Target
+from ..storage.threads import fan_out
 from .layouts import Layout
 from .outputs import Output
 from .pieces import Content, encoding_tasks
@@ -54,7 +54,7 @@ def save(
     progress: bool | Report | None,
     shards: Sequence[FilePlan] = (),
 ) -> Delayed | None:
-    """Write a file, after the `shards` that it refers to. Then delete the files that it makes `obsolete`."""
+    """Write a file, after the `shards` that it refers to."""
     if not (callable(progress) or progress in (None, True, False)):
         raise TypeError(f"progress is None, True, False or a callable, not {progress!r}")
     if progress and not compute:
@@ -66,7 +66,7 @@ def save(
     building = [_shard_tasks(file, _tasks(shard, store)) for file, shard in zip(others, shards, strict=True)]
     graph = HighLevelGraph.merge(own.graph, *(tasks.graph for tasks in building))
     shard_keys = [key for tasks in building for key in tasks.weights]
-    finish = partial(_finish, main, others, obsolete_shards(plan.output) if shards else [])
+    finish = partial(_finish, main, others)
     if last_key:
         last = (partial(_finish_lazily, store, finish), list(own.weights), shard_keys)
         return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))  # type: ignore[no-untyped-call]
@@ -122,7 +122,10 @@ class _File:
     @contextmanager
     def written_directly(self) -> Iterator[None]:
         """Let the tasks of this process store their own pieces."""
-        with self.output.new(self.layout, self.store.folder()) as self.store.writer:
+        with (
+            self.output.rewriting(self.store.folder()) as path,
+            self.output.writer_of(path, self.layout) as self.store.writer,
+        ):
             yield
 
     def receive(self, key: Any, ref: BlockRef) -> None:
@@ -150,25 +153,38 @@ class _File:
             self.output.write(self.layout, Pieces(self.store, built), self.store.folder(create=False))
 
 
-def _finish(
-    main: _File, shards: list[_File], obsolete: Sequence[Target], refs: list[BlockRef], built: list[Any]
-) -> None:
+def _finish(main: _File, shards: list[_File], refs: list[BlockRef], built: list[Any]) -> None:
     """Shards have names of their own, so the old file and its shards are whole until it is replaced."""
-    # Shards that are there already are from an earlier run of this task, and the file may refer to them.
-    new = [shard.output.target for shard in shards if shard.output.target.version() is None]
+    if not shards:
+        main.publish(refs)
+        return
+    target, names = main.output.target, {shard.output.target.name for shard in shards}
+    old: set[str] = set()
+    with suppress(OSError, ValueError):  # a file that cannot be read keeps what it may refer to
+        if main.output.mode == "w" and not target.has_twin():
+            old = _shards_of(main.output)
     try:
-        with ThreadPoolExecutor(core_count(), "hslab-write") as pool:
-            list(pool.map(_File.publish, shards, built))
+        fan_out(lambda n: shards[n].publish(built[n]), range(len(shards)), core_count(), core_count() - 1)
         main.publish(refs)
     except BaseException:
         with suppress(OSError, ValueError):
-            if new and new[0].name not in main.output.virtual_sources():
-                for target in new:
-                    target.remove()
+            _remove(target, names - _shards_of(main.output))  # this task may have run before
         raise
-    for old in obsolete:
-        with suppress(OSError):
-            old.remove()
+    with suppress(OSError):
+        _remove(target, old - names)
+
+
+def _shards_of(output: Output) -> set[str]:
+    """Return the names of the shards that the file refers to now, and that were written for it."""
+    stem, suffix = map(re.escape, os.path.splitext(output.target.name))
+    ours = re.compile(rf"{stem}\.shard-[0-9a-f]{{8}}-\d+{suffix}")
+    with Output(output.target, "a", replace(output.settings, locking=False)).dry_run() as writer:
+        return set(filter(ours.fullmatch, writer.virtual_sources()))
+
+
+def _remove(target: Target, siblings: set[str]) -> None:
+    for name in siblings:
+        target.sibling(name).remove()
 
 
 def _finish_lazily(store: SpillStore, finish: Any, refs: list[BlockRef], built: list[Any]) -> None:
@@ -185,12 +201,3 @@ def naming(target: Target) -> Iterator[None]:
         if target.path not in str(error):
             error.add_note(f"This stopped the writing of {target.path!r}.")
         raise
-
-
-def obsolete_shards(output: Output) -> list[Target]:
-    """Return the shards that were written for the file that `output` replaces."""
-    if output.mode != "w":
-        return []
-    stem, suffix = map(re.escape, os.path.splitext(output.target.name))
-    ours = re.compile(rf"{stem}\.shard-[0-9a-f]{{8}}-\d+{suffix}")
-    return [output.target.sibling(name) for name in output.virtual_sources() if ours.fullmatch(name)]

@@ -16,7 +16,8 @@ from ..errors import HslabError, message_of, where
 from ..parsers.hdf5.lock import uninterrupted
 from ..parsers.hdf5.messages import Cause, cause_of
 from ..parsers.hdf5.types import uncut_type
-from .editing import Edit, start_write_back, write_at
+from ..storage.journal import write_at
+from .editing import Edit, start_write_back
 from .layouts import Create, Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
 
 _FILL_BUFFER = 256 * 2**10  # HDF5 writes fill values in larger steps than this

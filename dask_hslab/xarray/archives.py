@@ -18,6 +18,7 @@ from ..read.graph import to_dask
 from . import DECODING_OPTIONS
 from .arrays import view_of
 from .datasets import group_dataset
+from .protection import protect
 
 
 def open_mfdataset(
@@ -63,7 +64,8 @@ def open_mfdataset(
     if len(trees) > 1 or not as_saved or wished.group != "/":
         tree = open_archive(trees, wished)
     (members,) = netcdf.read_groups(Location(tree, "/"), netcdf.GroupOptions()).values()
-    return _chunked(group_dataset(members, tree.file.path, settings, wished.dropped, decoding), chunks)
+    dataset = group_dataset(members, tree.file.path, settings, wished.dropped, decoding)
+    return protect(_chunked(dataset, chunks))
 
 
 def _chunked(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:

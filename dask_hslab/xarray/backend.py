@@ -41,4 +41,6 @@ class HslabBackendEntrypoint(BackendEntrypoint):
         return open_groups(filename_or_obj, nested=True, **options)
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> xr.DataTree:
-        return xr.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
+        from .protection import protect
+
+        return protect(xr.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options)))

@@ -16,6 +16,7 @@ from ..hints import resolve_hints
 from . import DECODING_OPTIONS
 from .datasets import group_dataset
 from .dense import dense_dataset, is_directory
+from .protection import protect
 
 
 def open_groups(
@@ -54,10 +55,4 @@ def open_groups(
             key = posixpath.relpath(path, top) if group or top != "/" else path
             with location.tree.file.opening():
                 datasets[key] = group_dataset(members, location.tree.file.path, settings, dropped, decoding)
-    for dataset in datasets.values():
-        dataset.set_close(_close)
-    return datasets
-
-
-def _close() -> None:
-    """Nothing is held open, but `open_mfdataset` needs a function to call, and pickles it."""
+    return {key: protect(dataset) for key, dataset in datasets.items()}

@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from dask_hslab.hints import Settings
-from dask_hslab.storage.targets import target_of
+from dask_hslab.storage.targets import ANY_VERSION, target_of
 
 
-def replace(path, content, **options):
-    with target_of(path, Settings()).replacing(**options) as temporary:
+def replace(path, content, expected=ANY_VERSION, storage_options=None):
+    target = target_of(path, Settings(), storage_options)
+    with target.temporary() as temporary:
         Path(temporary).write_bytes(content)
+        target.publish(temporary, expected)
 
 
 def test_the_file_behind_a_link_is_replaced_and_keeps_its_permissions(tmp_path):
@@ -57,9 +59,9 @@ def test_a_failure_leaves_the_old_file_alone(tmp_path, monkeypatch, call):
 
 
 def test_an_exclusive_write_loses_to_one_that_ends_first(tmp_path):
-    target = target_of(tmp_path / "file", Settings())
-    with pytest.raises(FileExistsError), target.replacing(exclusive=True):
-        replace(tmp_path / "file", b"first", exclusive=True)
+    replace(tmp_path / "file", b"first", expected=None)
+    with pytest.raises(FileExistsError):
+        replace(tmp_path / "file", b"second", expected=None)
     assert os.listdir(tmp_path) == ["file"] and (tmp_path / "file").read_bytes() == b"first"
 
 
@@ -82,6 +84,6 @@ def test_a_url():
     with pytest.raises(KeyboardInterrupt), target_of("memory://replacing/file", Settings()).replacing():
         raise KeyboardInterrupt
     with pytest.raises(FileExistsError):
-        replace("memory://replacing/file", b"new", exclusive=True)
+        replace("memory://replacing/file", b"new", expected=None)
     assert store.cat("replacing/file") == b"old"
     store.rm("replacing", recursive=True)

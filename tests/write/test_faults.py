@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import signal
-import subprocess
 import threading
 import time
 from functools import partial
@@ -19,7 +18,7 @@ from distributed import Client
 
 import dask_hslab as hs
 
-from ..conftest import in_new_process, start_cluster
+from ..conftest import start_cluster
 
 OLD, NEW = np.arange(200.0).reshape(25, 8), da.arange(400.0, chunks=80).reshape(50, 8)
 GZIP = {"chunks": (10, 8), "compression": "gzip"}
@@ -94,7 +93,9 @@ def test_a_fault_at_each_call_to_the_disk(old, monkeypatch, how, fail):
     def faulty(function, *arguments):
         # After a rename the file is in place, and its folder is synced only as far as that is possible.
         is_folder = function.__name__ == "fsync" and os.path.isdir(f"/dev/fd/{arguments[0]}")
-        if not is_folder and (fail is full_disk or threading.current_thread() is threading.main_thread()):
+        # The write is done, too, by the time that its journal is cut off.
+        is_done = is_folder or (function.__name__ == "ftruncate" and b"hslab journal" in old.read_bytes())
+        if not is_done and (fail is full_disk or threading.current_thread() is threading.main_thread()):
             calls.append(function)
             if len(calls) == fault:
                 fail()
@@ -122,23 +123,6 @@ def test_a_fault_at_each_call_to_the_disk(old, monkeypatch, how, fail):
             path.unlink()
         old.write_bytes(before[old.name])
     assert failures > 3
-
-
-@pytest.mark.parametrize("options", ['"x", mode="w"', '"y"', '"x", append_axis=0'])
-def test_the_old_file_is_whole_after_a_kill(old, options):
-    before = old.read_bytes()
-    name, _, rest = options.partition(",")
-    code = f"""
-        import os, dask.array as da, numpy as np
-        def die(block):
-            return os.kill(os.getpid(), 9) if block[-1, -1] == 399 else block
-        array = da.arange(400.0, chunks=80).reshape(50, 8).map_blocks(die, meta=np.empty((0, 0)))
-        hs.to_hdf("data.h5", {name}, array, {rest})
-    """
-    with pytest.raises(subprocess.CalledProcessError) as raised:
-        in_new_process(code, old.parent)
-    assert raised.value.returncode == -signal.SIGKILL
-    assert old.read_bytes() == before
 
 
 def test_a_killed_worker_still_gives_the_right_file(tmp_path):

@@ -156,12 +156,6 @@ def test_saving_over_the_source_on_a_cluster(tmp_path, client):
     assert os.listdir(tmp_path) == ["a.nc"]
 
 
-def test_overwriting_a_source_with_xarray_names_the_safe_way(tmp_path):
-    days(0, 3)[["sst"]].to_netcdf(path := tmp_path / "a.nc")
-    with pytest.raises(hs.FileChangedError, match=r"overwritten.*hs\.to_netcdf"):
-        xr.open_dataset(path, engine="hslab", chunks={}).to_netcdf(path, engine="netcdf4")
-
-
 @pytest.mark.parametrize("storage", [{}, {"zlib": True}])
 @pytest.mark.parametrize("count", [3, 20_000])
 def test_characters_are_kept(tmp_path, storage, count):

@@ -20,6 +20,7 @@ from ...manifest.types import decode
 from ...selection.patterns import Indices
 from ...storage.expanding import is_fsspec_file, is_url
 from ...storage.file import Consumer, File, WriterProbe
+from ...storage.journal import old_contents
 from ...storage.local import DatasetAccess, LocalFile, is_open_as
 from ...storage.streams import file_behind
 from ...storage.transport import without_secrets
@@ -87,11 +88,20 @@ def _in_stream(stream: Any, name: str, settings: Settings) -> File:
     if isinstance(stream, io.TextIOBase):
         raise TypeError(f"{subject}: the file is open as text; open it with 'rb'")
     try:
-        return file_behind(stream, shown, name, settings) or HeldFile(h5py.File(stream, "r"), None)
+        return file_behind(stream, shown, name, settings) or HeldFile(_open_stream(stream), None)
     except HslabError:
         raise
     except (OSError, ValueError) as error:
         raise HslabError(f"{subject}: the file cannot be opened: {error}") from None
+
+
+def _open_stream(stream: Any) -> h5py.File:
+    try:
+        return h5py.File(stream, "r")
+    except OSError:
+        if (old := old_contents(stream)) is None:
+            raise
+    return h5py.File(old, "r")
 
 
 def _file_of(handle: h5f.FileID, name: str, settings: Settings) -> LocalFile | HeldFile:

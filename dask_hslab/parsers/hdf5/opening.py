@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from h5py import h5f, h5fd, h5i, h5p
 
+from ...errors import HslabError
 from ...hints import Settings
 from ...storage.descriptors import current_work
 from ...storage.file import File
+from ...storage.journal import InterruptedFile
 from ...storage.local import LocalFile
 from ...storage.postponing import complete
 from ...storage.remote import RemoteFile
@@ -27,13 +29,27 @@ from .stream import FetchedStream
 _CLOSED_FILE = re.compile(rb"\x89HDF\r\n\x1a\n([\x00-\x02]|\x03..\x00)", re.DOTALL)
 
 
-def open_file(file: File, name: str, settings: Settings) -> AbstractContextManager[tuple[File, h5f.FileID]]:
+@contextmanager
+def open_file(file: File, name: str, settings: Settings) -> Iterator[tuple[File, h5f.FileID]]:
     """Open with HDF5, which may reveal more about the file. On leaving, check that it is unchanged."""
+    with ExitStack() as stack:
+        try:
+            opened = stack.enter_context(_open(file, name, settings))
+        except HslabError:
+            if (interrupted := InterruptedFile.of(file, name, settings)) is None:
+                raise
+            opened = stack.enter_context(_open(interrupted, name, settings))
+        yield opened
+
+
+def _open(file: File, name: str, settings: Settings) -> AbstractContextManager[tuple[File, h5f.FileID]]:
     if isinstance(file, LocalFile):
         shares_a_descriptor = current_work() and not file.fallback_reason
         return (_open_by_descriptor if shares_a_descriptor else _open_by_path)(file, name, settings)
     if isinstance(file, HeldFile):
         return file.open()
+    if isinstance(file, InterruptedFile):
+        return _open_stream(file, file.stream(name, settings), name, settings)
     assert isinstance(file, RemoteFile | CopiedFile)
     stream = FetchedStream(file, name, settings) if isinstance(file, RemoteFile) else file.stream()
     return _open_stream(file, stream, name, settings)

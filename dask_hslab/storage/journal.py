@@ -1,0 +1,231 @@
+"""Overwriting pages of an HDF5 file, so that a kill or a power cut leaves the old contents or the new.
+
+Each step is on the disk before the next begins:
+
+1. The old bytes of the pages are copied to a journal, after the end of the file.
+2. The file is marked: its superblock gets a version that does not exist, so that every library refuses it.
+3. The pages are overwritten.
+4. The mark is taken away, and from here on the file is the new one. Then the journal is cut off.
+
+The journal lies inside the file. So it follows the file through a copy, a rename or a link, and cannot be
+applied to another. It is looked for only when HDF5 refuses a file, and counts only beside the mark.
+"""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..errors import HslabError, where
+from ..hints import Settings
+from ..selection.patterns import Indices
+from .file import Consumer, File, WriterProbe
+
+PAGE = 64 * 2**10
+
+# Takes a length and an offset, as `os.pread` does.
+Read: TypeAlias = Callable[[int, int], bytes]
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"  # the version follows it
+_MARK = b"\xff"
+_MAGIC = b"hslab journal 1\n"
+# The journal is its pages, their numbers, and this: the old size, the mark's offset, the count, the magic.
+_TRAILER = struct.Struct("<QQQ16s")
+_NUMBER = np.dtype("<i8")
+
+
+def write_at(descriptor: int, data: Any, offset: int) -> None:
+    """Write all of `data`."""
+    rest = memoryview(data)
+    while rest:
+        count = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[count:], offset + count
+
+
+def in_pages(start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Cut a range where pages meet, and yield the length and the offset of each part."""
+    while start < stop:
+        length = min(PAGE - start % PAGE, stop - start)
+        yield length, start
+        start += length
+
+
+@dataclass(frozen=True, eq=False)
+class Journal:
+    """The old bytes of the pages with these ascending numbers lie one after another, from `start` on."""
+
+    old_size: int
+    mark_offset: int
+    start: int
+    pages: Indices
+
+    @classmethod
+    def find(cls, read: Read, size: int) -> Journal | None:
+        """Return the journal of a file whose writing was interrupted, or None for any other file."""
+        end = size - _TRAILER.size
+        trailer = read(_TRAILER.size, end) if end > 0 else b""
+        if len(trailer) < _TRAILER.size or not trailer.endswith(_MAGIC):
+            return None
+        old_size, mark_offset, count, _ = _TRAILER.unpack(trailer)
+        start = end - count * (PAGE + _NUMBER.itemsize)
+        if not mark_offset < old_size <= start or read(1, mark_offset) != _MARK:
+            return None
+        pages = np.frombuffer(read(count * _NUMBER.itemsize, start + count * PAGE), _NUMBER)
+        ascending = (np.diff(pages, prepend=-1, append=-(-old_size // PAGE)) > 0).all()
+        sound = ascending and mark_offset // PAGE in pages
+        return cls(old_size, mark_offset, start, pages) if sound else None
+
+    @classmethod
+    def of(cls, descriptor: int) -> Journal | None:
+        """Like `find`, and raise if the file is marked and has lost its journal."""
+        size = os.fstat(descriptor).st_size
+        if (offset := _mark_offset(descriptor, size)) is None or os.pread(descriptor, 1, offset) != _MARK:
+            return None
+        if journal := cls.find(partial(os.pread, descriptor), size):
+            return journal
+        raise OSError(errno.EIO, "a write was interrupted, and the end of the file has been lost since")
+
+    def read_old(self, read: Read, length: int, offset: int) -> bytes:
+        """Return bytes of the file as it was. `read` gives them as they are."""
+        parts = []
+        for size, at in in_pages(offset, min(offset + length, self.old_size)):
+            slot = int(self.pages.searchsorted(at // PAGE))
+            is_saved = slot < len(self.pages) and self.pages[slot] == at // PAGE
+            parts.append(read(size, self.start + slot * PAGE + at % PAGE if is_saved else at))
+        return b"".join(parts)
+
+    def save(self, descriptor: int) -> None:
+        os.ftruncate(descriptor, self.start)
+        for slot, page in enumerate(self.pages.tolist()):
+            old = os.pread(descriptor, min(PAGE, self.old_size - page * PAGE), page * PAGE)
+            write_at(descriptor, old, self.start + slot * PAGE)
+        trailer = _TRAILER.pack(self.old_size, self.mark_offset, len(self.pages), _MAGIC)
+        write_at(descriptor, self.pages.tobytes() + trailer, self.start + len(self.pages) * PAGE)
+        os.fsync(descriptor)
+
+    def fill_pages(self, descriptor: int, read: Read) -> None:
+        """Give the pages the bytes that `read` has for them, under the mark."""
+        version = read(1, self.mark_offset)
+        write_at(descriptor, _MARK, self.mark_offset)
+        os.fsync(descriptor)
+        for offset in (self.pages * PAGE).tolist():
+            data = bytearray(read(min(PAGE, self.old_size - offset), offset))
+            if 0 <= (within := self.mark_offset - offset) < PAGE:
+                data[within : within + 1] = _MARK
+            write_at(descriptor, data, offset)
+        os.fsync(descriptor)
+        write_at(descriptor, version, self.mark_offset)
+        os.fsync(descriptor)
+
+    def roll_back(self, descriptor: int) -> None:
+        self.fill_pages(descriptor, partial(self.read_old, partial(os.pread, descriptor)))
+        os.ftruncate(descriptor, self.old_size)
+
+
+def overwrite(descriptor: int, pages: Iterable[int], read_new: Read, old_size: int, new_size: int) -> None:
+    """Change pages below `old_size`. What belongs after that is there already, and a failure removes it."""
+    try:
+        if (mark_offset := _mark_offset(descriptor, old_size)) is None:
+            raise OSError(errno.EIO, "something else has overwritten the file meanwhile")
+        numbers = np.array(sorted({*pages, mark_offset // PAGE}), _NUMBER)
+        journal = Journal(old_size, mark_offset, max(old_size, new_size), numbers)
+        journal.save(descriptor)
+    except BaseException:
+        os.ftruncate(descriptor, old_size)
+        raise
+    try:
+        journal.fill_pages(descriptor, read_new)
+    except BaseException:
+        journal.roll_back(descriptor)
+        raise
+    with suppress(OSError):  # the write has succeeded, and no reader looks at what is left over
+        os.ftruncate(descriptor, new_size)
+
+
+def repair(descriptor: int) -> bool:
+    """Undo an interrupted write, and tell whether there was one."""
+    if journal := Journal.of(descriptor):
+        journal.roll_back(descriptor)
+    return journal is not None
+
+
+def _mark_offset(descriptor: int, size: int) -> int | None:
+    """The superblock follows a user block, whose size is 0 or a power of two from 512 up."""
+    offset = 0
+    while offset < size:
+        if os.pread(descriptor, len(_SIGNATURE), offset) == _SIGNATURE:
+            return offset + len(_SIGNATURE)
+        offset = max(2 * offset, 512)
+    return None
+
+
+class InterruptedFile(File):
+    """A file with a journal, which reads as it was before the write that was interrupted."""
+
+    fallback_reason = "a write to the file was interrupted; `dask-hslab repair` undoes it"
+
+    def __init__(self, marked: File, journal: Journal) -> None:
+        self._marked, self._journal = marked, journal
+        self.path, self.token, self.size = marked.path, marked.token, journal.old_size
+        self.remote = marked.remote
+
+    @classmethod
+    def of(cls, file: File, name: str, settings: Settings) -> InterruptedFile | None:
+        with suppress(OSError):  # then the reason why HDF5 refused the file says more
+            journal = Journal.find(partial(_read, file, name, settings), file.size)
+            return cls(file, journal) if journal else None
+        return None
+
+    def stream(self, name: str, settings: Settings) -> io.RawIOBase:
+        marked = partial(_read, self._marked, name, settings)
+        return _Stream(partial(self._journal.read_old, marked), self.size)
+
+    def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
+        now = self._marked.current(name, settings, written_here)
+        return self if now is self._marked else now
+
+    def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
+        raise HslabError(f"{where(self.path, name)}: {self.fallback_reason}")
+
+    def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
+        return self._marked.find(reference, prefixes, name, settings)
+
+
+def old_contents(stream: Any) -> io.RawIOBase | None:
+    """Return an open file as it was before a write that was interrupted, if one was."""
+
+    def read(length: int, offset: int) -> bytes:
+        stream.seek(offset)
+        return bytes(stream.read(length))
+
+    stream.seek(0, os.SEEK_END)
+    journal = Journal.find(read, stream.tell())
+    return _Stream(partial(journal.read_old, read), journal.old_size) if journal else None
+
+
+def _read(file: File, name: str, settings: Settings, length: int, offset: int) -> bytes:
+    return file.read_range(offset, offset + length, name, settings)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, read: Read, size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(len(buffer), self._position)
+        memoryview(buffer).cast("B")[:] = data.ljust(len(buffer), b"\0")  # h5py does not look at the count
+        self._position += len(data)
+        return len(data)

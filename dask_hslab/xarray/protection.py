@@ -1,0 +1,117 @@
+"""Keeping xarray's own `to_netcdf` from writing over a file that is still to be read.
+
+xarray empties its target before it reads the data to save. With its own engines that fails in time, because
+HDF5 holds the source open. We hold nothing open, so we wrap xarray's writer, and look at its target first.
+That costs an open no call to the file system, and covers any number of files and all of xarray's formats.
+"""
+
+from __future__ import annotations
+
+import errno
+import functools
+import gc
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import xarray as xr
+from xarray.backends import writers
+
+from ..read.view import View
+from ..storage.local import LocalFile
+
+_T = TypeVar("_T")
+_Data = TypeVar("_Data", xr.Dataset, xr.DataTree)
+
+_CONTAINERS = (dict, list, tuple, functools.partial)
+_LAZY_PACKAGES = ("dask", "dask_hslab", "xarray")
+
+
+class _Close:
+    """The `close` of a dataset. Its views count as open until it is called, or it or they are gone."""
+
+    def __init__(self, views: Iterable[View] = ()) -> None:
+        self.views = list(map(weakref.ref, views))
+
+    def __call__(self) -> None:
+        self.views = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Close, ()
+
+
+_OPEN: set[weakref.ref[_Close]] = set()
+
+
+def protect(data: _Data) -> _Data:
+    """Have xarray refuse to write to the dataset's files, until the dataset is closed or loaded."""
+    _wrap_writers()
+    data.set_close(close := _Close(_search(_variables(data), View)))
+    _OPEN.add(weakref.ref(close, _OPEN.discard))
+    return data
+
+
+def _variables(data: xr.Dataset | xr.DataTree) -> list[xr.Variable]:
+    groups = data.subtree if isinstance(data, xr.DataTree) else [data]
+    return [variable for group in groups for variable in group.variables.values()]
+
+
+@functools.cache
+def _wrap_writers() -> None:
+    """Datasets, DataArrays, DataTrees and `save_mfdataset` all look up one of these when they are called."""
+    for name in "to_netcdf", "_datatree_to_netcdf":
+        setattr(writers, name, _checking(getattr(writers, name)))
+
+
+def _checking(write: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(write)
+    def checked(data: xr.Dataset | xr.DataTree, path: Any = None, *arguments: Any, **options: Any) -> Any:
+        if isinstance(path, str | os.PathLike) and os.path.exists(os.path.expanduser(path)):
+            _refuse_source(data, os.path.abspath(os.path.expanduser(path)))
+        return write(data, path, *arguments, **options)
+
+    return checked
+
+
+def _refuse_source(data: xr.Dataset | xr.DataTree, path: str) -> None:
+    if _reads(_variables(data), path):
+        cause = "the data to save is still to be read from it; load the data first"
+    elif _is_open(path):
+        gc.collect()  # a cycle of references may keep a dataset that was dropped
+        if not _is_open(path):
+            return
+        cause = "a dataset that reads from it is open; close that first"
+    else:
+        return
+    raise PermissionError(errno.EACCES, f"cannot write {path!r}: {cause}, or save with hs.to_netcdf")
+
+
+def _is_open(path: str) -> bool:
+    closers = filter(None, [reference() for reference in list(_OPEN)])
+    return _reads([view() for close in closers for view in close.views], path)
+
+
+def _reads(holders: list[Any], path: str) -> bool:
+    status = os.stat(path)
+    return any(file.path == path or _is_same(file, status) for file in _search(holders, LocalFile))
+
+
+def _is_same(file: LocalFile, status: os.stat_result) -> bool:
+    """Only a file with that inode, or one from an index, which has none, costs a call."""
+    is_likely = file.stamps[0].inode in (status.st_ino, 0)
+    return is_likely and os.path.exists(file.path) and os.path.samestat(os.stat(file.path), status)
+
+
+def _search(pending: list[Any], kind: type[_T]) -> Iterator[_T]:
+    """Yield the objects of a kind within lazy variables and their task graphs."""
+    seen = set()
+    while pending:
+        if id(item := pending.pop()) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, kind):
+            yield item
+        # Functions, modules and the futures of a cluster would lead to everything else in the process.
+        elif isinstance(item, _CONTAINERS) or str(type(item).__module__).partition(".")[0] in _LAZY_PACKAGES:
+            pending += gc.get_referents(item)
