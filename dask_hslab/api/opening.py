@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 
 from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
-from ..errors import warn
 from ..formats.trees import locate_all
 from ..hints import resolve_hints
 from ..manifest.tree import BARE_DIMENSION, NOT_A_COORDINATE
@@ -98,8 +97,8 @@ def _open(
     options = ValueOptions(mask, placeholder, scale, dtype)
     datasets = locate_all(source, name, settings, storage_options, missing_sources, describe_all)
     if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):
-        warn(
-            f"{datasets[0].subject}: this is a netCDF dimension without values, so it reads as zeros; "
+        raise ValueError(
+            f"{datasets[0].subject}: this is a netCDF dimension without values; "
             f"a variable of the same name is stored with the prefix {NOT_A_COORDINATE!r}"
         )
     if fields is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 from ..cf.conversion import Conversion
 from ..cf.options import Member, ValueOptions
 from ..errors import near_matches, where
-from ..formats.anndata import ENCODING, is_column, open_column
 from ..formats.trees import locate
 from ..hints import resolve_hints
-from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.tree import GroupInfo, Location
 from ..manifest.types import enum_members, is_text, native, text_of, variable_item
+from ..parsers.anndata import describe_column
 from ..parsers.hdf5.held import group_of
+from ..read.anndata import JoinedColumn, join_columns
 from ..read.fields import dataset_of_fields
 from ..read.joining import describe_all, make_view
 from ..read.view import View
@@ -135,8 +137,7 @@ class Catalog:
         self._groups = self._locate(source, group, options.get("storage_options"))
         others = len(self._groups) - 1
         self.subject = repr(self._groups[0].tree.file.path) + f" and {others} more" * bool(others)
-        self._described: dict[str, DatasetInfo | GroupInfo] = {}
-        self._opened: dict[str, tuple[list[DatasetInfo], list[DatasetInfo]]] = {}
+        self._open = functools.cache(self._open_everywhere)
         self._lengths: tuple[str, list[int]] | None = None
         self.columns: dict[tuple[str, ...], Column] = {}
 
@@ -155,10 +156,8 @@ class Catalog:
             name, at = names[used]
             path, used = posixpath.join(path, name), used + 1
             try:
-                group = self._group_at(path)
-                encoded = group and (used == len(names) or names[used][0] not in group.members)
-                if not group or (encoded and is_column(group)):
-                    datasets, marks = self._open(path)
+                members, opened = self._open(path)
+                if opened and (used == len(names) or names[used][0] not in members):
                     break
             except KeyError as error:
                 tree, top = self._groups[0]
@@ -166,6 +165,7 @@ class Catalog:
                 raise Mistake(at, problem, UnknownNameError) from None
             if used == len(names):
                 raise Mistake(at, f"{path!r} is a group; name a dataset in it after a dot")
+        datasets = opened.values
         if not (datasets[0].source.shape or self._stack):
             raise Mistake(start, f"{path!r} is a scalar, so it has no axis of samples")
         key: tuple[str, ...] = (path,)
@@ -180,30 +180,25 @@ class Catalog:
             datasets = [dataset_of_fields(each, name, self._options.relied_on) for each in datasets]
             key, used = (*key, name), used + 1
         if key not in self.columns:
-            self.columns[key] = self._column(start, path, datasets, marks)
+            self.columns[key] = self._column(start, path, opened._replace(values=datasets))
         return replace(self.columns[key], at=start), used
 
-    def _locations(self, path: str) -> list[Location]:
-        return [Location(tree, posixpath.join(group, path)) for tree, group in self._groups]
+    def _open_everywhere(self, path: str) -> tuple[Sequence[str], JoinedColumn | None]:
+        """Return the members of `path` if it is a group, and its values in each file if it has any."""
+        locations = [Location(tree, posixpath.join(group, path)) for tree, group in self._groups]
+        (info,) = locations[0].tree.describe([locations[0].name], ())
+        members = info.members if isinstance(info, GroupInfo) else ()
+        if first := describe_column(locations[0]):
+            columns = [first, *map(describe_column, locations[1:])]
+            for (tree, name), column in zip(locations, columns, strict=True):
+                if type(column) is not type(first):
+                    kind = type(first).__name__.lower()
+                    raise ValueError(f"{where(tree.file.path, name)}: it is not {kind}, as in the first file")
+            return members, join_columns(list(filter(None, columns)), self.settings)
+        return members, None if isinstance(info, GroupInfo) else JoinedColumn(describe_all(locations), [])
 
-    def _group_at(self, path: str) -> GroupInfo | None:
-        if path not in self._described:
-            tree, name = self._locations(path)[0]
-            (self._described[path],) = tree.describe([name], [ENCODING])
-        info = self._described[path]
-        return info if isinstance(info, GroupInfo) else None
-
-    def _open(self, path: str) -> tuple[list[DatasetInfo], list[DatasetInfo]]:
-        """Return the dataset at `path` in each file, and any datasets that mark its missing elements."""
-        if path not in self._opened:
-            locations = self._locations(path)
-            self._opened[path] = open_column(locations, self._described[path]) or (
-                describe_all(locations),
-                [],
-            )
-        return self._opened[path]
-
-    def _column(self, at: int, path: str, datasets: list[DatasetInfo], marks: list[DatasetInfo]) -> Column:
+    def _column(self, at: int, path: str, opened: JoinedColumn) -> Column:
+        datasets, marks, categories = opened
         dtype = datasets[0].source.dtype
         item = None if is_text(dtype) else variable_item(dtype)
         element = dtype if item is None else native(np.dtype(item))
@@ -214,7 +209,9 @@ class Catalog:
         classes = (
             None if text else _classes(element, sample_shape if item is None else (), datasets[0].attributes)
         )
-        options = self._applicable(text, bool(classes))
+        if categories is not None:  # they are stored as numbers, but the numbers mean nothing
+            text, classes = True, dict(enumerate(categories))
+        options = self._applicable(text, bool(classes)) if categories is None else ValueOptions()
 
         bare = [dataset._replace(attributes={}) for dataset in datasets]  # `inner` heeds them instead
         whole = (datasets, options) if item is None else (bare, ValueOptions())

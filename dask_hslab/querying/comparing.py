@@ -74,8 +74,8 @@ def membership(needle: Term, haystack: Term) -> Node:
     haystack = single(haystack)
     if needle.shape:
         raise Mistake(needle.at, f"one value can be looked for, and these are {needle.describe()}")
-    if needle.kind == haystack.kind == "text" and not haystack.shape:
-        return operation(operators.substring, "truth", needle, haystack)
+    if needle.kind == haystack.kind == "text" and not (haystack.shape or haystack.classes):
+        return operation(operators.substring, "truth", _named(needle), haystack)
     if isinstance(haystack, Constant):
         raise Mistake(haystack.at, f"there is nothing in {haystack.describe()}; use a list, or ==")
     return reduction("any", _elements("==", haystack, needle))
@@ -119,7 +119,7 @@ def size(node: Node) -> Node:
     if node.shape == RAGGED:
         return operation(vectors.length, "number", node, shape=(), whole=True)
     if node.kind == "text" and not node.shape:
-        return operation(operators.characters, "number", node)
+        return operation(operators.characters, "number", _named(node))
     return constant(node.at, math.prod(node.shape), from_shape=True)
 
 
@@ -174,20 +174,23 @@ def _named(node: Node) -> Node:
 
 def _check_kinds(left: Node, right: Node) -> None:
     if (left.kind == "text") != (right.kind == "text"):
-        raise Mistake(
-            max(left.at, right.at),
-            f"{left.describe()} cannot be compared with {right.describe()}; "
-            "labels have names only in an enum, or with the attribute class_names, "
-            "and a flag or score for each class is indexed, as in scores[1] > 0.5",
+        advice = (
+            "its categories are strings, so write one in quotes, as in '2'"
+            if left.classes or right.classes
+            else "labels have names only in an enum, or with the attribute class_names, "
+            "and a flag or score for each class is indexed, as in scores[1] > 0.5"
         )
+        problem = f"{left.describe()} cannot be compared with {right.describe()}; {advice}"
+        raise Mistake(max(left.at, right.at), problem)
 
 
 def _with_constants(node: Node, constants: list[Constant]) -> tuple[Node, list[Constant]]:
     """Bring a node and the constants that it is compared with into the same terms."""
     names = [item for item in constants if item.kind == "text"]
-    if not (node.classes and names):
-        for item in constants:
+    for item in constants:
+        if not (node.classes and item.kind == "text"):
             _check_kinds(node, item)
+    if not (node.classes and names):
         return node, [_rounded(item, node) for item in constants]
     labels = {name: label for label, name in node.classes.items()}
     for item in names:

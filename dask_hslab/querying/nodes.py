@@ -62,7 +62,9 @@ class Node:
         return replace(self, operands=operands, shape=max((o.shape for o in operands), key=len))
 
     def describe(self) -> str:
-        noun = "class label" if self.classes else {"truth": "truth value", "text": "string"}.get(self.kind)
+        noun = {"truth": "truth value", "text": "string"}.get(self.kind)
+        if self.classes:
+            noun = "category" if self.kind == "text" else "class label"
         if not self.shape:
             return f"a {noun or 'number'}"
         return (

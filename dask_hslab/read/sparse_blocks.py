@@ -187,7 +187,9 @@ def _elementwise(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         whole = sparse.csr_array(operand) if sparse.issparse(operand) else np.broadcast_to(operand, shape)
         return np.ravel(whole[places.tocoo(copy=False).coords]) if places.nnz else np.zeros(0, whole.dtype)
 
-    return type(first)((function(*map(values, inputs)), places.indices.copy(), places.indptr.copy()), shape)
+    result = type(first)((function(*map(values, inputs)), places.indices.copy(), places.indptr.copy()), shape)
+    result.eliminate_zeros()
+    return result
 
 
 def _stand_in(operand: Any) -> Any:

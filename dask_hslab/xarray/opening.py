@@ -13,7 +13,9 @@ from ..cf import netcdf
 from ..formats.hdfeos import AxisNames
 from ..formats.trees import locate_one
 from ..hints import resolve_hints
+from ..manifest.tree import Location
 from . import DECODING_OPTIONS
+from .anndata import with_columns
 from .datasets import group_dataset
 from .dense import dense_dataset, is_directory
 from .protection import protect
@@ -50,9 +52,13 @@ def open_groups(
             raise
         datasets = {"/": dense_dataset(source, dropped, settings, storage_options)}
     else:
-        datasets, top = {}, next(iter(groups))
+        datasets, top, columns = {}, next(iter(groups)), set[str]()
         for path, members in groups.items():
+            if columns & {path, posixpath.dirname(path)}:  # AnnData stores some as groups
+                continue
             key = posixpath.relpath(path, top) if group or top != "/" else path
             with location.tree.file.opening():
                 datasets[key] = group_dataset(members, location.tree.file.path, settings, dropped, decoding)
+            datasets[key] = with_columns(datasets[key], Location(location.tree, path), dropped)
+            columns.update(posixpath.join(path, str(name)) for name in datasets[key].variables)
     return {key: protect(dataset) for key, dataset in datasets.items()}

@@ -244,7 +244,8 @@ def test_anndata_and_scipy_take_the_results(save, tmp_path, layout):
     sums = x.rechunk((5, -1)).map_blocks(
         lambda block: block.sum(axis=0).A, chunks=(1, 9), meta=np.empty((0, 0))
     )
-    assert_same(sums.sum(axis=0).compute(), DENSE.sum(axis=0) * 2)
+    assert sums.sum(axis=0).compute().tolist() == (DENSE.sum(axis=0) * 2).tolist()
+    assert (x.compute() != x.compute()).nnz == 0
 
 
 @given(st.data(), st.sampled_from(["csr", "csc"]), st.integers(0, 1), st.lists(st.integers(0, 9), max_size=3))

@@ -159,9 +159,9 @@ def test_a_value_that_dtype_cannot_hold_is_an_error(write, fits, unfit, dtype):
             read()
 
 
-def test_a_netcdf_dimension_without_values_gets_a_warning(tmp_path):
+def test_a_netcdf_dimension_without_values_is_refused(tmp_path):
     xr.Dataset({"a": ("y", [1, 2, 3])}).to_netcdf(tmp_path / "a.nc", engine="netcdf4")
-    with pytest.warns(UserWarning, match="dimension without values"):
+    with pytest.raises(ValueError, match="dimension without values"):
         hs.open_array(tmp_path / "a.nc", "y")
 
 
