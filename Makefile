@@ -36,11 +36,16 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-bench: $(VENV)/has-test $(VENV)/has-bench
+# The peers of `dask-hslab copy`. If you have them: make bench NETCDF_TOOLS=/usr/bin
+export NETCDF_TOOLS ?= $(abspath .venv-tools)/bin
+$(abspath .venv-tools)/bin/ncrcat:
+	$(CONDA) create -q -y --override-channels -c conda-forge -p $(abspath .venv-tools) cdo libnetcdf nco
+
+bench: $(VENV)/has-test $(VENV)/has-bench $(NETCDF_TOOLS)/ncrcat
 	$(BIN)/python -m benchmarks
 
 # Smaller data, in under 3 GB of disk.
-bench-quick: $(VENV)/has-test $(VENV)/has-bench
+bench-quick: $(VENV)/has-test $(VENV)/has-bench $(NETCDF_TOOLS)/ncrcat
 	$(BIN)/python -m benchmarks --quick
 
 # The mutation tests and the encoder, on a copy of the package built with AddressSanitizer and UBSan.

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .api.slab import Slab
     from .hints import Hints
     from .querying import query
+    from .write.copying.copying import copy
     from .write.hdf import to_hdf
     from .write.netcdf.saving import to_netcdf
     from .xarray.archives import open_mfdataset
@@ -33,6 +34,7 @@ _MODULES = {
     "MultiBlockSlice": "h5py",
     "Plan": ".api.plan",
     "Slab": ".api.slab",
+    "copy": ".write.copying.copying",
     "from_dense_array": ".api.formats",
     "from_hdf": ".api.opening",
     "from_mat": ".api.formats",
@@ -55,6 +57,7 @@ __all__ = [
     "Plan",
     "Slab",
     "UnsupportedFilterError",
+    "copy",
     "from_dense_array",
     "from_hdf",
     "from_mat",

@@ -15,6 +15,7 @@ from typing import Any
 
 from .. import __version__
 from ..errors import message_of
+from . import subsets
 from .text import byte_size, hint, json_object, placeholder, printable
 
 
@@ -107,6 +108,32 @@ def _index(options: argparse.Namespace) -> Iterator[str]:
     return iter(())
 
 
+def _copy(options: argparse.Namespace) -> Iterator[str]:
+    from ..write.copying.copying import copy
+
+    if options.max_memory:
+        options.hint.append(("max_memory", options.max_memory))
+    try:
+        with _scheduler(options):
+            copy(
+                options.files,
+                options.output,
+                variables=options.variables,
+                sel=subsets.by_name("--sel", options.sel),
+                isel=subsets.by_name("--isel", options.isel),
+                chunks=subsets.by_name("--chunks", options.chunks),
+                compression=options.compression,
+                concat_dim=options.concat_dim,
+                group=options.group,
+                mode="w" if options.overwrite else "w-",
+                progress=options.progress,
+                **_reading_options(options),
+            )
+    except FileExistsError as error:
+        raise FileExistsError(f"{message_of(error)}; --overwrite replaces it") from None
+    return iter(())
+
+
 def _check(options: argparse.Namespace) -> Iterator[str]:
     from .check import check
 
@@ -149,7 +176,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     parser = argparse.ArgumentParser(
-        prog="dask-hslab", description="Look into, check and index HDF5 and netCDF files."
+        prog="dask-hslab", description="Look into, check, index and copy HDF5 and netCDF files."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -190,6 +217,26 @@ def _parser() -> argparse.ArgumentParser:
         "--drop", metavar="NAME", action="append", help="a variable to leave out; may be repeated"
     )
     index.set_defaults(run=_index)
+
+    copy = commands.add_parser(
+        "copy", parents=[computing], help="copy, subset, join and rechunk into one file"
+    )
+    copy.add_argument("files", metavar="FILES", nargs="+", help="paths, globs, URLs, or an index")
+    copy.add_argument("-o", "--output", metavar="OUT", required=True, help="the file to write")
+    copy.add_argument("-O", "--overwrite", action="store_true", help="replace it if it exists")
+    for flags, parse, metavar, text in (
+        (("-v", "--variables"), subsets.names, "NAME,...", "only these, and their coordinates and bounds"),
+        (("--sel",), subsets.labels, "NAME=FIRST..LAST", "labels, as in lat=20..60 or time=2020-01..2020-06"),
+        (("--isel",), subsets.positions, "NAME=START:STOP:STEP", "positions, as a Python slice or a list"),
+        (("--chunks",), subsets.lengths, "NAME=LENGTH,...", "the storage chunks; -1 is a whole dimension"),
+    ):
+        copy.add_argument(*flags, type=parse, action="extend", metavar=metavar, help=text)
+    copy.add_argument("--compression", metavar="NAME[:LEVEL]", help="gzip, zstd, bzip2 or none")
+    copy.add_argument("--max-memory", type=byte_size, metavar="SIZE", help="for rechunking (512MiB a core)")
+    copy.add_argument("--concat-dim", metavar="NAME", help="the dimension to join along, or a new one")
+    copy.add_argument("--group", help="copy only this group, which becomes the root")
+    copy.add_argument("--progress", action=argparse.BooleanOptionalAction, help="a bar; shown on a terminal")
+    copy.set_defaults(run=_copy)
 
     check = commands.add_parser("check", parents=[hinted], help="compare every dataset with what h5py reads")
     check.add_argument(

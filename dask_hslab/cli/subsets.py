@@ -1,0 +1,60 @@
+"""The arguments of `dask-hslab copy` that name dimensions, as in `lat=20..100,time=2020-01`."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any
+
+_NEXT_NAME = re.compile(r"[,;\s]\s*(?=[^\W\d][\w./-]*\s*=|/[\w./-]+\s*=)")
+
+
+def _pairs(text: str, example: str, parse: Callable[[str], Any]) -> list[tuple[str, Any]]:
+    pairs = []
+    for item in _NEXT_NAME.split(text.replace("\N{MINUS SIGN}", "-").strip(" ,")):
+        name, _, value = map(str.strip, item.partition("="))
+        try:
+            if not (name and value):
+                raise ValueError
+            pairs.append((name, parse(value.rstrip(",; "))))
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected {example}, not {item!r}") from None
+    return pairs
+
+
+def labels(text: str) -> list[tuple[str, Any]]:
+    """The labels stay text, since only the coordinate tells whether 2020 is a number or a year."""
+
+    def parse(value: str) -> Any:
+        if ".." not in value:
+            return [label.strip() for label in value.split(",")]
+        if "..." in value:  # 1...5 may end at 5 or at .5
+            raise ValueError
+        first, last = value.split("..")
+        return slice(first.strip() or None, last.strip() or None)
+
+    return _pairs(text, "NAME=FIRST..LAST or NAME=A,B,C", parse)
+
+
+def positions(text: str) -> list[tuple[str, Any]]:
+    def parse(value: str) -> Any:
+        if not 0 < value.count(":") < 3:
+            return [int(index) for index in value.split(",")]
+        return slice(*(int(part) if part.strip() else None for part in value.split(":")))
+
+    return _pairs(text, "NAME=START:STOP:STEP or NAME=0,5,-1", parse)
+
+
+def lengths(text: str) -> list[tuple[str, Any]]:
+    """nccopy's `time/365,lat/20` is taken too."""
+    return _pairs(text if "=" in text else text.replace("/", "="), "NAME=LENGTH,NAME=LENGTH", int)
+
+
+def names(text: str) -> list[str]:
+    return [name for name in map(str.strip, text.split(",")) if name]
+
+
+def by_name(option: str, pairs: list[tuple[str, Any]] | None) -> dict[str, Any]:
+    given = [name for name, _ in pairs or ()]
+    if twice := [name for name in given if given.count(name) > 1]:
+        raise ValueError(f"{option} is given twice for {twice[0]!r}; list the values, as in {twice[0]}=1,2")
+    return dict(pairs or ())
