@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import posixpath
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..api.slab import summary
-from ..cf.options import ValueOptions
+from ..cf import netcdf
+from ..cf.attributes import calendar_of, text_in
+from ..cf.conversion import NOT_A_TIME
+from ..cf.options import ATTRIBUTES, ValueOptions
+from ..cf.units import time_units
 from ..errors import message_of
 from ..formats.trees import locate
 from ..hints import Settings, resolve_hints
@@ -24,6 +30,7 @@ from .text import printable
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")
 _WIDEST_TYPE, _WIDEST_ATTRIBUTE = 40, 100
+_MOST_TIMES = 2**24  # that are read to find their range
 
 
 class _Entry(NamedTuple):
@@ -33,6 +40,8 @@ class _Entry(NamedTuple):
     attributes: Mapping[str, Any]
     view: View | None = None
     problem: str | None = None
+    dimensions: tuple[str, ...] = ()
+    time_range: tuple[str, ...] = ()
 
 
 def describe_files(
@@ -63,20 +72,61 @@ def describe_files(
 def _entries(location: Location, with_attributes: bool, settings: Settings) -> Iterator[_Entry]:
     tree, top = location.tree, posixpath.join("/", location.name)
     (info,) = tree.describe([location.name], None if with_attributes else ())
+    is_group = not isinstance(info, DatasetInfo)
+    variables = _variables(Location(tree, top if is_group else posixpath.dirname(top)), is_group)
+
+    def entry(path: str, dataset: DatasetInfo) -> _Entry:
+        plain = _Entry(path, dataset.attributes, make_view([dataset], ValueOptions(), settings))
+        if (variable := variables.get(dataset.subject)) is None:
+            return plain
+        named = not all(name.startswith("phony_dim_") for name in variable.dimensions)
+        times = _time_range(dataset._replace(attributes=variable.attributes), settings)
+        return plain._replace(dimensions=variable.dimensions * named, time_range=times)
+
     if isinstance(info, DatasetInfo):
-        yield _Entry(top, info.attributes, make_view([info], ValueOptions(), settings))
+        yield entry(top, info)
         return
     for group, contents in walk(tree, top, with_attributes):
         yield _Entry(group, contents.attributes)
         for name, member in contents.datasets.items():
-            path, attributes = posixpath.join(group, name), member.info.attributes
+            path = posixpath.join(group, name)
             try:
-                yield _Entry(path, attributes, make_view([member.info], ValueOptions(), settings))
+                yield entry(path, member.info)
             except ValueError as error:
-                yield _Entry(path, attributes, problem=message_of(error).partition(": ")[2])
+                yield _Entry(path, member.info.attributes, problem=message_of(error).partition(": ")[2])
         for name, attribute, cause in contents.unreadable:
             problem = cause if attribute is None else f"its attribute {attribute!r}: {cause}"
             yield _Entry(posixpath.join(group, name) if name else group, {}, problem=problem)
+
+
+def _variables(group: Location, nested: bool) -> dict[str, netcdf.Variable]:
+    """Return the datasets as the xarray engine sees them, by subject. What it leaves out is listed anyway."""
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+        groups = netcdf.read_groups(group, netcdf.GroupOptions(nested=nested, attributes=ATTRIBUTES))
+        return {each.subject: each for group in groups.values() for each in group.variables.values()}
+    return {}
+
+
+def _time_range(dataset: DatasetInfo, settings: Settings) -> tuple[str, ...]:
+    """Return the earliest and the latest time, if the dataset holds any and they can be read."""
+    units = time_units(text_in(dataset.attributes, "units") or "")
+    if not units or math.prod(dataset.source.shape) > _MOST_TIMES:
+        return ()
+    try:
+        counts = np.ma.compressed(make_view([dataset], ValueOptions(mask=True, scale=True), settings).read())
+        counts = counts[np.isfinite(counts) & (counts != np.int64(NOT_A_TIME))]
+        ends = [counts.min().item() * units.multiple, counts.max().item() * units.multiple]
+    except (OSError, TypeError, ValueError):
+        return ()
+    try:
+        import cftime
+
+        text, calendar = units.text, calendar_of(dataset.attributes)
+        if units.step == "nanoseconds":  # which cftime lacks
+            ends, text = [end // 1000 for end in ends], f"microseconds since {units.origin}"
+        return tuple(map(str, cftime.num2date(ends, text, calendar)))
+    except (ImportError, OverflowError, TypeError, ValueError):
+        return tuple(f"{end} {units.text}" for end in ends)
 
 
 def _table(entries: list[_Entry]) -> Iterator[str]:
@@ -86,6 +136,8 @@ def _table(entries: list[_Entry]) -> Iterator[str]:
     yield "  ".join(map(str.ljust, _HEADER, widths)).rstrip()
     for entry, row in zip(shown, rows, strict=True):
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        if entry.time_range:
+            yield "    from {} to {}".format(*entry.time_range)
         if entry.view and len(entries) == 1:
             yield from (f"    .{name}: {dtype}" for name, dtype in _fields(entry.view.dtype).items())
         for name, value in entry.attributes.items():
@@ -98,6 +150,8 @@ def _row(entry: _Entry) -> list[str]:
     if not entry.view:
         return [entry.path, "-", "group", "-", "-", "-"]
     cells, fields = summary(entry.view), _fields(entry.view.dtype)
+    if entry.dimensions:
+        cells["shape"] = f"({', '.join(map('{}: {}'.format, entry.dimensions, entry.view.shape))})"
     if fields and len(cells["type"]) > _WIDEST_TYPE:
         cells["type"] = _cut(f"{len(fields)} fields: {', '.join(fields)}", _WIDEST_TYPE)
     return [entry.path, *(cells[key] for key in ("shape", "type", "storage chunks", "filters", "reader"))]
@@ -128,6 +182,7 @@ def _as_object(entry: _Entry, with_attributes: bool) -> dict[str, Any]:
             "reader": "h5py" if reason else "direct",
             "reason": reason,
         }
+    described |= {key: value for key in ("dimensions", "time_range") if (value := getattr(entry, key))}
     if with_attributes:
         described["attributes"] = {name: _plain(value) for name, value in entry.attributes.items()}
     return described

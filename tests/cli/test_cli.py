@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 
@@ -35,6 +36,31 @@ def test_info(path, capsys):
     assert "nowhere" in rows["/gone"]
     assert main(["info", path, "x"]) == 0
     assert [row[0] for row in words(capsys)] == ["name", "/x"]
+
+
+@pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize(
+    ("units", "calendar", "first", "last"),
+    [
+        ("days since 2000-01-01", "360_day", "2000-01-02 00:00:00", "2000-02-30 00:00:00"),
+        ("hr since 2000-01-01 7:00:00 0:00", "standard", "2000-01-01 08:00:00", "2000-01-03 18:00:00"),
+        ("months since 2000-01", "standard", "1 months since 2000-01-01 00:00:00", "59 months since"),
+    ],
+)
+def test_info_shows_dimensions_and_time_ranges(tmp_path, capsys, format, units, calendar, first, last):
+    with netCDF4.Dataset(path := str(tmp_path / "a.nc"), "w", format=format) as file:
+        file.createDimension("time", 3)
+        file.createDimension("lon", 3)
+        file.createVariable("tas", "f4", ("lon", "time"))
+        file.createVariable("time", "i4", "time").setncatts({"units": units, "calendar": calendar})
+        file["time"][:2] = [59, 1]  # the third is never written
+    for name in "/", "tas":
+        assert main(["info", path, name]) == 0
+        printed = capsys.readouterr().out
+        assert "(lon: 3, time: 3)" in printed and (f"from {first} to {last}" in printed) == (name == "/")
+    main(["info", path, "time", "--json"])
+    (time,) = json.loads(capsys.readouterr().out)
+    assert time["dimensions"] == ["time"] and time["time_range"][0] == first
 
 
 def test_info_shows_attributes_on_request_and_as_text(path, capsys):
