@@ -9,12 +9,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import dask.local
-import dask.threaded
-from dask.base import get_scheduler
 from dask.callbacks import Callback
 
 from ..parsers.hdf5.lock import this_thread_holds_the_lock
-from .scheduling import prevent_hangs
+from .scheduling import client_of, current_scheduler
 
 Report: TypeAlias = Callable[[int, int], object]
 
@@ -59,10 +57,8 @@ def deliver(
     report(0, total)
     if not keys:
         return
-    prevent_hangs()
-    get = get_scheduler(scheduler=scheduler) or dask.threaded.get
-    client: Any = getattr(get, "__self__", None)
-    if hasattr(client, "gather"):
+    get = current_scheduler(scheduler)
+    if client := client_of(get):
         if not (this_thread_holds_the_lock() and os.getpid() in client.run(os.getpid).values()):
             _deliver_futures(get(graph, keys, sync=False), finish)
             return

@@ -20,9 +20,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeAlias
 
-from dask.base import get_scheduler
-
 from ..errors import HslabError
+from ..read.scheduling import client_of, current_scheduler
 from ..storage.targets import Target
 from .writer import Piece, Writer
 
@@ -126,8 +125,8 @@ class SpillStore:
 
     def is_shared(self) -> bool:
         """Tell whether what a task of the current scheduler spills reaches the disk, for all to read."""
-        client = getattr(get_scheduler(), "__self__", None)
-        if client is None or not hasattr(client, "gather") or client.asynchronous:
+        client = client_of(current_scheduler())
+        if client is None or client.asynchronous:
             return True
         with self.target.temporary() as probe:
             return all(client.run(os.path.exists, probe).values())
@@ -152,7 +151,7 @@ class SpillStore:
 
 @dataclass(frozen=True)
 class Pieces:
-    """The pieces of some refs, read one at a time."""
+    """The pieces of some references, read one at a time."""
 
     store: SpillStore
     refs: Sequence[BlockRef]

@@ -3,9 +3,11 @@
 import errno
 import itertools
 import os
+import shutil
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import dask
@@ -17,6 +19,7 @@ import xarray as xr
 from distributed import Client
 
 import dask_hslab as hs
+from dask_hslab.write.writer import Writer
 
 from ..conftest import start_cluster
 
@@ -155,6 +158,66 @@ def test_rows_that_were_appended_meanwhile_are_not_overwritten(old):
     later = hs.to_hdf(old, "x", NEW, append_axis=0, compute=False)
     hs.to_hdf(old, "x", OLD, append_axis=0)
     before = folder_of(old)
-    with pytest.raises((ValueError, hs.FileChangedError), match="changed"):
+    with pytest.raises(hs.FileChangedError, match="changed"):
         later.compute()
     assert folder_of(old) == before
+
+
+@pytest.mark.parametrize("put", [os.replace, shutil.copyfile], ids=["renamed", "rewritten"])
+@pytest.mark.parametrize("when", ["before computing", "while computing"])
+@pytest.mark.parametrize("netcdf", [False, True])
+def test_an_append_notices_a_file_of_the_same_shape_and_size(tmp_path, netcdf, when, put):
+    def append(path, array, scale, **options):
+        if not netcdf:
+            return hs.to_hdf(path, "x", array, append_axis=0, attrs={"step": scale}, **options)
+        dataset = xr.Dataset({"x": (("row", "column"), array, {"step": scale})})
+        return hs.to_netcdf(dataset, path, append_dim="row", **options)
+
+    def swap(block):
+        put(other, path)
+        return block
+
+    path, other, rows = tmp_path / "a.h5", tmp_path / "other.h5", da.from_array(OLD, chunks=-1)
+    append(path, rows, 1.0)
+    append(other, rows, 2.0)
+    theirs = other.read_bytes()
+    with pytest.raises(hs.FileChangedError, match=r"a\.h5"):
+        if when == "while computing":
+            append(path, rows.map_blocks(swap, meta=rows._meta), 1.0)
+        else:
+            swap(append(path, rows, 1.0, compute=False)).compute()
+    assert path.read_bytes() == theirs
+
+
+def test_a_file_that_is_replaced_under_the_lock_is_noticed(old, write, monkeypatch):
+    other, put_all = write(OLD + 1, "other.h5"), Writer.put_all
+    monkeypatch.setattr(Writer, "put_all", lambda *both: put_all(*both) or os.replace(other, old))
+    with pytest.raises(hs.FileChangedError):
+        hs.to_hdf(old, "y", NEW)
+
+
+@pytest.mark.parametrize("hints", [{}, {"locking": False}])
+def test_new_datasets_from_several_threads_all_land(tmp_path, hints):
+    path, names = tmp_path / "a.h5", "abcd"
+    later = [hs.to_hdf(path, name, NEW, compute=False, hints=hints) for name in names]
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(dask.compute, later))
+    with h5py.File(path) as file:
+        assert all(np.array_equal(file[name], NEW.compute()) for name in names)
+
+
+@pytest.mark.parametrize("twin", [os.link, shutil.copyfile])
+@pytest.mark.parametrize("when", ["before the call", "before computing"])
+def test_the_shards_of_a_link_or_a_copy_stay(tmp_path, twin, when):
+    path, other = tmp_path / "a.h5", tmp_path / "backup.h5"
+    hs.to_hdf(path, "x", OLD, shards=2)
+    if when == "before the call":
+        twin(path, other)
+    later = hs.to_hdf(path, "x", NEW, mode="w", shards=2, compute=False)
+    if when == "before computing":
+        twin(path, other)
+    later.compute()
+    later.compute()  # as after the death of a worker
+    with h5py.File(other) as old, h5py.File(path) as new:
+        np.testing.assert_array_equal(old["x"], OLD)
+        np.testing.assert_array_equal(new["x"], NEW)
