@@ -3,36 +3,22 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
-import threading
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from weakref import WeakValueDictionary
 
-from ..errors import HslabError
 from ..hints import Settings
-from ..parsers.hdf5.lock import this_thread_holds_the_lock
 from ..storage import journal
 from ..storage.expanding import is_url
 from ..storage.local import is_open_as
 from ..storage.targets import ANY_VERSION, LocalTarget, Target
 from ..storage.transport import without_secrets
 from .layouts import Grow, Layout
+from .locks import PATIENCE_AT_THE_CALL, lock_folder, locked, turn_of_this_thread
 from .writer import Piece, Stream, Writer
 
 _EVERYTHING = 2**62
 _NO_STEPS = Layout(())
-_PATIENCE_AT_THE_CALL = 1.0  # seconds: enough for a read to end
-_LOCK_INTERVAL = 0.02
-
-# By process and file. Where a file system or a store has no locks, these still keep threads apart.
-_turns: WeakValueDictionary[tuple[int, str], threading.Lock] = WeakValueDictionary()
-_new_turn = threading.Lock()
-os.register_at_fork(
-    before=_new_turn.acquire, after_in_parent=_new_turn.release, after_in_child=_new_turn.release
-)
 
 
 class Output:
@@ -63,7 +49,7 @@ class Output:
                 descriptor = stack.enter_context(_opened(os.devnull, os.O_RDONLY))
             elif isinstance(target, LocalTarget):
                 descriptor = stack.enter_context(
-                    _locked(target, self.settings, _PATIENCE_AT_THE_CALL, to_read=True)
+                    locked(target, self.settings, PATIENCE_AT_THE_CALL, dry_run=True)
                 )
             else:
                 target.download(path := stack.enter_context(target.temporary()))
@@ -84,7 +70,7 @@ class Output:
             yield path
             lock: AbstractContextManager[object] = nullcontext()
             if self.adds() and isinstance(target, LocalTarget):
-                lock = _locked(target, self.settings, self.settings.timeout)
+                lock = locked(target, self.settings, self.settings.timeout)
             with target.explaining(), lock:
                 target.publish(path, ANY_VERSION if self.mode == "w" else self.base)
 
@@ -96,7 +82,7 @@ class Output:
 
     def write(self, layout: Layout, pieces: Iterable[Piece], folder: str | None) -> None:
         """Write a file, or add to it. `pieces` may be gone through twice."""
-        with self.target.explaining(), self._turn():
+        with self.target.explaining(), turn_of_this_thread(self.target):
             try:
                 self._write(layout, pieces, folder)
             except FileExistsError:
@@ -110,7 +96,7 @@ class Output:
             with now.rewriting(folder) as path, self.writer_of(path, layout) as writer:
                 writer.put_all(pieces)
             return
-        with _locked(target, self.settings, self.settings.timeout) as descriptor:
+        with locked(target, self.settings, self.settings.timeout) as descriptor:
             self._checked(layout)
             journal.repair(descriptor)
             with self._writer(descriptor, os.fstat(descriptor).st_size, layout) as writer:
@@ -135,20 +121,6 @@ class Output:
             with self.target.explaining():
                 writer.finish()
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Wait for the other threads that write this file."""
-        place = self.target.real if isinstance(self.target, LocalTarget) else self.target.path
-        with _new_turn:
-            turn = _turns.setdefault((os.getpid(), place), threading.Lock())
-        # They cannot finish while this thread holds HDF5's lock.
-        if not turn.acquire(timeout=_PATIENCE_AT_THE_CALL if this_thread_holds_the_lock() else -1):
-            raise HslabError(f"cannot write {self.target.path!r}: another thread is writing it")
-        try:
-            yield
-        finally:
-            turn.release()
-
 
 def repair(path: str, settings: Settings) -> bool:
     """Undo a write to a local file that was interrupted, and tell whether there was one."""
@@ -156,44 +128,13 @@ def repair(path: str, settings: Settings) -> bool:
         raise ValueError(f"cannot repair {without_secrets(path)!r}: download it, and repair the copy")
     target = LocalTarget(path)
     with target.explaining():
+        if os.path.isdir(folder := lock_folder(target)):
+            os.rmdir(folder)
         with _opened(target.real, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
-            if journal.Journal.of(descriptor) is None:
+            if journal.Journal.of(descriptor) is None:  # and then it need not be writable
                 return False
-        with _locked(target, settings, _PATIENCE_AT_THE_CALL) as descriptor:
+        with locked(target, settings, PATIENCE_AT_THE_CALL) as descriptor:
             return journal.repair(descriptor)
-
-
-@contextmanager
-def _locked(target: LocalTarget, settings: Settings, patience: float, to_read: bool = False) -> Iterator[int]:
-    """Open the file as HDF5 would: with its lock, if the file system has locks and they are wanted.
-
-    With `to_read`, readers are let in again once it is known that a writer could have had the file.
-    """
-    wanted = settings.locking
-    if wanted is None:
-        wanted = os.environ.get("HDF5_USE_FILE_LOCKING") not in ("FALSE", "0")
-    deadline = time.monotonic() + patience
-    locks = [fcntl.LOCK_EX, fcntl.LOCK_SH] if to_read else [fcntl.LOCK_EX]
-    with _opened(target.real, os.O_RDWR) as descriptor:
-        while wanted and not all(_try_lock(descriptor, kind) for kind in locks):
-            if time.monotonic() > deadline:
-                raise HslabError(
-                    f"cannot write {target.path!r}: it is open, in this program or another; close it first"
-                )
-            time.sleep(_LOCK_INTERVAL)
-        try:
-            yield descriptor
-        finally:
-            _try_lock(descriptor, fcntl.LOCK_UN)  # a child forked meanwhile would keep it past the close
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    """Return False only if the lock is another's."""
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
-    return True
 
 
 @contextmanager

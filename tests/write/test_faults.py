@@ -1,6 +1,7 @@
 """A write that fails at any step leaves the old file as it was, and nothing beside it."""
 
 import errno
+import fcntl
 import itertools
 import os
 import shutil
@@ -19,6 +20,7 @@ import xarray as xr
 from distributed import Client
 
 import dask_hslab as hs
+from dask_hslab.cli import main
 from dask_hslab.write.writer import Writer
 
 from ..conftest import start_cluster
@@ -221,3 +223,36 @@ def test_the_shards_of_a_link_or_a_copy_stay(tmp_path, twin, when):
     with h5py.File(other) as old, h5py.File(path) as new:
         np.testing.assert_array_equal(old["x"], OLD)
         np.testing.assert_array_equal(new["x"], NEW)
+
+
+@pytest.mark.parametrize("locks", ["on", "off", "absent"])
+def test_two_writers_never_change_a_file_together(old, monkeypatch, locks):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def interfere(writer, pieces):
+        monkeypatch.setattr(Writer, "put_all", put_all)
+        with pytest.raises(hs.HslabError, match=r"link\.h5.*(is open|another program)"):
+            rival.compute(scheduler="sync")
+        put_all(writer, pieces)
+
+    if locks == "off":
+        monkeypatch.setenv("HDF5_USE_FILE_LOCKING", "FALSE")
+    if locks == "absent":
+        monkeypatch.setattr(fcntl, "flock", no_locks)
+        monkeypatch.setattr(fcntl, "fcntl", no_locks)
+    # By another name it is as another program's write, which only the locks hold back.
+    (link := old.with_name("link.h5")).symlink_to(old)
+    rival, put_all = hs.to_hdf(link, "z", NEW, compute=False, hints={"timeout": 0.05}), Writer.put_all
+    monkeypatch.setattr(Writer, "put_all", interfere)
+    hs.to_hdf(old, "y", NEW)
+    rival.compute()
+    with h5py.File(old) as file:
+        np.testing.assert_array_equal([file["y"], file["z"]], [NEW.compute()] * 2)
+    assert sorted(os.listdir(old.parent)) == ["data.h5", "link.h5"]
+
+
+def test_the_repair_frees_a_file_whose_writer_was_killed_where_there_are_no_locks(old):
+    old.with_name(f".data.h5.{old.stat().st_ino}.lock").mkdir()
+    assert main(["repair", str(old)]) == 0
+    assert os.listdir(old.parent) == ["data.h5"]
