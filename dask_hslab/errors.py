@@ -23,6 +23,10 @@ class MissingSourceError(HslabError):
     """A read touches a part of a virtual dataset whose source is gone."""
 
 
+class MissingGroupError(HslabError, KeyError):
+    """A file has no such group. Users catch it as either of its bases."""
+
+
 class UnsupportedFilterError(HslabError):
     """A dataset uses a filter that nothing installed here can decode."""
 

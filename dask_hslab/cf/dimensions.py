@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from ..manifest.tree import Axes, Dimension
 
@@ -32,6 +32,7 @@ class Scope:
             self.own, *(parent._visible.maps if parent else ())
         )
         self._numbering = numbering
+        self._named: set[str] = set()  # the dimensions that only a convention names
         numbering.pass_over(len(self.own))
 
     def provide_for(self, datasets: Iterable[Axes]) -> None:
@@ -39,7 +40,7 @@ class Scope:
         needed: Counter[int] = Counter()
         for axes in datasets:
             if not axes.is_scale and not any(axes.attached) and not any(self._by_number(axes)):
-                needed |= Counter(axes.shape)
+                needed |= Counter(n for n, name in itertools.zip_longest(axes.shape, axes.named) if not name)
         real = Counter(dimension.size for dimension in self.own.values() if not dimension.unlimited)
         for size, count in needed.items():
             for _ in range(real[size], count):
@@ -55,6 +56,9 @@ class Scope:
         """Return a dimension for each axis. Only an unlimited one may be longer than its axis."""
         claimed = self._claimed(axes)
         chosen = [self._if_fitting(name, size) for name, size in zip(claimed, axes.shape, strict=True)]
+        for axis, name in enumerate(axes.named):
+            if name and chosen[axis] is None:
+                chosen[axis] = self._called(name, axes.shape[axis], chosen)
         # Beside a scale, an axis of the length of some other scale is a coincidence.
         sharing = not any(claimed)
         for axis, size in enumerate(axes.shape):
@@ -63,8 +67,19 @@ class Scope:
                 chosen[axis] = next(free, None) or self._add_phony(size)
         return [dimension for dimension in chosen if dimension]
 
+    def _called(self, name: str, size: int, taken: Container[Dimension | None]) -> Dimension:
+        """Return the dimension of this name, with a number after it if it has another length or is taken."""
+        for candidate in itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2))):
+            if candidate not in self._visible:
+                self.own[candidate] = Dimension(candidate, size, identity=candidate)
+                self._named.add(candidate)
+            if self._visible[candidate].size == size and self._visible[candidate] not in taken:
+                break
+        return self._visible[candidate]
+
     def _of_size(self, size: int, real_too: bool) -> Iterator[Dimension]:
-        return (each for each in self.own.values() if each.size == size and (real_too or not each.identity))
+        fitting = (each for each in self.own.values() if each.size == size and each.name not in self._named)
+        return (each for each in fitting if real_too or not each.identity)
 
     def _by_number(self, axes: Axes) -> list[str | None]:
         if axes.numbers is None:

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import posixpath
-from collections.abc import Callable, Collection, Container, Hashable, Mapping
+from collections.abc import Collection, Container, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import RefusedError, warn
+from ..errors import MissingGroupError, RefusedError, message_of, warn
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Source, padded
-from ..manifest.tree import NOT_A_COORDINATE, Contents, Dimension, GroupMember, Location, Unreadable
+from ..manifest.tree import (
+    NOT_A_COORDINATE,
+    Contents,
+    DatasetInfo,
+    Dimension,
+    GroupMember,
+    Location,
+    Unreadable,
+    walk,
+)
+from ..manifest.types import is_string
 from .attributes import as_netcdf_shows
 from .dimensions import Numbering, Scope
 from .encoding import default_fill
@@ -36,7 +47,7 @@ class Group(NamedTuple):
     variables: dict[str, Variable]
     attributes: dict[str, Any]
     unlimited: set[str]
-    dimensions: set[str]  # its own, and not those that it inherits
+    dimensions: dict[str, int]  # the sizes of its own, and not of those that it inherits
 
 
 class _Ancestry(NamedTuple):
@@ -51,12 +62,11 @@ class _Ancestry(NamedTuple):
 @dataclass(frozen=True)
 class GroupOptions:
     """With `phony_dims="sort"`, phony dimensions are numbered as netCDF does, which takes a walk over the
-    whole file. With "hdfeos", axes take the names that `hdfeos_names` gives for the path of their group.
+    whole file. With that or "access", the names that NeXus and HDF-EOS give to axes are not used.
     """
 
     nested: bool = False  # whether to read the groups below too
     phony_dims: str | None = None
-    hdfeos_names: Callable[[str], Mapping[str, tuple[str, ...]]] = lambda group: {}
     dropped: Collection[str] = ()  # variables that need not be readable
     attributes: Container[str] | None = None  # only these are read
     strict: bool = False  # whether a variable that cannot be read is an error
@@ -68,7 +78,12 @@ def read_groups(location: Location, options: GroupOptions) -> dict[str, Group]:
     reader = _Reader(Location(tree, path), options)
     reader.visit("/", _Ancestry())
     if path not in reader.groups:
-        tree.contents(path)  # raises the error that says why
+        try:
+            tree.contents(path)  # raises the error that says why
+        except (KeyError, ValueError) as error:
+            raise (MissingGroupError if isinstance(error, KeyError) else RefusedError)(
+                message_of(error)
+            ) from None
     if reader.left_out:
         warn(f"left out of {tree.file.path!r}: {'; '.join(reader.left_out)}")
     return reader.groups
@@ -84,6 +99,7 @@ class _Reader:
         self._options, self._sort = options, options.phony_dims == "sort"
         self._numbering = Numbering(count_real=self._sort)
         self._visits, self._distinct = 0, set[Hashable]()
+        self._types: list[tuple[str, np.dtype[Any]]] | None = None
         self.groups: dict[str, Group] = {}
         self.left_out: list[str] = []
 
@@ -104,13 +120,12 @@ class _Reader:
                 f"{contents.subject}: groups nest over {_DEEPEST} deep, or recur over {_MOST_REPEATS} times"
             )
         scope = Scope(above.scope, self._numbering, contents.dimensions)
-        scope.provide_for(member.axes for member in contents.datasets.values())
+        axes = {name: member.axes for name, member in contents.datasets.items()}
+        if self._options.phony_dims in ("access", "sort"):
+            axes = {name: each._replace(named=()) for name, each in axes.items()}
+        scope.provide_for(axes.values())
         # Naming can add phony dimensions, so it is done in every group, for numbers that never vary.
-        dimensions = {name: scope.dimensions_of(member.axes) for name, member in contents.datasets.items()}
-        if wanted and self._options.phony_dims == "hdfeos":
-            dimensions |= _renamed(contents.subject, dimensions, self._options.hdfeos_names(path))
-        elif wanted and self._options.phony_dims is None:
-            _warn_of_wrong_guess(contents.subject, dimensions, self._options.hdfeos_names(path))
+        dimensions = {name: scope.dimensions_of(each) for name, each in axes.items()}
         here = _Ancestry(
             (*above.identities, contents.identity),
             scope,
@@ -122,7 +137,7 @@ class _Reader:
                 self._variables(path, contents, dimensions, here),
                 as_netcdf_shows(contents.attributes),
                 {name for name, dimension in scope.own.items() if dimension.unlimited},
-                set(scope.own),
+                {name: dimension.size for name, dimension in scope.own.items()},
             )
         for name in contents.groups:
             child = posixpath.join(path, name)
@@ -157,46 +172,25 @@ class _Reader:
                 member.info.source,
                 member.info.subject,
                 attributes,
-                _type_name(member.info.source, here),
+                self._type_name(member.info, here),
                 member.info.is_netcdf,
             )
         return variables
 
+    def _type_name(self, info: DatasetInfo, here: _Ancestry) -> str | None:
+        stored = info.source if isinstance(info.source, StoredDataset) else info.source.virtual
+        dtype = stored.stored_dtype if stored else info.source.dtype
+        if not (dtype.names or dtype.metadata):
+            return None
+        # netCDF's types hold throughout a file. The walk is made only if no group above has this one.
+        elsewhere = self._all_types() if info.is_netcdf and not is_string(dtype) else ()
+        types = itertools.chain(here.types, elsewhere)
+        return next((name for name, each in types if (each, each.metadata) == (dtype, dtype.metadata)), None)
 
-def _renamed(
-    subject: str, guessed: Mapping[str, list[Dimension]], names: Mapping[str, tuple[str, ...]]
-) -> dict[str, list[Dimension]]:
-    """Return the dimensions of the fields that have a name for each axis, with those for the phony ones."""
-    sizes = {each.name: each.size for dimensions in guessed.values() for each in dimensions if each.identity}
-    renamed: dict[str, list[Dimension]] = {}
-    for field, dimensions in guessed.items():
-        if len(names.get(field, ())) == len(dimensions) > 0:
-            renamed[field] = [
-                each if each.identity else each._replace(name=name)
-                for each, name in zip(dimensions, names[field], strict=True)
-            ]
-            for name, size, *_ in renamed[field]:
-                if sizes.setdefault(name, size) != size:
-                    raise RefusedError(
-                        f"{subject}: the HDF-EOS dimension {name!r} has the length {size} in {field!r}, "
-                        f'and {sizes[name]} elsewhere; phony_dims="access" opens the group'
-                    )
-    return renamed
-
-
-def _warn_of_wrong_guess(
-    subject: str, guessed: Mapping[str, list[Dimension]], names: Mapping[str, tuple[str, ...]]
-) -> None:
-    meanings: dict[str, str] = {}
-    for field in names.keys() & guessed.keys():
-        for dimension, name in zip(guessed[field], names[field], strict=False):
-            if not dimension.identity and (other := meanings.setdefault(dimension.name, name)) != name:
-                both = " and ".join(map(repr, sorted([name, other])))
-                warn(
-                    f"{subject}: {dimension.name} stands for both of the HDF-EOS dimensions {both}, "
-                    'which are equally long; phony_dims="hdfeos" gives the true names'
-                )
-                return
+    def _all_types(self) -> Iterator[tuple[str, np.dtype[Any]]]:
+        if self._types is None:
+            self._types = [item for _, contents in walk(self._tree, "/") for item in contents.types.items()]
+        yield from self._types
 
 
 def _padded(member: GroupMember, shape: tuple[int, ...], attributes: dict[str, Any]) -> Source | None:
@@ -209,11 +203,3 @@ def _padded(member: GroupMember, shape: tuple[int, ...], attributes: dict[str, A
     elif member.info.is_netcdf and (default := default_fill(source.dtype)) is not None and not padding:
         padding = default
     return None if padding is None else padded(source, shape, padding)
-
-
-def _type_name(source: Source, here: _Ancestry) -> str | None:
-    stored = source if isinstance(source, StoredDataset) else source.virtual
-    dtype = stored.stored_dtype if stored else source.dtype
-    if not (dtype.names or dtype.metadata):
-        return None
-    return next((name for name, each in here.types if (each, each.metadata) == (dtype, dtype.metadata)), None)

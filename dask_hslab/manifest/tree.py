@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ from .mosaic import Source
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 # netCDF puts this before the name of a variable that shares it with a dimension that it does not define.
 NOT_A_COORDINATE = "_nc4_non_coord_"
+
+AxisNames: TypeAlias = Sequence[str | None]
 
 
 class DatasetInfo(NamedTuple):
@@ -51,9 +53,10 @@ class Axes(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
-    attached: Sequence[str | None]  # the name of the dimension on each axis
+    attached: AxisNames  # the name of the dimension on each axis
     is_scale: bool = False
     numbers: Sequence[int] | None = None  # netCDF's ids of the dimensions, where no scales are attached
+    named: AxisNames = ()  # by a convention that needs no scales: NeXus or HDF-EOS
 
 
 class GroupMember(NamedTuple):

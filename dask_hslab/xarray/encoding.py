@@ -76,7 +76,7 @@ def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
 
 
 def _filter_encoding(pipeline: Iterable[Filter]) -> dict[str, Any]:
-    """Describe the filters that netCDF can write, in the words of netCDF4's `createVariable`."""
+    """Describe the filters that netCDF can write, as netCDF4's `filters` and `createVariable` do."""
     filters = {filter_name(used): used.parameters for used in pipeline}
     encoding: dict[str, Any] = {"zlib": "gzip" in filters, "blosc": False}
     encoding |= {name: name in filters for name in ("szip", "bzip2", "zstd", "shuffle", "fletcher32")}
@@ -85,11 +85,12 @@ def _filter_encoding(pipeline: Iterable[Filter]) -> dict[str, Any]:
             encoding["complevel"] = level
         case {"szip": [options, pixels, *_]}:
             coding = "nn" if options & _SZIP_NEAREST_NEIGHBOUR else "ec"
+            encoding["szip"] = {"coding": coding, "pixels_per_block": pixels}
             encoding |= {"szip_coding": coding, "szip_pixels_per_block": pixels}
         case {"blosc": [_, _, _, _, level, shuffle, codec]} if codec in _BLOSC_CODECS:
             compression = f"blosc_{_BLOSC_CODECS[codec]}"
             encoding |= {
-                "blosc": True,
+                "blosc": {"compressor": compression, "shuffle": shuffle},
                 "compression": compression,
                 "complevel": level,
                 "blosc_shuffle": shuffle,

@@ -10,7 +10,6 @@ from typing import Any
 import xarray as xr
 
 from ..cf import netcdf
-from ..formats.hdfeos import AxisNames
 from ..formats.trees import locate_one
 from ..hints import resolve_hints
 from ..manifest.tree import Location
@@ -32,11 +31,14 @@ def open_groups(
     missing_sources: str = "raise",
     storage_options: Mapping[str, Any] | None = None,
     lock: Any = None,  # programs written for other engines pass it; this one needs none
+    auto_complex: bool | None = None,  # likewise; pairs of r and i are always complex numbers
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
     """Return the dataset of `group`, and if `nested` of each group below it, by their paths."""
     if unknown := decoding.keys() - DECODING_OPTIONS:
         raise TypeError(f'the engine "hslab" has no option {min(unknown)!r}')
+    if auto_complex is False:
+        raise ValueError('the engine "hslab" always reads pairs of r and i as complex numbers')
     if phony_dims not in (None, "access", "sort", "hdfeos"):
         raise ValueError(f'phony_dims is "access", "sort" or "hdfeos", not {phony_dims!r}')
     settings = resolve_hints(hints)
@@ -45,7 +47,7 @@ def open_groups(
         source = io.BytesIO(source)
     try:
         location = locate_one(source, group or ".", settings, storage_options, missing_sources)
-        options = netcdf.GroupOptions(nested, phony_dims, AxisNames(location.tree, settings), dropped)
+        options = netcdf.GroupOptions(nested, phony_dims, dropped)
         groups = netcdf.read_groups(location, options)
     except OSError as error:
         if not is_directory(source, error, settings, storage_options):

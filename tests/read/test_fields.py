@@ -100,3 +100,43 @@ def test_an_array_of_records_that_was_assigned_to_keeps_its_values(write):
 def test_a_wrong_name_says_what_there_is(write):
     with pytest.raises(KeyError, match=r"data\.h5.*no field 'bx'; did you mean 'box'"):
         hs.open_array(write(np.zeros(2, RECORD)), "x")["bx"]
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "chunked", "compact"])
+def test_a_field_that_numpy_lacks_is_bytes_and_spoils_no_other(tmp_path, layout):
+    rows = np.array([(7, 10**9, 0.5), (8, 1, 1.5)], [("n", ">i2"), ("at", "<i4"), ("x", "<f4")])
+    kind, creation = h5py.h5t.create(h5py.h5t.COMPOUND, 10), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    kind.insert(b"n", 0, h5py.h5t.STD_I16BE)
+    kind.insert(b"at", 2, h5py.h5t.UNIX_D32LE)
+    kind.insert(b"x", 6, h5py.h5t.IEEE_F32LE)
+    if layout == "chunked":
+        creation.set_chunk((1,))
+    elif layout == "compact":
+        creation.set_layout(h5py.h5d.COMPACT)
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        dataset = h5py.h5d.create(file.id, b"t", kind, h5py.h5s.create_simple((2,)), creation)
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, rows, kind)
+    slab = hs.open_array(path, "t")
+    assert slab[["x", "n"]].read().tolist() == [(0.5, 7), (1.5, 8)]
+    assert hs.from_hdf(path, "t", select="n").compute().tolist() == [7, 8]
+    assert hs.query(path, "t.x > 1").tolist() == [1]
+    if layout == "compact":  # HDF5 reads it, and has no conversion to bytes
+        with pytest.raises(hs.HslabError, match=r"a\.h5.*cannot read"):
+            slab.read()
+    else:
+        assert slab.read()["at"].tobytes() == rows["at"].tobytes()
+
+
+def test_big_endian_sequences_are_swapped(tmp_path):
+    """The bytes are given to HDF5 directly, since h5py's writer has the fault of its reader."""
+    items = np.array([1, 258], ">u4")
+    sequence, kind = np.array([2, items.ctypes.data], np.uintp), h5py.h5t.vlen_create(h5py.h5t.STD_U32BE)
+    record = h5py.h5t.create(h5py.h5t.COMPOUND, sequence.nbytes)
+    record.insert(b"s", 0, kind)
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        for name, each in (b"plain", kind), (b"record", record):
+            dataset = h5py.h5d.create(file.id, name, each, h5py.h5s.create_simple((1,)))
+            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, sequence, each)
+    record = hs.open_array(path, "record")
+    for values in hs.open_array(path, "plain").read(), record["s"].read(), record.read()["s"]:
+        assert values[0].tolist() == [1, 258]

@@ -1,6 +1,7 @@
 """Dimensions that no scale is attached for, and the engine against netCDF's own library."""
 
 import ctypes
+from functools import partial
 
 import h5py
 import netCDF4
@@ -9,6 +10,8 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import dask_hslab as hs
 
 from ..compare_xarray import without_unwritten
 from .test_model import add
@@ -72,6 +75,7 @@ def test_variables_that_name_their_dimensions_by_number_alone(tmp_path):
     assert_like_netcdf4(path)
 
 
+@pytest.mark.filterwarnings("ignore:Unlimited dimension")
 @settings(max_examples=40)
 @given(st.data(), st.sampled_from(["NETCDF4", "NETCDF4_CLASSIC"]))
 def test_generated_files_and_their_copies_read_as_with_netcdf4(tmp_path_factory, data, kind):
@@ -136,13 +140,62 @@ def swath(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-def test_hdfeos_names_its_axes_on_request_and_warns_of_a_wrong_guess(swath):
+def test_hdfeos_names_its_axes(swath, tmp_path):
     open_swath = swath('"nPixel","nScan"')
-    dataset = open_swath(phony_dims="hdfeos")
-    assert (dataset.a.dims, dataset.b.dims) == (("nScan", "nPixel"), ("nPixel", "nScan"))
-    with pytest.warns(UserWarning, match=r"a\.he5.*HDF-EOS dimensions 'nPixel' and 'nScan'.*hdfeos"):
-        assert open_swath().b.dims == ("phony_dim_0", "phony_dim_1")
-    assert swath('"nScan","nPixel"')().b.dims == ("phony_dim_0", "phony_dim_1")
+    joined = hs.open_mfdataset(tmp_path / "a.he5", group="HDFEOS/SWATHS/S/Data Fields", concat_dim="file")
+    for dataset in open_swath(), open_swath(phony_dims="hdfeos"), joined:
+        assert (dataset.a.dims[-2:], dataset.b.dims[-2:]) == (("nScan", "nPixel"), ("nPixel", "nScan"))
+    assert open_swath(phony_dims="access").b.dims == ("phony_dim_0", "phony_dim_1")
+    assert swath('"nScan","nScan"')().b.dims == ("nScan", "nScan_2")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "shapes", "expected"),
+    [
+        ({"axes": ["y", "x"]}, {"x": 3, "y": 3, "errors": (3, 3)}, {"I": "y x", "x": "x", "errors": "y x"}),
+        ({"axes": np.bytes_("y:x")}, {"x": 3, "y": 3, "stray": 3}, {"I": "y x", "stray": "phony_dim_0"}),
+        ({"axes": [".", "x"]}, {"x": 3}, {"I": "phony_dim_0 x", "x": "x"}),
+        ({"axes": "x", "x_indices": 1}, {"x": 3}, {"I": "phony_dim_0 x"}),
+        ({"axes": ["y", "x"], "e_indices": 1}, {"e": 3, "x": 3, "y": 3}, {"I": "y x", "e": "x"}),
+        ({"axes": ["y", "x"], "r_indices": [1, 0]}, {"r": (3, 3), "x": 3, "y": 3}, {"r": "x y"}),
+        ({"axes": ["y", "x"]}, {"x": 4, "y": 4}, {"I": "y_bin x_bin", "x": "x", "y": "y"}),
+        (
+            {"axes": ["y", "x", "z"], "y_indices": 7},
+            {"x": 9, "y": 3, "z": 3},
+            {"I": "phony_dim_0 phony_dim_1"},
+        ),
+        ({"I_axes": "y,x"}, {"x": 3, "y": 3}, {"I": "y x"}),
+        (None, {"x": 3, "y": 3}, {"I": "y x"}),
+    ],
+)
+def test_nexus_names_its_axes(tmp_path, attributes, shapes, expected):
+    with h5py.File(path := tmp_path / "a.nxs", "w") as file:
+        group = file.create_group("entry/data")
+        group.update({name: np.zeros(shape) for name, shape in (shapes | {"I": (3, 3)}).items()})
+        group.attrs["NX_class"] = "NXdata"
+        if attributes is None:
+            group["I"].attrs.update(signal=1, axes="y:x")
+        else:
+            group.attrs.update(attributes, signal="I")
+    data = xr.open_datatree(path, engine="hslab")["entry/data"]
+    assert {name: " ".join(data[name].dims) for name in expected} == expected
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize("caught", [OSError, KeyError])
+def test_a_missing_group_is_caught_either_way(tmp_path, kind, caught):
+    xr.Dataset({"v": ("x", [1])}).to_netcdf(path := tmp_path / "a.nc", format=kind)
+    for open_it in partial(xr.open_dataset, engine="hslab"), hs.open_mfdataset:
+        with pytest.raises(caught, match=r"absent.*a\.nc"):
+            open_it(path, group="absent")
+
+
+def test_an_enum_may_be_defined_in_any_group(tmp_path):
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w") as file:
+        flag = file.createGroup("b/c").createEnumType("i1", "flag", {"off": 0, "on": 1})
+        file.createVariable("v", flag)[...] = 1
+    dtype = xr.open_dataset(path, engine="hslab")["v"].encoding["dtype"]
+    assert dtype.metadata == {"enum": {"off": 0, "on": 1}, "enum_name": "flag"}
 
 
 def test_a_coordinate_with_several_names_is_one_dimension(tmp_path):

@@ -10,7 +10,7 @@ from h5py import h5, h5a, h5p
 from ...manifest.types import decode, encode, is_text
 from . import _headers
 from ._headers import Header
-from .types import PLAIN_TYPES, type_info
+from .types import PLAIN_TYPES, swap_sequences, type_info
 
 
 def attribute_names(owner: Any, header: Header | None = None) -> list[str]:
@@ -40,6 +40,7 @@ def read_attribute(owner: Any, name: str) -> Any:
         return h5py.Empty(dtype)
     value = np.zeros(shape, dtype)
     attribute.read(value, mtype=memory)
+    swap_sequences(value)
     if is_text(value.dtype):
         value.flat[:] = [decode(item) for item in value.flat]
     return value

@@ -20,8 +20,10 @@ from ...manifest.types import decode, text_of
 from ._headers import scale_addresses
 from .attributes import attribute_names, holds_references, read_attribute
 from .describing import fill_element, header_of, mapped_shape
+from .hdfeos import hdfeos_axis_names
 from .links import OpenObject, follow, member_names
 from .netcdf import BROKEN_REFERENCE, NetCDFMarks
+from .nexus import nexus_axis_names
 from .virtual import Resolver
 
 # What netCDF-4 and dimension scales keep for themselves.
@@ -71,6 +73,9 @@ class _GroupReader:
     def read(self, inherited: Sequence[Dimension]) -> Contents:
         group, groups, links, types = self._group, [], set(), {}
         prefix = group.name.rstrip("/") + "/"
+        own = attribute_names(group.id)
+        if is_nexus := "NX_class" in own or "signal" in own:
+            self._wanted = None  # its attributes name the axes
         for name in member_names(group):
             try:
                 with follow(group, name, self._settings) as opened:
@@ -94,10 +99,17 @@ class _GroupReader:
             self._at_full_length(each, alone) if each.unlimited else each for each in self._dimensions
         ]
         scale_names = {each.identity: each.name for each in (*inherited, *dimensions)}
+        attributes = self._attributes(group, "", own)
+        named = hdfeos_axis_names(group, self._settings)
+        if is_nexus:
+            named = nexus_axis_names(attributes, {name: each.info for name, each in self._datasets.items()})
+        for name, member in self._datasets.items():
+            if len(named.get(name, ())) == len(member.axes.shape) > 0:
+                self._datasets[name] = member._replace(axes=member.axes._replace(named=named[name]))
         return Contents(
             subject=group.where,
             identity=_identity(group),
-            attributes=self._attributes(group, "", attribute_names(group.id)),
+            attributes=attributes,
             dimensions=dimensions,
             datasets={name: self._with_scale_names(name, scale_names) for name in self._datasets},
             groups=groups,

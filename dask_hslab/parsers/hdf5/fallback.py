@@ -26,7 +26,7 @@ from .links import OpenObject, open_object
 from .lock import ask
 from .plugins import provide_filter
 from .requests import pieces, requests
-from .types import type_info
+from .types import swap_sequences, type_info
 
 _Keeps: TypeAlias = list[tuple[int, Indices]]  # the axes of which only some positions are wanted, with these
 
@@ -115,6 +115,7 @@ class _Reader:
         if self._needs_zeros:
             values[...] = np.zeros((), self._dtype)
         self._dataset.read(h5s.create_simple(lengths), self._file_space, values, self._memory_type)
+        swap_sequences(values)
         for axis, keep in keeps:
             values = values.take(keep, axis)
         if self._is_text:

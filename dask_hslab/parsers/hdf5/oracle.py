@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ...errors import HslabError, message_of
 from ...manifest.types import decode, encode, is_text, native
 from ...selection.destination import view_key
+from .types import swap_sequences
 
 _FAILURES = (KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError)
 
@@ -61,6 +62,7 @@ def read_box(path: str, name: str, box: tuple[slice, ...]) -> NDArray[Any]:
         element = np.empty((), dataset.dtype)
         shape = (*(part.stop - part.start for part in own), *element.shape)
         values = np.asarray(dataset[(*own, ...)], element.dtype).reshape(shape)
+        swap_sequences(values)
         values = values[view_key([*[slice(None)] * len(own), *within])]
     if is_text(values.dtype):
         return np.array([decode(item) for item in values.flat], values.dtype).reshape(values.shape)

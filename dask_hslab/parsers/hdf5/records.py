@@ -33,7 +33,7 @@ def _readable(stored: h5t.TypeID, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
         return None if item is None else np.dtype((item, dtype.subdtype[1]))
     if kind == h5t.COMPOUND and dtype.names:
         return _readable_fields(stored, dtype.names, dtype)
-    if type_info(stored).fallback_reason is None:
+    if dtype == np.dtype((np.void, stored.get_size())) or type_info(stored).fallback_reason is None:
         return dtype
     if dtype.kind == "S" and kind == h5t.STRING and stored.get_strpad() == h5t.STR_NULLTERM:
         return np.dtype(dtype.str, metadata=TERMINATED)

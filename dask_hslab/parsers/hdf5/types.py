@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 from h5py import h5t
+from numpy.typing import NDArray
+
+from ...manifest.types import decode, variable_item
 
 # h5py makes other types for their dtypes, but HDF5 converts by copying.
 _SAME_BYTES = (
@@ -50,13 +53,33 @@ def known_type(encoded: bytes) -> TypeInfo | None:
 
 
 def _describe(stored: h5t.TypeID) -> TypeInfo:
-    dtype = stored.dtype
+    dtype = _dtype_of(stored)
     fallback_reason = None
     if dtype.hasobject:
         fallback_reason = "its elements are of variable length, or references"
     elif not _same_bytes(stored, dtype):
         fallback_reason = "HDF5 converts its type on reading"
     return TypeInfo(dtype, h5t.py_create(dtype), fallback_reason)
+
+
+def _dtype_of(stored: h5t.TypeID, in_record: bool = False) -> np.dtype[Any]:
+    """Return h5py's dtype. A field of a type that NumPy lacks is bytes, so that the others can be read."""
+    try:
+        dtype: np.dtype[Any] = stored.dtype
+    except (TypeError, ValueError):
+        if stored.get_class() == h5t.COMPOUND:
+            numbers = range(stored.get_nmembers())
+            layout: Any = {
+                "names": [decode(stored.get_member_name(number)) for number in numbers],
+                "formats": [_dtype_of(stored.get_member_type(number), True) for number in numbers],
+                "offsets": [stored.get_member_offset(number) for number in numbers],
+            }
+            dtype = np.dtype(layout | {"itemsize": stored.get_size()})
+        elif in_record and not stored.detect_class(h5t.VLEN):
+            dtype = np.dtype((np.void, stored.get_size()))
+        else:
+            raise
+    return dtype
 
 
 def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:
@@ -68,6 +91,17 @@ def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:
         # netCDF's char type. In longer strings HDF5 clears what follows the terminator.
         return dtype.itemsize == 1 and bool(stored.get_strpad() == h5t.STR_NULLTERM)
     return any(stored.equal(getattr(h5t, name)) for name in _SAME_BYTES if hasattr(h5t, name))
+
+
+def swap_sequences(values: NDArray[Any]) -> None:
+    """Mend what h5py has read: it leaves variable-length sequences in the file's byte order, unmarked."""
+    for name in values.dtype.names or () if values.dtype.hasobject else ():
+        swap_sequences(values[name])
+    item = variable_item(values.dtype)
+    if isinstance(item, np.dtype) and item.kind in "iufc" and not item.isnative:
+        for sequence in values.flat:
+            if isinstance(sequence, np.ndarray) and sequence.dtype.isnative:
+                sequence.byteswap(inplace=True)
 
 
 def uncut_type(stored: h5t.TypeID, dtype: np.dtype[Any]) -> h5t.TypeID | None:
