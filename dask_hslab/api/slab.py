@@ -135,7 +135,7 @@ class Slab:
         """Read the selection on all cores, into a new NumPy array or into `out`."""
         if out is not None:
             self._check_out(out)
-        return self._selected.read(out, np.empty)
+        return self._selected.read(out)
 
     def _check_out(self, out: Any) -> None:
         view = self._view

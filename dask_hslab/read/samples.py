@@ -26,7 +26,7 @@ from ..selection.patterns import Runs
 from ..storage.cache import CACHE
 from ..storage.local import LocalFile
 from .direct import make_decoder
-from .view import Allocator, View
+from .view import View
 
 # The bytes of a sample and its neighbours in the same chunks. Unfiltered neighbours are not nearly free.
 _MOST_KEPT, _MOST_KEPT_UNFILTERED = 4 * 2**20, 32 * 2**10
@@ -105,10 +105,10 @@ class Sample:
     def view(self) -> View:
         return self._samples.view.index(self._position)
 
-    def read(self, out: NDArray[Any] | None, allocate: Allocator) -> NDArray[Any]:
+    def read(self, out: NDArray[Any] | None) -> NDArray[Any]:
         values = self._samples.read(self._position)
         if values is None:
-            return self.view.read(out, allocate)
+            return self.view.read(out)
         if out is None:
             return values
         out[...] = values

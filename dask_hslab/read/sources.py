@@ -22,7 +22,6 @@ from ..selection.patterns import Pattern, Runs, from_sorted
 from ..storage.descriptors import KeepingOpen
 from ..storage.threads import fan_out
 from .datasets import read_dataset
-from .memory import empty_block
 from .threads import reading_threads
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
@@ -30,7 +29,7 @@ _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
 
 def read(source: Source, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
     """Return the stored elements at `patterns`."""
-    out = empty_block([pattern.length for pattern in patterns], source.dtype)
+    out = np.empty([pattern.length for pattern in patterns], source.dtype)
     read_into(source, Destination(patterns, out), settings)
     return out
 

@@ -45,9 +45,7 @@ class _Compressed(NamedTuple):
         pointers = np.append(0, (stops - starts).cumsum())
         places = Selection((Axis(from_ranges(starts, stops)),), (0,))
         # Newly allocated, since SciPy copies an array that is a view of a larger one.
-        indices, values = (
-            replace(view, selection=places).read(allocate=np.empty) for view in (self.indices, self.values)
-        )
+        indices, values = (replace(view, selection=places).read() for view in (self.indices, self.values))
         self._check(indices, pointers)
         narrow = np.int32 if max(self.shape[1], len(indices)) < 2**31 else np.int64
         block = CSRBlock(
@@ -202,7 +200,7 @@ def _compressed(matrix: StoredMatrix, dtype: np.dtype[Any], settings: Settings) 
         raise CorruptChunkError(
             f"{pointers.subject}: it has {pointers.shape[0]} pointers for {major} {lines}"
         )
-    read, stored = pointers.read(allocate=np.empty), min(values.shape[0], indices.shape[0])
+    read, stored = pointers.read(), min(values.shape[0], indices.shape[0])
     if read[0] != 0 or (read[1:] < read[:-1]).any() or read[-1] > stored:
         raise CorruptChunkError(
             f"{pointers.subject}: the pointers do not ascend from 0, or lead past the {stored} stored values"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from ..errors import message_of
 from ..hints import Settings
 from ..kernel.filters import filter_fallback_reason
 from ..manifest.dataset import StoredDataset
-from ..manifest.mosaic import Source
+from ..manifest.mosaic import Mosaic, Source
 from ..selection.axis import Axis, from_indices
 from ..selection.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request
 from ..selection.destination import Destination, view_key
@@ -26,14 +27,12 @@ from ..selection.selection import Selection
 from ..storage.threads import fan_out
 from .datasets import reason_for_h5py
 from .fields import Fields, names_fields, with_fields
-from .memory import empty_block
 from .points import Points, group_by_chunk
 from .sources import read, read_into
 from .threads import CORES, core_count
 
-Allocator: TypeAlias = Callable[[Sequence[int], np.dtype[Any]], NDArray[Any]]
-
 _OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
+_TINY = 32 * 2**10  # reading a dataset of so few bytes is mostly Python, which a second thread only slows
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
@@ -132,16 +131,16 @@ class View:
         patterns = self.selection.patterns
         if self.conversion.mask is True or self.conversion.decoder:
             return self.present(*self._read_and_convert(patterns))
-        out = empty_block([pattern.length for pattern in patterns], self.dtype)
+        out = np.empty([pattern.length for pattern in patterns], self.dtype)
         self.fill(Destination(patterns, out))
         return self.present(out, None)
 
-    def read(self, out: NDArray[Any] | None = None, allocate: Allocator = empty_block) -> NDArray[Any]:
+    def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Read into one array, on the cores that other reads leave idle. `out` is like the result."""
         patterns = self.selection.patterns
         values = None if out is None else self.selection.as_fetched(np.asarray(out))
         if values is None:
-            values = allocate([pattern.length for pattern in patterns], self.dtype)
+            values = np.empty([pattern.length for pattern in patterns], self.dtype)
         whole = Destination(patterns, values)
         spanned = self.source.dtype.itemsize
         for pattern in patterns:
@@ -184,7 +183,9 @@ class View:
 
     def _fill_together(self, whole: Destination) -> NDArray[np.bool] | None:
         """Like `fill`, in shares that other threads help with."""
-        with CORES.reserve() as helpers:
+        with CORES.reserve() as idle:
+            tiny = all(math.prod(leaf.shape) * leaf.stored_itemsize <= _TINY for leaf in self.source.leaves)
+            helpers = 0 if tiny and isinstance(self.source, Mosaic) else idle
             if not helpers and whole.out.nbytes <= self.settings.block_size:
                 return self.fill(whole)
             mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None

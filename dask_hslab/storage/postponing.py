@@ -84,8 +84,8 @@ def postponed(key: Hashable, request: Callable[[], _T]) -> _T:
 def _keep_outcome(pending: PendingFetches, key: Hashable, request: Callable[[], Any]) -> None:
     try:
         pending.kept[key] = request(), None
-    except OSError as error:
-        pending.kept[key] = None, error  # a request that was only a guess must fail nothing
+    except Exception as error:
+        pending.kept[key] = None, error  # to be raised where the request was made
 
 
 @contextmanager

@@ -19,6 +19,8 @@ from dask_hslab.read.decoder import ChunkDecoder
 from dask_hslab.storage import descriptors
 from dask_hslab.storage.threads import fan_out, overlap_waits
 
+from ..parsers.hdf5.test_virtual import virtual
+
 FILES = 24
 
 
@@ -76,6 +78,16 @@ def test_a_task_opens_each_file_once(pattern, storage, only_direct):
     storage.forget()
     assert in_one_task(slab).tolist() == np.arange(FILES).repeat(4).tolist()
     assert (list(storage.opens.values()), storage.stats) == ([1] * FILES, {})
+
+
+def test_the_sources_of_a_virtual_dataset_are_opened_once_and_together(pattern, tmp_path, storage):
+    mappings = [(number, h5py.VirtualSource(f"{number}.h5", "x", (4,))) for number in range(FILES)]
+    path, storage.delay = virtual(tmp_path / "all", (FILES, 4), mappings), 0.02
+    storage.forget()
+    slab = hs.open_array(path, "x")
+    assert (list(storage.opens.values()), storage.stats) == ([1] * FILES, {})
+    assert storage.most >= 4
+    assert slab[:, 0].read().tolist() == list(range(FILES))
 
 
 def test_on_a_quick_disk_all_stays_in_one_thread(pattern, storage, monkeypatch):

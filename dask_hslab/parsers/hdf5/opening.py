@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from h5py import h5f, h5fd, h5i, h5p
@@ -75,7 +76,9 @@ def _open_by_descriptor(file: LocalFile, name: str, settings: Settings) -> Itera
                     yield by_path
                 return
             try:
-                with _open_stream(file, stream, name, settings) as by_stream:
+                # h5py would prefer `readinto`, and its view of the buffer takes longer to make than a copy.
+                plain = SimpleNamespace(read=stream.read, seek=stream.seek, tell=stream.tell)
+                with _open_stream(file, plain, name, settings) as by_stream:
                     yield by_stream
             finally:
                 file.check_stamps(name, opened)

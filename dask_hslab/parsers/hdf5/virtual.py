@@ -7,13 +7,15 @@ even for want of a file descriptor.
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -31,13 +33,17 @@ from ...selection.patterns import Pattern, Runs, runs
 from ...selection.regions import Product, Region, from_boxes
 from ...storage.file import File
 from ...storage.local import DatasetAccess
+from ...storage.postponing import postponed
+from ...storage.threads import fan_out
 from ._headers import Header
 from .access import access_of, folders_in
 from .attributes import attribute_names, read_attributes
 from .describing import describe, fill_element, header_of
 from .links import OpenObject, follow, member_names, open_object
+from .lock import ask
 
 _MOST_NESTED = 16
+_FEWEST_TOGETHER = 8
 _ENDLESS = 2**61  # the length given to an unlimited selection; above that of any axis
 _LOOK_AHEAD = 8  # numbered sources that are tried past a missing one on a server, which may list no folder
 _DECODING = frozenset((*PLACEHOLDERS, *VALID_RANGE, *PACKING, "units", "calendar"))
@@ -72,8 +78,10 @@ class Resolver:
         self._known: dict[tuple[str, bytes, str, str], tuple[Source | Missing, _Attributes]] = {}
         self._mosaics: dict[tuple[str, str], Mosaic] = {}
         self._under_way: list[tuple[str, str]] = []
+        self._resolved = 0
 
     def resolve(self, opened: OpenObject, header: Header) -> Source:
+        self._resolved += 1
         if header.layout != h5d.VIRTUAL:
             return describe(opened, self._tree_of(opened.file), self._settings, header, header.shape)
         key = opened.file.path, opened.name
@@ -92,6 +100,7 @@ class Resolver:
     def _mosaic(self, opened: OpenObject, header: Header) -> Mosaic:
         virtual, mappings = _describe_virtual(opened, self._tree_of(opened.file), self._settings, header)
         holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess(), {})
+        self._look_up_together(holder, [(mapping, 0) for mapping in mappings])
         tiles: list[Tile] = []
         growing: set[int] = set()
         for mapping in mappings:
@@ -109,6 +118,21 @@ class Resolver:
             tiles = [_cut_to(tile, lengths) if isinstance(tile.source, Missing) else tile for tile in tiles]
         virtual = replace(virtual, source_attributes=tuple(holder.source_attributes.items()))
         return Mosaic(tuple(lengths), fill_element(opened, virtual), tiles, virtual, self._fill_missing)
+
+    def _look_up_together(self, holder: _Holder, numbered: Iterable[tuple[_Mapping, int]]) -> None:
+        """Leave HDF5 to describe many sources at once, if that gains more than starting again loses."""
+        keys = {_key(holder, *each): each for each in numbered if each[0].file != "."}
+        unknown = [each for key, each in keys.items() if key not in self._known]
+        file, under_way = holder.opened.file, list(self._under_way)
+
+        def look_up(each: tuple[_Mapping, int]) -> None:
+            own = copy.copy(self)  # it shares what is known
+            own._under_way, own._resolved = list(under_way), 0
+            ask(lambda: own._source(holder, *each))
+
+        if len(unknown) >= max(_FEWEST_TOGETHER, self._resolved // 4) and not file.fallback_reason:
+            request = partial(fan_out, look_up, unknown, self._settings.concurrency)
+            postponed((file.path, holder.opened.name, frozenset(keys)), request)
 
     def _endless_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
         """Yield the tiles of an unlimited mapping, as far as its sources reach."""
@@ -159,11 +183,13 @@ class Resolver:
             return list(filter(exists, [0]))
         if holder.access.virtual_view == h5d.VDS_FIRST_MISSING:
             return list(itertools.takewhile(exists, itertools.count()))
+        listed = sorted(self._listed_numbers(holder, reference, name))
+        self._look_up_together(holder, [(mapping, number) for number in listed])
         ahead = max(holder.access.virtual_printf_gap, _LOOK_AHEAD * holder.opened.file.remote)
         end = 0
         while (number := next(filter(exists, range(end, end + ahead + 1)), None)) is not None:
             end = number + 1
-        return list(filter(exists, {*range(end), *self._listed_numbers(holder, reference, name)}))
+        return list(filter(exists, {*range(end), *listed}))
 
     def _listed_numbers(self, holder: _Holder, reference: str, name: str) -> Iterator[int]:
         """Yield the numbers in the names of files, or of datasets, that fit one with NUL for its number."""
@@ -194,8 +220,7 @@ class Resolver:
         return [_in_place(misfit, target.patterns)]
 
     def _source(self, holder: _Holder, mapping: _Mapping, number: int) -> Source | Missing:
-        reference, name = _numbered(mapping.file, str(number)), _numbered(mapping.name, str(number))
-        key = holder.opened.file.token, holder.access.virtual_prefix, reference, name
+        key = *_, reference, name = _key(holder, mapping, number)
         if key not in self._known:
             try:
                 with self._open(holder, reference, name) as opened:
@@ -234,6 +259,11 @@ class Resolver:
         if not isinstance(source, StoredDataset) and source.virtual:
             attributes.update(source.virtual.source_attributes)
         return source, attributes
+
+
+def _key(holder: _Holder, mapping: _Mapping, number: int) -> tuple[str, bytes, str, str]:
+    reference, name = _numbered(mapping.file, str(number)), _numbered(mapping.name, str(number))
+    return holder.opened.file.token, holder.access.virtual_prefix, reference, name
 
 
 def _numbered(text: str, number: str) -> str:

@@ -1,4 +1,4 @@
-"""Reading into the caller's array, and memory that is used again."""
+"""Reading into the caller's array."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.read import memory
 
 from ..oracle import assert_same
 from ..strategies import chain, random_values, shapes
@@ -31,21 +30,3 @@ def test_an_array_that_does_not_fit_is_refused(write):
     for out in np.empty((6, 4)), np.empty((4, 6), "f4"), np.broadcast_to(0.0, (4, 6)):
         with pytest.raises(ValueError, match=r"data\.h5.*out is"):
             slab.read(out=out)
-
-
-def test_memory_is_used_again_only_when_no_view_of_it_lives(write):
-    values = np.arange(2**19, dtype="f8").reshape(2, -1)
-    first, second = hs.from_hdf(write(values), "x", chunks=(1, -1)).to_delayed().ravel()
-    memory._idle.clear()
-    kept = first.compute(scheduler="sync")[0, ::2].view("u8")
-    address, other = kept.ctypes.data, second.compute(scheduler="sync")
-    assert not np.shares_memory(kept, other)
-    assert_same(kept.view("f8"), values[0, ::2])
-    del kept
-    assert second.compute(scheduler="sync").ctypes.data == address
-
-
-def test_idle_memory_is_bounded():
-    blocks = [memory.empty_block([2**20], np.dtype("u1")) for _ in range(10)]
-    del blocks
-    assert len(memory._idle) == 4
