@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import near_matches
 from . import operators
-from .columns import Catalog
+from .catalog import Catalog
 from .comparing import Listed, Term, comparison, element, junction, membership, negated, single, size, truth
 from .nodes import RAGGED, Constant, Node, constant, operation, reduction
 from .parsing import BadIndexError, Expression, Mistake
@@ -56,6 +56,7 @@ def bind(expression: Expression, catalog: Catalog) -> Node:
         )
     if not catalog.columns:
         raise Mistake(term.at, "the expression names no dataset, so there are no samples")
+    catalog.check_placeholders()
     return truth(term)
 
 

@@ -15,7 +15,8 @@ from ..selection.blocks import Sizes, read_request
 from ..selection.patterns import Indices
 from ..selection.selection import Selection
 from .binding import bind
-from .columns import Catalog, Column
+from .catalog import Catalog
+from .columns import Column
 from .evaluation import Program
 from .parsing import Expression
 
@@ -65,6 +66,12 @@ def query(
         `True` for a bar on stderr, or a callable that is given the samples done and their total.
     options
         Those of `open_array`. Each applies to the datasets that it fits.
+
+    Examples
+    --------
+    >>> hs.to_hdf("train.h5", {"year": np.array([2019, 2021, 2022]), "images": np.eye(3)})
+    >>> hs.query("train.h5", "year >= 2020 and images[:2].max > 0")
+    array([1])
     """
     if not isinstance(expression, str):
         raise TypeError(f"the expression is a str, not {type(expression).__name__}")

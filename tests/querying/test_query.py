@@ -332,3 +332,21 @@ def test_sums_do_not_wrap(write, dtype, length):
     extreme = np.iinfo(dtype).min or np.iinfo(dtype).max
     path = write(np.full((1, length), extreme, dtype))
     assert query(path, f"x.sum == {extreme * length} and x.mean == {extreme}").tolist() == [0]
+
+
+def test_one_hot_integers_are_not_taken_for_labels(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.update(one_hot=np.eye(3, dtype="u1"), labels=[[0, 2, 2], [1, 1, 0], [2, 2, 2]])
+        for dataset in file.values():
+            dataset.attrs["class_names"] = ["dog", "cat", "eel"]
+    assert query(path, "labels == 'cat' and one_hot[1] == 1").tolist() == [1]
+    with pytest.raises(ValueError, match="is indexed"):
+        query(path, "one_hot == 'cat'")
+
+
+def test_a_placeholder_goes_to_the_datasets_that_can_hold_it(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.update(small=np.uint8([255, 1, 2]), year=[2020, -1, 2021])
+    assert query(path, "small > 0 and year < 2021", placeholder=-1).tolist() == [0]
+    with pytest.raises(ValueError, match=r"small.*uint8, cannot hold placeholder=-1"):
+        query(path, "small > 0", placeholder=-1)

@@ -148,6 +148,17 @@ def test_selections_equal_hdf5s(tmp_path, write, request, case):
     assert_same(whole.to_dask("100B").compute(), values)
 
 
+@pytest.mark.parametrize("count", [5, 120])
+def test_the_later_of_overlapping_mappings_shows(tmp_path, write, count):
+    rows, expected = source(write, "0.h5", (count, 10)), np.full(5 * count + 10, -7, "i4")
+    keys = [np.s_[start : start + 10] for start in np.random.default_rng(0).integers(5 * count, size=count)]
+    for key, row in zip(keys, ramp((count, 10)), strict=True):
+        expected[key] = row
+    path = virtual(tmp_path / "v.h5", expected.shape, [(key, rows[i]) for i, key in enumerate(keys)])
+    assert_same(hs.open_array(path, "x").read(), expected)
+    assert_same(hs.from_hdf(path, "x", chunks=77).compute(), expected)
+
+
 def test_automatic_blocks_follow_the_chunks_of_the_sources(tmp_path, write, decoded):
     sources = [source(write, f"{i}.h5", (9, 25), chunks=(3, 25), compression="gzip") for i in range(2)]
     path = virtual(tmp_path / "virtual.h5", (18, 25), [(np.s_[i::2], each) for i, each in enumerate(sources)])
