@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..selection.patterns import Indices
-from ..storage.file import ADDRESS
+from ..storage.file import ADDRESS, SIZE
 
 POSITION, SKIPPED = 0, 3
 # In place of an address:
@@ -32,9 +32,17 @@ class ChunkIndex(NamedTuple):
     rows: Indices
 
     @classmethod
-    def of(cls, grid: tuple[int, ...], table: bytes) -> "ChunkIndex":
-        rows = np.frombuffer(table, np.int64).reshape(-1, 4)
-        return cls(grid, rows[:, POSITION], rows)
+    def of(cls, grid: tuple[int, ...], table: bytes | Indices) -> "ChunkIndex":
+        rows = np.frombuffer(table, np.int64).reshape(-1, 4) if isinstance(table, bytes) else table
+        return cls(grid, np.ascontiguousarray(rows[:, POSITION]), rows)
+
+    @property
+    def addresses(self) -> Indices:
+        return self.rows[:, ADDRESS]
+
+    @property
+    def sizes(self) -> Indices:
+        return self.rows[:, SIZE]
 
     def look_up(self, chunks: Indices) -> Indices:
         """Return the chunk table of `chunks`, which has a row of coordinates in the grid for each."""

@@ -15,7 +15,7 @@ from .heap import Heap
 from .types import enum_members, native
 
 if TYPE_CHECKING:
-    from .tree import Tree
+    from .tree import ChunkLocator
 
 # Contiguous data can be cut anywhere; this is only the finest cut worth planning.
 _CONTIGUOUS_CHUNK = 64 * 2**10
@@ -31,7 +31,7 @@ class Filter(NamedTuple):
 class StoredDataset:
     """A dataset. Where its elements are arrays, their axes follow its own `rank` axes in every shape."""
 
-    tree: Tree = field(compare=False, repr=False)  # is asked where the chunks are
+    tree: ChunkLocator = field(compare=False, repr=False)
     file: File
     name: str
     shape: tuple[int, ...]

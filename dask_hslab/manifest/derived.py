@@ -50,11 +50,39 @@ class Derived(ABC):
         destination.out[...] = self.read(destination.patterns, settings)
 
 
-class Values(Derived):
-    """Elements that are in memory, such as the coordinates of an archive."""
+class Elementwise(Derived):
+    """A source whose elements come one for one from those of another, in the type `dtype`."""
 
-    def __init__(self, array: NDArray[Any], fill: NDArray[Any] | None = None) -> None:
-        self.array, self.shape, self.dtype, self.fill = array, array.shape, array.dtype, fill
+    def __init__(self, source: Source, dtype: np.dtype[Any]) -> None:
+        self.source, self.shape, self.dtype, self.inputs = source, source.shape, dtype, (source,)
+
+    @property
+    def leaves(self) -> tuple[StoredDataset, ...]:
+        return tuple(leaf.as_type(self.dtype) for leaf in self.source.leaves)
+
+    @property
+    def token(self) -> str:
+        return self.source.token
+
+    def grid(self, axis: int) -> Grid:
+        return self.source.grid(axis)
+
+
+class Values(Derived):
+    """Elements that are in memory, such as the coordinates of an archive, and the datasets they came from.
+
+    Times that were rounded, when they were counted from another origin, have their exact `dates` too.
+    """
+
+    def __init__(
+        self, array: NDArray[Any], origins: Sequence[StoredDataset] = (), dates: NDArray[Any] | None = None
+    ) -> None:
+        self.array, self.shape, self.dtype, self.dates = array, array.shape, array.dtype, dates
+        self._origins = tuple(origins)
+
+    @property
+    def leaves(self) -> tuple[StoredDataset, ...]:
+        return tuple(leaf.as_type(self.dtype) for leaf in self._origins)
 
     @cached_property
     def token(self) -> str:

@@ -118,9 +118,21 @@ class Mosaic:
                 leaves += source.leaves
         return tuple(leaves)
 
+    def tile(self, number: int) -> Tile:
+        return self.tiles[number]
+
     @cached_property
-    def _finder(self) -> _Finder:
-        return _Finder(self.tiles, len(self.shape))
+    def _finder(self) -> TileFinder:
+        targets, ndim = [tile.target for tile in self.tiles], len(self.shape)
+        ends = [[(pattern.first, pattern.last) for pattern in target] for target in targets]
+        boxes = np.array(ends, np.int64).reshape(len(targets), ndim, 2)
+        periods = {
+            axis: np.array([_period(target[axis]) for target in targets])
+            for axis in range(ndim)
+            if not all(target[axis].contiguous for target in targets)
+        }
+        reshaped = any(isinstance(tile.source, Reshaped) for tile in self.tiles)
+        return TileFinder(boxes[:, :, 0], boxes[:, :, 1], periods, False if reshaped else None)
 
     @property
     def disjoint(self) -> bool:
@@ -130,7 +142,7 @@ class Mosaic:
     def tile_reads(self, patterns: Sequence[Pattern]) -> Iterator[TileRead]:
         """Yield the share of each tile that holds any of the elements at `patterns`."""
         for number in self._finder.near(patterns):
-            tile = self.tiles[number]
+            tile = self.tile(number)
             positions, selection = [], list(tile.selection)
             for wanted, held, axis in zip(patterns, tile.target, tile.axes, strict=True):
                 among_wanted, among_held = overlap(wanted, held)
@@ -145,8 +157,14 @@ class Mosaic:
     def grid(self, axis: int) -> Grid:
         """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""
         if axis not in self._grids:
-            self._grids[axis] = _grid(self.tiles, axis, self.shape[axis])
+            self._grids[axis] = self._find_grid(axis)
         return self._grids[axis]
+
+    def _find_grid(self, axis: int) -> Grid:
+        return self._grid_of(self.tiles, axis)
+
+    def _grid_of(self, tiles: Sequence[Tile], axis: int) -> Grid:
+        return _grid(tiles, axis, self.shape[axis]) if tiles else Grid(1)
 
 
 class _AlikeTiles(NamedTuple):
@@ -158,8 +176,6 @@ class _AlikeTiles(NamedTuple):
 
 
 def _grid(tiles: Sequence[Tile], axis: int, size: int) -> Grid:
-    if not tiles:
-        return Grid(1)
     seams = {0, size}
     spans = []  # where the first and the last element of each chunk are shown
     for taken, chunks, filled in _group_alike(tiles, axis):
@@ -220,28 +236,29 @@ def _free_borders(starts: Indices, stops: Indices, size: int) -> Indices:
     return np.unique(np.concatenate([borders, *extra]))
 
 
-class _Finder:
-    """Finds tiles by their bounding boxes, sorted along the axis that tells most of them apart."""
+class TileFinder:
+    """Finds tiles by their first and last indices, sorted along the axis that tells most of them apart.
 
-    def __init__(self, tiles: Sequence[Tile], ndim: int) -> None:
-        boxes = np.array([_box(tile.target) for tile in tiles], np.int64).reshape(len(tiles), max(ndim, 1), 2)
-        firsts, lasts = boxes[:, :, 0], boxes[:, :, 1]
+    `periods` are those of the axes on which some tile has gaps. `disjoint` is given if it is known.
+    """
+
+    def __init__(
+        self, firsts: Indices, lasts: Indices, periods: dict[int, Indices], disjoint: bool | None
+    ) -> None:
+        if not firsts.shape[1]:  # a scalar is given one axis
+            firsts = lasts = np.zeros((len(firsts), 1), np.int64)
         self._axis = int(np.argmax([len(np.unique(along)) for along in firsts.T]))
         self._order = firsts[:, self._axis].argsort()
         self._firsts, self._lasts = firsts[self._order], lasts[self._order]
         self._starts = self._firsts[:, self._axis].copy()
         self._reach = np.maximum.accumulate(self._lasts[:, self._axis])  # of all tiles up to each
-        self._periods = {
-            axis: np.array([_period(tile.target[axis]) for tile in tiles])[self._order]
-            for axis in range(ndim)
-            if not all(tile.target[axis].contiguous for tile in tiles)
-        }
-        whole = not any(isinstance(tile.source, Reshaped) for tile in tiles)
-        self.disjoint = whole and bool((self._starts[1:] > self._reach[:-1]).all())
+        self._periods = {axis: each[self._order] for axis, each in periods.items()}
+        self.disjoint = bool((self._starts[1:] > self._reach[:-1]).all()) if disjoint is None else disjoint
 
     def near(self, patterns: Sequence[Pattern]) -> list[int]:
         """Return the numbers of the tiles that may hold any of the elements at `patterns`, in order."""
-        wanted_firsts, wanted_lasts = zip(*_box(patterns), strict=True)
+        ends = [(pattern.first, pattern.last) for pattern in patterns] or [(0, 0)]
+        wanted_firsts, wanted_lasts = zip(*ends, strict=True)
         low = self._reach.searchsorted(wanted_firsts[self._axis])
         high = self._starts.searchsorted(wanted_lasts[self._axis], "right")
         firsts, lasts = self._firsts[low:high], self._lasts[low:high]
@@ -252,11 +269,6 @@ class _Finder:
         for axis, periods in self._periods.items():  # interleaved tiles all have much the same box
             meets &= _in_phase(periods[low:high], patterns[axis])
         return sorted(self._order[low:high][meets].tolist())
-
-
-def _box(patterns: Sequence[Pattern]) -> list[tuple[int, int]]:
-    """Return the first and last index along each axis. A scalar is given one axis."""
-    return [(pattern.first, pattern.last) for pattern in patterns] or [(0, 0)]
 
 
 def _period(pattern: Pattern) -> tuple[int, int, int]:
@@ -288,21 +300,3 @@ def padded(source: Source, shape: tuple[int, ...], fill: NDArray[Any]) -> Source
         return source
     common = everything(list(map(min, shape, source.shape)))
     return Mosaic(shape, fill, [Tile(source, common, common, tuple(range(len(shape))))])
-
-
-def joined(sources: Sequence[Source], axis: int, stack: bool) -> Mosaic:
-    """Join sources along `axis`, which with `stack` is a new one. They agree in type and other lengths."""
-    first = sources[0]
-    whole = everything(first.shape)
-    before, after = whole[:axis], whole[axis if stack else axis + 1 :]
-    axes: list[int | None] = list(range(len(whole)))
-    if stack:
-        axes.insert(axis, None)
-    partners, tiles, start = tuple(axes), [], 0
-    for source in sources:
-        length = 1 if stack else source.shape[axis]
-        selection = whole if source.shape == first.shape else (*before, Runs(0, length), *after)
-        tiles.append(Tile(source, (*before, Runs(start, length), *after), selection, partners))
-        start += length
-    shape = tuple(pattern.length for pattern in (*before, Runs(0, start), *after))
-    return Mosaic(shape, np.zeros((), first.dtype), tiles)

@@ -112,6 +112,10 @@ class Tree(Protocol):
     ) -> list[DatasetInfo | GroupInfo]:
         """Say what each name leads to, with all attributes or only those named; else raise KeyError."""
 
+
+class ChunkLocator(Protocol):
+    """Finds the bytes of stored datasets. The Tree of a data file is one, and a saved index has them too."""
+
     def chunk_index(self, stored: StoredDataset, wanted: int) -> ChunkIndex | None:
         """Say where a dataset's chunks lie. With None, HDF5 is asked for each of the `wanted` chunks."""
 

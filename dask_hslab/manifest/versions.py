@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ..hints import Settings
 from ..storage.cache import CACHE
 from .dataset import StoredDataset
 from .mosaic import Mosaic, Source
-from .tree import Location
+from .tree import Location, Tree
 from .types import is_null, text_of
 
 _WITHOUT_EFFECT = {
@@ -67,7 +67,8 @@ def current(stored: StoredDataset, settings: Settings) -> StoredDataset:
         key = "attributes", file.token, stored.name, stored.relied_on
         if file.may_change or not CACHE.get(key):
             names = [name for name, _ in stored.relied_on]
-            now = _marks(Location(fresh.tree, stored.name).dataset(names).attributes, names)
+            tree = cast(Tree, fresh.tree)  # an index checks its files itself
+            now = _marks(Location(tree, stored.name).dataset(names).attributes, names)
             if now != stored.relied_on:
                 changed = next(name for name, mark in now if (name, mark) not in stored.relied_on)
                 raise file.changed(stored.name, f"the attribute {changed}")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Container, Sequence
-from typing import Any, TypeVar
+from collections.abc import Container, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from ..cf.conversion import Conversion
 from ..cf.encoding import is_netcdf_fill
 from ..cf.options import ATTRIBUTES, Member, ValueOptions
 from ..hints import Settings
+from ..manifest.concatenation import concatenated
 from ..manifest.dataset import StoredDataset
-from ..manifest.mosaic import Source, joined
+from ..manifest.mosaic import Source
 from ..manifest.tree import DatasetInfo, Location, Tree, as_dataset
 from ..manifest.types import enum_members, is_string
 from ..manifest.versions import relying_on
@@ -22,9 +23,6 @@ from ..selection.selection import Selection
 from ..storage.threads import fan_out
 from .datasets import check_reader
 from .view import View
-
-_T = TypeVar("_T")
-_U = TypeVar("_U")
 
 
 def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
@@ -37,15 +35,8 @@ def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
     for _, alike in itertools.groupby(locations[1:], lambda location: id(location.tree)):
         trees, names = zip(*alike, strict=True)
         visits.append((trees[0], list(names), ATTRIBUTES))
-    described = visit_all(
-        lambda visit: visit[0].describe(*visit[1:]), visits, tree.file.remote, tree.settings
-    )
+    described = fan_out(lambda visit: visit[0].describe(*visit[1:]), visits, tree.settings.concurrency)
     return [as_dataset(info) for infos in described for info in infos]
-
-
-def visit_all(visit: Callable[[_T], _U], items: list[_T], remote: bool, settings: Settings) -> list[_U]:
-    """Return `visit` of each item. Where that waits for the network, many are visited at once."""
-    return fan_out(visit, items, settings.concurrency)
 
 
 def make_view(
@@ -63,7 +54,7 @@ def make_view(
         axis = _joined_axis(first, axis, stack)
         for other in datasets[1:]:
             _check_joinable(first, other, None if stack else axis)
-        source = joined(sources, axis, stack)
+        source = concatenated(sources, axis, stack)
         subject += f" and {len(datasets) - 1} more" * (len(datasets) > 1)
     elif axis != 0:
         _joined_axis(first, axis, stack)

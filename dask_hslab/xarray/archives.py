@@ -2,96 +2,267 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import xarray as xr
 
+from ..api.archives import Listed, as_lists, open_archive, spec_for, visit_archive, without_indexes
+from ..archive.arranging import ConcatSpec
+from ..archive.labels import UnalignedError
+from ..archive.metadata import GroupReader
+from ..archive.repeats import ConflictError
+from ..archive.tree import Archive, ArchiveTree
 from ..cf import netcdf
 from ..errors import near_matches
-from ..formats.archive.opening import open_archive, wished_scheme
-from ..formats.archive.tree import ArchiveTree
-from ..formats.trees import locate
-from ..hints import resolve_hints
-from ..manifest.tree import Location, Tree
+from ..hints import Settings, resolve_hints
+from ..manifest.tree import Location
+from ..read.arrays import ManifestArray, manifest_array
 from ..read.graph import to_dask
+from ..storage.transport import without_secrets
 from . import DECODING_OPTIONS
 from .arrays import view_of
+from .combining import combine_datasets
 from .datasets import group_dataset
 from .protection import protect
+
+_OMITTED: Any = ...
+# Scripts pass these to xarray, for its engines, its cache or its graphs. None changes a value.
+_WITHOUT_EFFECT = ("lock", "cache", "inline_array", "autoclose", "phony_dims", "decode_vlen_strings")
+_SHORT = 4096  # elements of a file's variable that are read at once, since a graph for them costs more
 
 
 def open_mfdataset(
     paths: Any,
-    *,
-    concat_dim: str | None = None,
     chunks: Any = "auto",
-    group: str | None = None,
-    drop_variables: str | Iterable[str] | None = None,
+    concat_dim: Any = None,
+    compat: str = _OMITTED,
+    preprocess: Callable[[xr.Dataset], xr.Dataset] | None = None,
+    engine: Any = None,
+    data_vars: str | Iterable[str] | None = _OMITTED,
+    coords: str | Iterable[str] = _OMITTED,
+    combine: str | None = None,
+    parallel: bool = False,
+    join: str = _OMITTED,
+    attrs_file: str | os.PathLike[str] | None = None,
+    combine_attrs: Any = "override",
+    errors: str = "raise",
+    *,
     hints: Mapping[str, Any] | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-    **decoding: Any,
+    **keywords: Any,
 ) -> xr.Dataset:
     """Open many netCDF files as one dataset, in which each variable is one dask array.
 
-    Each file is decoded by its own attributes. Files that do not fit together are an error.
+    It takes the arguments of xarray's `open_mfdataset`. Each file is decoded by its own attributes, and
+    files that do not fit together are an error.
 
     Parameters
     ----------
     paths
-        A glob, a list of paths or URLs, or a saved index.
-    concat_dim
-        The dimension to join along, or a new name to stack the files. By default the unlimited dimension,
-        or else the one whose coordinate differs between the files. They go in the order of that coordinate.
+        A glob, a saved index, or lists of those, of paths and of URLs.
     chunks
         `"auto"`, one size for all dimensions, or a mapping from some dimensions to their sizes.
-    group, drop_variables, decoding
-        As in xarray's `open_dataset`, with its options `mask_and_scale`, `decode_times` and so on.
-    hints, storage_options
+    concat_dim
+        The dimensions to join along, or new ones. By default, those along which the files differ.
+    combine, data_vars, coords, compat
+        As in xarray. Without `combine`, a variable that files repeat is kept once, and must be the same.
+    join
+        As in xarray, but `"exact"` by default: only round-off may differ between the files' grids.
+    preprocess, attrs_file, combine_attrs, errors
+        As in xarray.
+    engine, parallel
+        Accepted, and without effect.
+    hints
         As in `open_array`.
+    keywords
+        `storage_options`, and those of xarray's `open_dataset`: `group`, `drop_variables`, `decode_times`...
+
+    Examples
+    --------
+    >>> for name in "t2m", "tp":
+    ...     for year in 2000, 2001:
+    ...         xr.Dataset({name: ("year", [1.0])}, {"year": [year]}).to_netcdf(f"{name}-{year}.nc")
+    >>> ds = hs.open_mfdataset("*.nc")
+    >>> list(ds), ds["year"].values.tolist()
+    (['t2m', 'tp'], [2000, 2001])
     """
-    if decoding.pop("decode_cf", True) is False:
-        decoding = dict.fromkeys(DECODING_OPTIONS, False) | {"use_cftime": None}
-    if unknown := decoding.keys() - DECODING_OPTIONS:
-        raise TypeError(
-            f"open_mfdataset() has no option {min(unknown)!r}{near_matches(min(unknown), DECODING_OPTIONS)}"
-        )
-    settings, wished = resolve_hints(hints), wished_scheme(group, drop_variables, concat_dim)
-    given = list(paths) if isinstance(paths, Iterator) else paths
-    trees = [location.tree for location in locate(given, wished.group, settings, storage_options)]
-    tree: Tree = trees[0]
-    as_saved = isinstance(tree, ArchiveTree) and wished.dimension in (None, tree.archive.scheme.dimension)
-    if len(trees) > 1 or not as_saved or wished.group != "/":
-        tree = open_archive(trees, wished)
-    (members,) = netcdf.read_groups(Location(tree, "/"), netcdf.GroupOptions()).values()
-    dataset = group_dataset(members, tree.file.path, settings, wished.dropped, decoding)
-    return protect(_chunked(dataset, chunks))
+    keywords = (keywords.pop("backend_kwargs", None) or {}) | keywords
+    given = {"compat": compat, "data_vars": data_vars, "coords": coords, "join": join}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not _OMITTED}
+    _check_choices(options)
+    group, dropped, storage = (
+        keywords.pop(key, None) for key in ("group", "drop_variables", "storage_options")
+    )
+    spec = ConcatSpec.of(concat_dim, group, dropped, combine, options.get("compat"), options.get("join"))
+    settings, decoding, paths = resolve_hints(hints), _decoding(keywords), as_lists(paths)
+
+    # Where xarray would do no more than place the files side by side, that is done before they become
+    # Datasets, which takes a third of the time.
+    if not preprocess and attrs_file is None and combine_attrs == "override":
+        try:
+            tree = open_archive(paths, spec, settings, storage, errors)
+        except UnalignedError as error:
+            if options.get("join", "exact") == "exact":
+                raise xr.AlignmentError(str(error)) from None
+        except ConflictError:
+            if not (combine or options):
+                raise
+        else:
+            if _is_as_asked(tree.archive, combine, options):
+                return _chunked(_joined_dataset(tree, spec, concat_dim, decoding), chunks)
+        errors = "ignore" if errors == "warn" else errors  # once is enough
+
+    reader = GroupReader(spec.group, spec.dropped, None)
+    listed = visit_archive(paths, reader, settings, storage, errors)
+    if (full := spec_for(listed, spec))[:2] != spec[:2]:
+        reader = GroupReader(full.group, full.dropped, None)
+        listed = visit_archive(paths, reader, settings, storage, errors)
+    files = without_indexes(listed, reader)
+    datasets = _file_datasets(files, full, settings, decoding)
+    if preprocess:
+        datasets = [
+            each.to_dataset() if isinstance(each, xr.DataArray) else each
+            for each in map(preprocess, datasets)
+        ]
+    places = [(file.tree.file.path, file.position) for file in files]
+    attributes = (
+        None if attrs_file is None else datasets[_number_of(attrs_file, [path for path, _ in places])].attrs
+    )
+    concat_dim = list(full.dimensions) if concat_dim is None and full.dimensions else concat_dim
+    dataset = combine_datasets(
+        datasets, places, full, concat_dim, combine, options | {"combine_attrs": combine_attrs}
+    )
+    dataset.attrs = dataset.attrs if attributes is None else attributes
+    return _chunked(dataset, chunks)
+
+
+def _check_choices(options: Mapping[str, Any]) -> None:
+    choices = dict.fromkeys(("data_vars", "coords"), ("minimal", "different", "all")) | {
+        "compat": ("identical", "equals", "broadcast_equals", "no_conflicts", "override", "minimal"),
+        "join": ("outer", "inner", "left", "right", "exact", "override"),
+    }
+    for name, value in options.items():
+        if isinstance(value, str) and value not in choices[name]:
+            raise ValueError(f"{name} is one of {', '.join(map(repr, choices[name]))}, not {value!r}")
+
+
+def _decoding(keywords: dict[str, Any]) -> dict[str, Any]:
+    if unknown := keywords.keys() - {*DECODING_OPTIONS, *_WITHOUT_EFFECT, "decode_cf"}:
+        advice = near_matches(min(unknown), DECODING_OPTIONS)
+        raise TypeError(f"open_mfdataset() has no option {min(unknown)!r}{advice}")
+    if keywords.get("decode_cf") is False:
+        return dict.fromkeys(DECODING_OPTIONS, False) | {"use_cftime": None}
+    return {name: keywords[name] for name in DECODING_OPTIONS if keywords.get(name) is not None}
+
+
+def _is_as_asked(archive: Archive, combine: str | None, options: Mapping[str, Any]) -> bool:
+    """Tell whether xarray, with these options, would give what keeps each repeated variable once."""
+    variables = {name: each for name, each in archive.variables.items() if each.dimensions != (name,)}
+    joined = set(archive.joined)
+    # With `combine`, what is omitted has xarray's default, which depends on its release and its settings.
+    chosen = [options.get(name, "default" if combine else None) for name in ("data_vars", "coords")]
+    is_minimal = all(each is None or (isinstance(each, str) and each == "minimal") for each in chosen)
+    stacks = any(each.tiling and each.tiling.stacked for each in variables.values())
+    has_repeats = any(each.repeats or not joined <= set(each.dimensions) for each in variables.values())
+    has_gaps = any(
+        each.tiling and each.tiling.lengths.prod(axis=1).sum() < math.prod(each.shape)
+        for each in variables.values()
+    )
+    return (
+        (not has_repeats or (is_minimal and options.get("compat") in (None, "equals", "override")))
+        and (not stacks or (isinstance(chosen[0], str | None) and chosen[0] in (None, "all", "default")))
+        and (not has_gaps or options.get("join") in (None, "outer"))
+        and options.get("compat") != "identical"
+    )
+
+
+def _joined_dataset(
+    tree: ArchiveTree, spec: ConcatSpec, concat_dim: Any, decoding: Mapping[str, Any]
+) -> xr.Dataset:
+    (group,) = netcdf.read_groups(Location(tree, "/"), netcdf.GroupOptions()).values()
+    dataset = group_dataset(group, tree.file.path, tree.settings, spec.dropped, decoding)
+    given = concat_dim if isinstance(concat_dim, list | tuple) else [concat_dim]
+    for name, labels in zip(spec.dimensions, given, strict=False):
+        if name in spec.labels:  # as they were given, with their type and attributes
+            dataset.coords[name] = labels.variable if isinstance(labels, xr.DataArray) else labels
+    return dataset
+
+
+def _file_datasets(
+    files: list[Listed[netcdf.Group]], spec: ConcatSpec, settings: Settings, decoding: Mapping[str, Any]
+) -> list[xr.Dataset]:
+    datasets = [
+        group_dataset(group, tree.file.path, settings, spec.dropped, decoding) for tree, _, group in files
+    ]
+    dates = [
+        (name, each.dtype.kind)
+        for dataset in datasets
+        for name, each in dataset.variables.items()
+        if "units" in each.encoding
+    ]
+    if (
+        "use_cftime" not in decoding
+        and len(set(dates)) > len(dict(dates))
+        and decoding.get("decode_times", True) is True
+    ):
+        return _file_datasets(
+            files, spec, settings, {**decoding, "use_cftime": True}
+        )  # some lie beyond NumPy's range
+    for dataset in datasets:
+        for name, variable in dataset.variables.items():
+            if variable.dims == (name,):
+                continue
+            if view := view_of(variable):
+                variable.data = manifest_array(view)
+            else:
+                variable.data = (
+                    variable.values if variable.size <= _SHORT else _as_dask(variable, "auto").data
+                )
+    return list(map(_indexed, datasets))
+
+
+def _number_of(attrs_file: str | os.PathLike[str], paths: list[str]) -> int:
+    given = os.fspath(attrs_file)
+    for path in {os.path.abspath(given), without_secrets(given)} & set(paths):
+        return paths.index(path)
+    raise ValueError(f"attrs_file {without_secrets(given)!r} is not among the paths")
 
 
 def _chunked(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:
     """Return the dataset with an index for each dimension's coordinate, and dask arrays for all else."""
     chunks = "auto" if chunks is None else chunks
     if isinstance(chunks, Mapping) and (unknown := chunks.keys() - dataset.dims):
-        name = str(unknown.pop())
+        wrong = str(unknown.pop())
         raise ValueError(
-            f"chunks: there is no dimension {name!r}{near_matches(name, map(str, dataset.dims))}"
+            f"chunks: there is no dimension {wrong!r}{near_matches(wrong, map(str, dataset.dims))}"
         )
-    variables = {
-        name: variable if variable.dims == (name,) else _as_dask(variable, chunks)
-        for name, variable in dataset.variables.items()
-    }
-    coordinates = {name: variables.pop(name) for name in dataset.coords}
-    chunked = xr.Dataset(variables, coordinates, dataset.attrs)
-    chunked.encoding = dataset.encoding
-    return chunked
+    dataset = _indexed(dataset).copy()
+    for name in dataset.variables.keys() - dataset.xindexes.keys():
+        dataset.variables[name].data = _as_dask(dataset.variables[name], chunks).data
+    return protect(dataset)
+
+
+def _indexed(dataset: xr.Dataset) -> xr.Dataset:
+    """An engine leaves it to xarray's `open_dataset` to give the coordinates of dimensions an index."""
+    names = [name for name, each in dataset.variables.items() if each.dims == (name,)]
+    return dataset.assign_coords(
+        {name: dataset.variables[name] for name in names if name not in dataset.xindexes}
+    )
 
 
 def _as_dask(variable: xr.Variable, chunks: Any) -> xr.Variable:
     sizes = tuple(
         chunks.get(each, "auto") if isinstance(chunks, Mapping) else chunks for each in variable.dims
     )
-    if view := view_of(variable):
+    data = variable.data if variable.chunks is not None else None
+    if view := data.shown if isinstance(data, ManifestArray) else view_of(variable):
         return xr.Variable(variable.dims, to_dask(view, sizes), variable.attrs, variable.encoding)
+    if data is not None:  # `preprocess` computes it, file by file
+        return variable.chunk(
+            {name: size for name, size in zip(variable.dims, sizes, strict=True) if size != "auto"}
+        )
     # xarray decodes it further, as it does times. Its blocks are still those of the stored elements.
     preferred = variable.encoding.get("preferred_chunks", {})
     blocks = {

@@ -18,6 +18,7 @@ from ..cf.conversion import Conversion
 from ..cf.decoding import Decoding, decode_for_xarray
 from ..cf.units import TIME_STEPS, time_units
 from ..hints import Settings
+from ..manifest.derived import Values
 from ..manifest.tree import DatasetInfo
 from ..manifest.types import is_string
 from ..manifest.versions import relying_on
@@ -114,7 +115,9 @@ def _variable(
         data = dates(sample)
         if complete and "_FillValue" not in own and not is_missing(sample).any():
             encoding.pop("_FillValue", None)  # netCDF's default, which a copy does not need
-        if not is_coordinate:
+        if isinstance(source, Values) and source.dates is not None and data.dtype == source.dates.dtype:
+            data = source.dates
+        elif not is_coordinate:
             data = lazy_data(view, data.dtype, partial(dates, dtype=data.dtype))
     else:
         data = lazy_data(view, shown_dtype(variable) if stored.names else None)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..cf.netcdf import Variable
 from ..kernel.filters import filter_name
+from ..manifest.concatenation import Concatenation
 from ..manifest.dataset import Filter, StoredDataset
 from ..manifest.derived import Derived, Values
-from ..manifest.series import Series
 from ..manifest.types import enum_members, is_text
 from ..read.view import View
 
@@ -65,10 +65,10 @@ def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
     source = variable.unpadded
     if isinstance(source, Values):
         return {}
-    stored = source.leaves[0] if isinstance(source, Series | Derived) and source.leaves else source
+    stored = source.leaves[0] if isinstance(source, Concatenation | Derived) and source.leaves else source
     chunks, filters = (stored.chunks, stored.filters) if isinstance(stored, StoredDataset) else (None, ())
-    if chunks and isinstance(source, Series) and source.stacked:
-        chunks = (*chunks[: source.axis], 1, *chunks[source.axis :])
+    if chunks and len(chunks) < len(source.shape):  # files are stacked along the first axes
+        chunks = (1,) * (len(source.shape) - len(chunks)) + chunks
     encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)
     if preferred := chunks if isinstance(source, StoredDataset) else view.blocks("auto"):
         encoding["preferred_chunks"] = dict(zip(variable.dimensions, preferred, strict=True))

@@ -1,6 +1,5 @@
 """`open_mfdataset` and a saved index, against xarray's own joining."""
 
-import cftime
 import netCDF4
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.cf import times
 from dask_hslab.parsers.hdf5.tree import HDF5Tree
 
 from ..archives import GZIP, PACKED, archive, assert_identical, by_xarray, days, save
@@ -71,7 +69,7 @@ def test_files_laid_out_alike_are_described_once_but_keep_their_own_packing(tmp_
         HDF5Tree, "contents", lambda tree, *a: described.add(tree.file.path) or contents(tree, *a)
     )
     assert_identical(hs.open_mfdataset(paths), by_xarray(paths))
-    assert len(described) == 2
+    assert len(described) == 1
 
 
 def test_packing_that_differs_is_left_out_so_that_a_copy_cannot_overflow(tmp_path, open_all):
@@ -142,9 +140,9 @@ def edit(path, name, **attributes):
         (lambda path: save(days(4).assign_coords(y=[1.5, 2.5, 3.5]), path), "'/y' in .*values differ"),
         (lambda path: save(days(4).assign_coords(height=10.0), path), "'/height' in .*values differ"),
         (lambda path: save(days(4).assign(land=1 - days(4).land), path), "'/land' in .*values differ"),
-        (lambda path: save(days(4).isel(x=slice(3)), path), "'x' has the length 3, and 4"),
+        (lambda path: save(days(4).isel(x=slice(3)), path), "values differ .* in 'time' and 'x'"),
         (lambda path: save(days(4).transpose("time", "x", "y", ...), path), "it is on"),
-        (lambda path: save(days(3), path), "is also in '/time' in"),
+        (lambda path: save(days(3), path), "is also in .*1.nc"),
         (
             lambda path: save(days(4).assign_coords(time=days(2).time + np.timedelta64(1, "h")), path),
             "overlaps",
@@ -188,18 +186,6 @@ def test_the_plain_engine_opens_a_small_remote_file_in_three_requests(tmp_path, 
     dataset = xr.open_dataset(f"{server.url}/a.nc", engine="hslab")
     assert len(server.requests) <= 3
     assert_identical(dataset, xr.load_dataset(path))
-
-
-CALENDARS = st.sampled_from(["standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day"])
-ORIGINS = st.builds("{}-{}-{} {}:30".format, *map(st.integers, (1, 1, 1, 0), (2500, 12, 4, 23)))
-
-
-@given(CALENDARS, st.sampled_from(["days", "hours", "seconds"]), ORIGINS, ORIGINS, st.integers(0, 10**5))
-def test_times_are_recounted_as_cftime_counts_them(calendar, unit, origin, other, number):
-    units, target = f"{unit} since {origin}", f"microseconds since {other}"
-    clocks = (times.clock_of({"units": each, "calendar": calendar}) for each in (units, target))
-    expected = cftime.date2num(cftime.num2date(number, units, calendar), target, calendar)
-    assert times.recount(np.array([number]), *clocks).tolist() == [expected]
 
 
 @pytest.mark.parametrize(

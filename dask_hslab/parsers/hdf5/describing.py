@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...errors import CorruptChunkError, RefusedError
 from ...hints import Settings
 from ...manifest.dataset import Filter, StoredDataset
-from ...manifest.tree import Tree
+from ...manifest.tree import ChunkLocator
 from ...manifest.types import decode, is_text
 from ._headers import Header
 from .external import raw_files_of, raw_folder_of
@@ -46,7 +46,7 @@ def mapped_shape(dataset: h5d.DatasetID) -> tuple[int, ...]:
 
 
 def describe(
-    opened: OpenObject, tree: Tree, settings: Settings, header: Header, shape: tuple[int, ...] | None
+    opened: OpenObject, tree: ChunkLocator, settings: Settings, header: Header, shape: tuple[int, ...] | None
 ) -> StoredDataset:
     """Describe a dataset of `shape` from its header."""
     try:

@@ -67,7 +67,7 @@ class HDF5Tree:
             ask(question)
         return infos
 
-    def fingerprint(self, attributes: Container[str]) -> LayoutFingerprint | None:
+    def fingerprint(self, attributes: Container[str] | None) -> LayoutFingerprint | None:
         def question() -> LayoutFingerprint | None:
             with open_root(self.file, "/", self.settings) as root:
                 return read_fingerprint(root, attributes, self.settings)

@@ -26,7 +26,7 @@ from ...errors import MissingSourceError, NotHDF5Error, RefusedError, message_of
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
 from ...manifest.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
-from ...manifest.tree import Tree
+from ...manifest.tree import ChunkLocator
 from ...manifest.types import decode
 from ...manifest.versions import attribute_text
 from ...selection.patterns import Pattern, Runs, runs
@@ -73,7 +73,9 @@ class _Holder(NamedTuple):
 class Resolver:
     """Turns open datasets into sources, and remembers the sources of virtual ones."""
 
-    def __init__(self, tree_of: Callable[[File], Tree], settings: Settings, fill_missing: bool) -> None:
+    def __init__(
+        self, tree_of: Callable[[File], ChunkLocator], settings: Settings, fill_missing: bool
+    ) -> None:
         self._tree_of, self._settings, self._fill_missing = tree_of, settings, fill_missing
         self._known: dict[tuple[str, bytes, str, str], tuple[Source | Missing, _Attributes]] = {}
         self._mosaics: dict[tuple[str, str], Mosaic] = {}
@@ -270,7 +272,7 @@ def _numbered(text: str, number: str) -> str:
     return re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else number, text)
 
 
-def describe_alone(opened: OpenObject, tree: Tree, settings: Settings) -> StoredDataset:
+def describe_alone(opened: OpenObject, tree: ChunkLocator, settings: Settings) -> StoredDataset:
     """Describe a dataset of any layout, and open none of its sources."""
     header = header_of(opened)
     if header.layout == h5d.VIRTUAL:
@@ -279,7 +281,7 @@ def describe_alone(opened: OpenObject, tree: Tree, settings: Settings) -> Stored
 
 
 def _describe_virtual(
-    opened: OpenObject, tree: Tree, settings: Settings, header: Header
+    opened: OpenObject, tree: ChunkLocator, settings: Settings, header: Header
 ) -> tuple[StoredDataset, list[_Mapping]]:
     creation = opened.id.get_create_plist()
     # Asked for the shape, HDF5 would open the sources of unlimited mappings.

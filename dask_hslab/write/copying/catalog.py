@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...api.archives import join_trees
+from ...archive.arranging import ConcatSpec
 from ...cf import netcdf
 from ...cf.attributes import as_netcdf_shows
 from ...cf.conversion import Conversion
-from ...formats.archive.opening import open_archive, wished_scheme
 from ...manifest.dataset import StoredDataset
 from ...manifest.tree import NOT_A_COORDINATE, Contents, Location, Tree
 from ...manifest.types import encode
@@ -68,7 +69,7 @@ def read_catalog(trees: Sequence[Tree], group: str, concat_dim: str | None, comp
     first = trees[0]
     catalog = Catalog(repr(first.file.path) + f" and {len(trees) - 1} more" * (len(trees) > 1))
     if len(trees) > 1 or concat_dim is not None:
-        joined = open_archive(trees, wished_scheme(group, None, concat_dim))
+        joined = join_trees(trees, ConcatSpec.of(concat_dim, group))
         (members,) = netcdf.read_groups(Location(joined, "/"), netcdf.GroupOptions()).values()
         _add(catalog, first, group, members)
         return catalog

@@ -6,18 +6,22 @@ import io
 import json
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ...errors import RefusedError, where
-from ...hints import Settings
-from ...storage.cache import CACHE
-from ...storage.file import File
-from .records import MALFORMED
+import msgspec
 
-VERSION = 1
-DESCRIPTION, OWNERS, TABLES = "hslab-index.json", "owners.json", "tables.bin"
+from ..errors import RefusedError, where
+from ..hints import Settings
+from ..storage.cache import CACHE
+from ..storage.file import File
+from .fields import MALFORMED
+from .records import Description, Parts
+from .version1 import upgraded
+
+VERSION = 2
+DESCRIPTION, TABLES = "hslab-index.json", "tables.bin"
 # A member's own header: its signature, and the lengths of its name and of its extra field, which follow.
 _HEADER = struct.Struct("<4s22xHH")
 _SIGNATURE = b"PK\x03\x04"
@@ -76,27 +80,33 @@ class IndexFile:
                 f"{where(self.file.path, name)}: the index is damaged ({cause:.200}); save it again"
             ) from None
 
-    def description(self, name: str) -> Any:
-        description = self.member(DESCRIPTION, name)
-        with self.checking(name):
-            if (version := description["version"]) > VERSION:
+    def description(self, name: str) -> Description:
+        def parse(content: Any) -> Description:
+            if (version := content["version"]) > VERSION:
                 raise NewerIndexError(
                     f"{where(self.file.path, name)}: the index has the format version {version}, and this "
                     f"release of dask-hslab reads up to {VERSION}; upgrade it"
                 )
-            if version != VERSION:
-                raise ValueError(f"there is no version {version}")
+            return msgspec.convert(content if version == VERSION else upgraded(content), Description)
+
+        description: Description = self._member(DESCRIPTION, name, parse)
         return description
 
-    def member(self, member: str, name: str) -> Any:
-        """Return a JSON member, checked against its CRC."""
+    def parts(self, variable: int, name: str) -> Parts:
+        parts: Parts = self._member(
+            variable_member(variable), name, lambda each: msgspec.convert(each, Parts)
+        )
+        return parts
+
+    def _member(self, member: str, name: str, parse: Callable[[Any], Any]) -> Any:
+        """Return a JSON member, checked against its CRC. msgspec's own parser refuses surrogates."""
         key = "index member", self.file.token, member
         if (content := CACHE.get(key)) is None:
             with self.checking(name), zipfile.ZipFile(_Ranges(self.file, name, self.settings)) as archive:
                 if (size := archive.getinfo(member).file_size) > _LARGEST_MEMBER:
                     raise ValueError(f"{member} has over {_LARGEST_MEMBER} bytes")
                 with archive.open(member) as stream:
-                    content = json.loads(stream.read(size + 1))
+                    content = parse(json.loads(stream.read(size + 1)))
             CACHE.put(key, content, _GROWTH * size, self.settings.index_cache_size)
         return content
 

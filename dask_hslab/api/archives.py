@@ -1,0 +1,155 @@
+"""From a user's `paths` to the files of an archive, and to its Tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ..archive.arranging import ConcatSpec
+from ..archive.joining import join_files
+from ..archive.metadata import MetadataReader
+from ..archive.tree import ArchiveTree
+from ..errors import message_of, warn
+from ..formats.trees import visit_files
+from ..hints import Settings
+from ..index.reading import IndexTree
+from ..index.records import FileRecord
+from ..manifest.tree import Location, Tree
+from ..parsers.hdf5.held import is_handle
+from ..storage.threads import fan_out
+
+_T = TypeVar("_T")
+
+
+class Listed(NamedTuple, Generic[_T]):
+    """A file, its place in the user's nested lists, and what a visit to it gave."""
+
+    tree: Tree
+    position: tuple[int, ...]
+    result: _T
+
+
+def visit_archive(
+    paths: Any,
+    visit: Callable[[Tree], _T],
+    settings: Settings,
+    storage_options: Mapping[str, Any] | None,
+    errors: str = "raise",
+) -> list[Listed[_T | None]]:
+    """Visit each file of nested lists of paths and globs. An index is listed, but not visited."""
+    if errors not in ("raise", "warn", "ignore"):
+        raise ValueError(f'errors is "raise", "warn" or "ignore", not {errors!r}')
+
+    def attempt(function: Callable[[Any], list[Any]], argument: Any) -> list[Any]:
+        try:
+            return function(argument)
+        except (KeyError, OSError, ValueError) as error:
+            if errors == "raise":
+                raise
+            if errors == "warn":
+                warn(f"Could not open {message_of(error)}. Ignoring.")
+            return []
+
+    def in_file(location: Location) -> list[tuple[Tree, _T | None]]:
+        return [(location.tree, None if isinstance(location.tree, IndexTree) else visit(location.tree))]
+
+    def in_files(items: list[Any]) -> list[list[tuple[Tree, _T | None]]]:
+        return visit_files(items, "/", settings, storage_options, lambda each: attempt(in_file, each))
+
+    listed = []
+    for prefix, items in _rows(as_lists(paths), ()):
+        batches = [items] if errors == "raise" else [[item] for item in items]
+        found = [file for batch in batches for each in attempt(in_files, batch) for file in each]
+        listed += [Listed(tree, (*prefix, place), result) for place, (tree, result) in enumerate(found)]
+    if not listed:
+        raise OSError("no files to open")
+    return listed
+
+
+def _rows(paths: Any, prefix: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
+    """Yield the innermost lists, each with its place among the outer ones."""
+    items = paths if isinstance(paths, list) else [paths]
+    if any(isinstance(item, list) for item in items):
+        for place, item in enumerate(items):
+            yield from _rows(item, (*prefix, place))
+    elif items:
+        yield prefix, items
+
+
+def as_lists(paths: Any) -> Any:
+    """Return lists in place of tuples, iterators and arrays, at any depth."""
+    is_file = isinstance(paths, str | bytes) or hasattr(paths, "read") or is_handle(paths)
+    return list(map(as_lists, paths)) if isinstance(paths, Iterable) and not is_file else paths
+
+
+def without_indexes(listed: Sequence[Listed[Any]], visit: Callable[[Tree], _T]) -> list[Listed[_T]]:
+    """Put the files of each index in its place, and visit them."""
+    rows: dict[tuple[int, ...], list[tuple[Tree, _T]]] = {}
+    for tree, position, result in listed:
+        files = _files_of(tree, visit) if isinstance(tree, IndexTree) else [Listed(tree, (), result)]
+        if isinstance(tree, IndexTree) and len(listed) == 1:
+            return files
+        rows.setdefault(position[:-1], []).extend((file.tree, file.result) for file in files)
+    return [
+        Listed(tree, (*prefix, place), result)
+        for prefix, row in rows.items()
+        for place, (tree, result) in enumerate(row)
+    ]
+
+
+def _files_of(saved: IndexTree, visit: Callable[[Tree], _T]) -> list[Listed[_T]]:
+    def visit_file(record: FileRecord) -> Listed[_T]:
+        tree = saved.index.open_tree(saved.index.references.as_it_is(record, "/"))
+        return Listed(tree, record.position, visit(tree))
+
+    files = fan_out(visit_file, saved.index.files("/"), saved.settings.concurrency)
+    return [file._replace(position=file.position or (place,)) for place, file in enumerate(files)]
+
+
+def spec_for(listed: Sequence[Listed[Any]], given: ConcatSpec) -> ConcatSpec:
+    """An index brings its options, and those that were given are added to them."""
+    saved = next((file.tree.archive.spec for file in listed if isinstance(file.tree, IndexTree)), given)
+    joining = given if given.dimensions else saved
+    return joining._replace(
+        group=saved.group if given.group == "/" else given.group,
+        dropped=saved.dropped | given.dropped,
+        compare=saved.compare and given.compare,
+        align=saved.align and given.align,
+    )
+
+
+def open_archive(
+    paths: Any,
+    spec: ConcatSpec,
+    settings: Settings,
+    storage_options: Mapping[str, Any] | None,
+    errors: str = "raise",
+) -> ArchiveTree:
+    """Join files, one index, or indexes and files. A lone index keeps the variables that `spec` drops."""
+    reader = MetadataReader(spec.group, spec.dropped, spec.dimensions)
+    listed = visit_archive(paths, reader, settings, storage_options, errors)
+    if isinstance(saved := listed[0].tree, IndexTree) and len(listed) == 1:
+        asked = spec.dimensions in ((), saved.archive.joined, saved.archive.spec.dimensions)
+        if asked and spec.group in ("/", saved.archive.spec.group):
+            return saved
+    if (full := spec_for(listed, spec))[:3] != spec[:3]:
+        reader = MetadataReader(full.group, full.dropped, full.dimensions)
+        listed = visit_archive(paths, reader, settings, storage_options, errors)
+    return _joined(listed, reader, full)
+
+
+def join_trees(trees: Sequence[Tree], spec: ConcatSpec) -> ArchiveTree:
+    """Like `open_archive`, for a list of files that have been found."""
+    reader = MetadataReader(spec.group, spec.dropped, spec.dimensions)
+    files = fan_out(
+        lambda tree: None if isinstance(tree, IndexTree) else reader(tree),
+        trees,
+        trees[0].settings.concurrency,
+    )
+    return _joined([Listed(tree, (n,), files[n]) for n, tree in enumerate(trees)], reader, spec)
+
+
+def _joined(listed: Sequence[Listed[Any]], reader: MetadataReader, spec: ConcatSpec) -> ArchiveTree:
+    trees, positions, files = zip(*without_indexes(listed, reader), strict=True)
+    archive = join_files(files, positions, spec, lambda number: reader.all_attributes(trees[number]))
+    return ArchiveTree(trees[archive.order[0]].file, trees[0].settings, archive)

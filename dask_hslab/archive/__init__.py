@@ -1,0 +1,1 @@
+"""Many netCDF files as one: describing each, arranging them, and joining their variables."""

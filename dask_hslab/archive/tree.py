@@ -1,0 +1,164 @@
+"""An archive as a Tree with one group, in which each variable is one source over all the files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ..cf.attributes import as_arrays
+from ..errors import RefusedError, near_matches
+from ..hints import Settings
+from ..manifest.concatenation import Concatenation, Sources
+from ..manifest.dataset import StoredDataset
+from ..manifest.derived import Values
+from ..manifest.mosaic import Mosaic, Source, padded
+from ..manifest.tree import Axes, Contents, DatasetInfo, Dimension, GroupInfo, GroupMember
+from ..selection.patterns import Indices
+from ..storage.file import File
+from .arranging import ConcatSpec
+from .encodings import CommonEncoding
+from .metadata import Part
+from .repeats import Compared
+
+
+class Tiling(NamedTuple):
+    """Tile `i` is from the file numbered `files[i]`. The files lack the first `stacked` axes."""
+
+    files: Indices
+    corners: Indices
+    lengths: Indices
+    stacked: int
+
+
+class JoinedVariable(NamedTuple):
+    """`attributes` are those in its `owner`, the first file that has it."""
+
+    dimensions: tuple[str, ...]
+    shape: tuple[int, ...]
+    attributes: Mapping[str, Any]
+    is_netcdf: bool
+    owner: int
+    encoding: CommonEncoding  # for xarray
+    masked: CommonEncoding  # for the options `mask` and `scale`
+    samples: tuple[StoredDataset, ...]  # one for each way in which the files store it
+    parts: Mapping[int, Part | None]  # by the number of the file
+    tiling: Tiling | None = None
+    values: Values | None = None  # in place of a tiling
+    repeats: Mapping[int, Sequence[int]] = {}  # the files that must hold the same as that of a tile
+
+    def compared(self, first: int, others: Sequence[int]) -> Source:
+        """Return the part in one file, which on reading is compared with those in others."""
+        tiling, fill = cast(Tiling, self.tiling), np.zeros((), self.encoding.dtype)
+        return _Sources(self.parts, tiling, {first: others}, self.encoding, fill)[
+            tiling.files.tolist().index(first)
+        ]
+
+
+class Archive(NamedTuple):
+    shown: str  # names the files in messages
+    token: str
+    spec: ConcatSpec
+    joined: tuple[str, ...]  # the dimensions along which the files lie
+    attributes: Mapping[str, Any]
+    unlimited: Collection[str]
+    variables: Mapping[str, JoinedVariable]
+    order: Sequence[int]  # the numbers of the files as they are joined; an index keeps only the first
+
+
+@dataclass(frozen=True, eq=False)
+class ArchiveTree:
+    """`file` is the saved index, or else the first file."""
+
+    file: File
+    settings: Settings
+    archive: Archive
+
+    def contents(
+        self, group: str, inherited: Sequence[Dimension] = (), attributes: Container[str] | None = None
+    ) -> Contents:
+        archive = self.archive
+        if self._find(group):
+            raise ValueError(f"{group!r} in {archive.shown}: this is not a group")
+        sizes, datasets = dict[str, int](), {}
+        for name, variable in archive.variables.items():
+            info = self._info(name, variable.encoding, attributes)
+            axes = Axes(name, variable.shape, variable.dimensions, variable.dimensions == (name,))
+            datasets[name] = GroupMember(info._replace(attributes=as_arrays(info.attributes)), axes, None)
+            sizes |= dict(zip(variable.dimensions, variable.shape, strict=True))
+        dimensions = [
+            Dimension(name, size, name in archive.unlimited, None, name) for name, size in sizes.items()
+        ]
+        own = as_arrays(_only(archive.attributes, attributes))
+        return Contents(f"'/' in {archive.shown}", archive.token, own, dimensions, datasets)
+
+    def describe(
+        self, names: Sequence[str], attributes: Container[str] | None = None
+    ) -> list[DatasetInfo | GroupInfo]:
+        shown, variables = self.archive.shown, self.archive.variables
+        root = GroupInfo(f"'/' in {shown}", _only(self.archive.attributes, attributes), list(variables))
+        found = map(self._find, names)
+        return [self._info(name, variables[name].masked, attributes) if name else root for name in found]
+
+    def _find(self, path: str) -> str:
+        """Return the name of the variable at `path`, or "" for the group."""
+        name = "/".join(part for part in path.split("/") if part not in ("", "."))
+        if name and name not in self.archive.variables:
+            advice = near_matches(name, self.archive.variables)
+            raise KeyError(f"{path!r} in {self.archive.shown}: there is no {'/' + name!r}{advice}")
+        return name
+
+    def _info(self, name: str, encoding: CommonEncoding, only: Container[str] | None) -> DatasetInfo:
+        variable = self.archive.variables[name]
+        source: Source | None = variable.values
+        if tiling := variable.tiling:
+            fill = np.zeros((), encoding.dtype) if encoding.fill is None else encoding.fill
+            repeats = variable.repeats if self.archive.spec.compare else {}
+            sources: Sources = _Sources(variable.parts, tiling, repeats, encoding, fill)
+            source = Concatenation(
+                variable.shape,
+                fill,
+                sources,
+                tiling.corners,
+                tiling.lengths,
+                tuple(range(tiling.stacked)),
+                [sample.as_type(encoding.dtype) for sample in variable.samples],
+                f"{self.archive.token}{name}{encoding}",
+            )
+        assert source
+        attributes = _only(encoding.attributes(variable.attributes), only)
+        return DatasetInfo(source, f"{'/' + name!r} in {self.archive.shown}", attributes, variable.is_netcdf)
+
+
+def _only(attributes: Mapping[str, Any], wanted: Container[str] | None) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if wanted is None or name in wanted}
+
+
+@dataclass(frozen=True, eq=False)
+class _Sources:
+    """The source of each tile, made when it is read."""
+
+    parts: Mapping[int, Part | None]
+    tiling: Tiling
+    repeats: Mapping[int, Sequence[int]]
+    encoding: CommonEncoding
+    fill: np.ndarray[Any, Any]
+
+    def __getitem__(self, tile: int) -> Source:
+        number = int(self.tiling.files[tile])
+        shape = tuple(self.tiling.lengths[tile, self.tiling.stacked :].tolist())
+        if (first := self.parts[number]) is None:
+            return Mosaic(shape, self.fill, ())
+        parts = [first, *filter(None, (self.parts[other] for other in self.repeats.get(number, ())))]
+        sources = [(self._source(part, shape), part) for part in parts]
+        return Compared(sources) if sources[1:] else sources[0][0]
+
+    def _source(self, part: Part, shape: tuple[int, ...]) -> Source:
+        source = self.encoding.source(part)
+        if source.dtype == "S1" and source.shape[:-1] == shape[:-1] and source.shape[-1:] < shape[-1:]:
+            return padded(source, shape, np.zeros((), "S1"))  # its strings are shorter than other files'
+        if source.shape != shape:
+            raise RefusedError(f"{part.subject}: its shape is {source.shape}, where the index says {shape}")
+        return source

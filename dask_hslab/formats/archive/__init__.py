@@ -1,1 +1,0 @@
-"""Many files as one netCDF group: what each holds, their order, the checks, and the joined variables."""

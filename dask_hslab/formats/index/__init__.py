@@ -1,1 +1,0 @@
-"""The saved index of an archive. docs/index-format.md specifies it."""

@@ -1,0 +1,1 @@
+"""The saved index of an archive."""

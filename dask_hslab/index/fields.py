@@ -1,0 +1,203 @@
+"""Types, arrays, attributes, encodings, storage and tables as the index records them, in both directions.
+
+What is read is untrusted. A record that is not as specified raises one of `MALFORMED`.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.lib.format import descr_to_dtype, drop_metadata, dtype_to_descr
+from numpy.typing import NDArray
+
+from ..archive.encodings import CommonEncoding
+from ..archive.metadata import FileMetadata
+from ..archive.times import clock_of
+from ..archive.tree import Tiling
+from ..hints import Settings
+from ..manifest.chunks import ChunkIndex
+from ..manifest.dataset import Filter, StoredDataset
+from ..manifest.heap import Heap
+from ..manifest.mosaic import Mosaic, Source
+from ..manifest.tree import ChunkLocator
+from ..manifest.types import enum_members, is_text, variable_item
+from ..selection.patterns import Indices
+from ..storage.file import File
+from .records import Array, Attributes, EncodingRecord, Storage, TilingRecord
+
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error)
+
+
+def type_record(dtype: np.dtype[Any]) -> Any:
+    if is_text(dtype):
+        return "text"
+    if (item := variable_item(dtype)) is not None:
+        return {"sequence": type_record(np.dtype(item))}
+    if dtype.hasobject:
+        raise TypeError("references, and records with fields of variable length, cannot be indexed")
+    if members := enum_members(dtype):
+        return {"enum": {name: int(value) for name, value in members.items()}, "type": dtype.str}
+    return dtype_to_descr(drop_metadata(dtype))
+
+
+def read_type(record: Any) -> np.dtype[Any]:
+    if record == "text":
+        return np.dtype(object, metadata={"vlen": str})
+    if isinstance(record, dict) and "sequence" in record:
+        return np.dtype(object, metadata={"vlen": read_type(record["sequence"])})
+    if isinstance(record, dict):
+        members = msgspec.convert(record["enum"], dict[str, int])
+        return np.dtype(np.iinfo(str(record["type"])).dtype, metadata={"enum": members})
+    dtype: np.dtype[Any] = descr_to_dtype(record)
+    if dtype.hasobject or dtype.shape or not dtype.itemsize or dtype.kind in "UT":
+        raise ValueError(f"{dtype} is not a type of stored elements")
+    return dtype
+
+
+def array_record(array: NDArray[Any]) -> Array:
+    if array.dtype.kind in "OUT":
+        return Array("text", array.shape, msgspec.convert(array.ravel().tolist(), list[str]))
+    return Array(type_record(array.dtype), array.shape, array.tobytes())
+
+
+def read_array(record: Array) -> NDArray[Any]:
+    dtype = read_type(record.type)
+    if is_text(dtype):
+        return np.array(msgspec.convert(record.data, list[str]), dtype).reshape(record.shape)
+    return np.frombuffer(bytearray(msgspec.convert(record.data, bytes)), dtype).reshape(record.shape)
+
+
+def attributes_record(attributes: Mapping[str, Any]) -> Attributes:
+    """Take attributes as netCDF shows them."""
+    return {
+        name: value if isinstance(value, str) else array_record(np.asarray(value))
+        for name, value in attributes.items()
+    }
+
+
+def read_attributes(record: Attributes) -> dict[str, Any]:
+    arrays = {name: value if isinstance(value, str) else read_array(value) for name, value in record.items()}
+    return {
+        name: value if isinstance(value, str) else value.tolist() if is_text(value.dtype) else value[()]
+        for name, value in arrays.items()
+    }
+
+
+def encoding_record(encoding: CommonEncoding) -> EncodingRecord:
+    change, dtype, fill, clock, void = encoding
+    gap = None if fill is None else array_record(fill)
+    units, calendar = (clock.units, clock.calendar) if clock else (None, None)
+    return EncodingRecord(change, type_record(dtype), gap, units, calendar, void)
+
+
+def read_encoding(record: EncodingRecord) -> CommonEncoding:
+    dtype, fill = read_type(record.type), read_array(record.gap) if record.gap else None
+    clock = clock_of({"units": record.units, "calendar": record.calendar, "dtype": "timedelta64"})
+    kinds = {"store": dtype.kind, "unpack": "biufc", "mask": "f", "recount": "iuf" if clock else ""}
+    if dtype.kind not in kinds[record.change] or (
+        fill is not None and (fill.shape, fill.dtype) != ((), dtype)
+    ):
+        raise ValueError(f"the change {record.change!r} does not fit {dtype}")
+    return CommonEncoding(record.change, dtype, fill, clock, record.void)
+
+
+def indexed_dataset(source: Source, metadata: FileMetadata) -> StoredDataset | None:
+    """Return the dataset of the file itself that a source is, or pads, if a record holds all of it."""
+    is_padded = type(source) is Mosaic and not source.virtual and len(source.tiles) == 1
+    stored = source.tiles[0].source if isinstance(source, Mosaic) and is_padded else source
+    own = isinstance(stored, StoredDataset) and stored.file.path == metadata.file.path
+    return stored if isinstance(stored, StoredDataset) and own and _is_direct(stored) else None
+
+
+def _is_direct(stored: StoredDataset) -> bool:
+    plain = not stored.type_fallback_reason or stored.heap is not None
+    return plain and stored.layout in ("chunked", "contiguous") and stored.rank == len(stored.shape)
+
+
+def storage_record(stored: StoredDataset) -> Storage:
+    """Describe what is the same in files that store a variable alike."""
+    if not _is_direct(stored):
+        return Storage(stored.name, type_record(stored.dtype), "other")
+    layout, filters = "chunked" if stored.chunks else "contiguous", stored.filters
+    fields: Any = (
+        layout,
+        stored.chunks,
+        tuple(map(tuple, filters)),
+        stored.fill,
+        stored.heap and tuple(stored.heap),
+    )
+    return Storage(stored.name, type_record(stored.stored_dtype), *fields)
+
+
+def read_storage(
+    record: Storage, shape: tuple[int, ...], locator: ChunkLocator, file: File, settings: Settings
+) -> StoredDataset:
+    """Return a dataset of `shape` without an address."""
+    dtype, heap = read_type(record.type), Heap(*record.heap) if record.heap else None
+    chunks = (record.chunks or ()) if record.layout == "chunked" else None
+    if chunks is not None and not (
+        len(chunks) == len(shape) > 0 and 0 < math.prod(chunks) * dtype.itemsize <= settings.max_chunk_size
+    ):
+        raise ValueError(f"the chunk shape {chunks} is impossible, or over the hint max_chunk_size")
+    sound = is_text(dtype) if heap else record.layout == "other" or not dtype.hasobject
+    if not sound or (record.fill is not None and (dtype.hasobject or len(record.fill) != dtype.itemsize)):
+        raise ValueError(f"the storage of {record.name!r} does not fit its type")
+    return StoredDataset(
+        tree=locator,
+        file=file,
+        name=record.name,
+        shape=shape,
+        rank=len(shape),
+        stored_dtype=dtype,
+        stored_itemsize=heap.descriptor_size if heap else dtype.itemsize,
+        layout="described in its own file" if record.layout == "other" else record.layout,
+        chunks=chunks,
+        filters=tuple(map(Filter._make, record.filters if chunks else ())),
+        fill=record.fill,
+        address=None,
+        type_fallback_reason="its elements are of variable length" if dtype.hasobject else None,
+        raw_files=(),
+        raw_folder=None,
+        heap=heap,
+    )
+
+
+def packed_table(rows: Indices) -> bytes:
+    """Each column is stored as its steps, which are small and alike."""
+    return zlib.compress(np.diff(rows, axis=0, prepend=0).T.astype("<i8").tobytes(), 1)
+
+
+def read_table(packed: bytes, count: int, width: int, most: int) -> Indices:
+    inflater = zlib.decompressobj()
+    steps = inflater.decompress(packed, 8 * width * min(count, most, 2**50) + 1)
+    if not inflater.eof or len(steps) != 8 * width * count:
+        raise ValueError("a table has the wrong size")
+    rows = np.ascontiguousarray(np.frombuffer(steps, "<i8").reshape(width, count).cumsum(axis=1).T, np.int64)
+    if rows.min(initial=0) < 0:
+        raise ValueError("a table has a negative number")
+    return rows
+
+
+def read_chunk_table(packed: bytes, count: int, grid: tuple[int, ...]) -> ChunkIndex:
+    index = ChunkIndex.of(grid, read_table(packed, count, 4, math.prod(grid)))
+    if count and (int(index.numbers[-1]) >= math.prod(grid) or (np.diff(index.numbers) <= 0).any()):
+        raise ValueError("a chunk table is out of order")
+    return index
+
+
+def tiling_record(tiling: Tiling) -> TilingRecord:
+    return TilingRecord(tiling.stacked, len(tiling.files), packed_table(np.column_stack(tiling[:3])))
+
+
+def read_tiling(record: TilingRecord, shape: tuple[int, ...], files: int) -> Tiling:
+    rows = read_table(record.table, record.count, 1 + 2 * len(shape), files)
+    numbers, (corners, lengths) = rows[:, 0], np.hsplit(rows[:, 1:], 2)
+    inside = (numbers < files).all() and (lengths > 0).all() and (corners <= np.array(shape) - lengths).all()
+    if not inside or record.stacked > len(shape) or (lengths[:, : record.stacked] != 1).any():
+        raise ValueError("a tile lies outside its variable")
+    return Tiling(numbers, corners, lengths, record.stacked)
