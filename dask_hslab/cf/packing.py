@@ -1,8 +1,11 @@
-"""Turning values into stored elements. A cast wraps and rounds in silence, so each is checked first."""
+"""The one encoder: from values to stored elements, as the inverse of an `Encoding`.
+
+A cast wraps and rounds in silence, and the decoder takes some elements for missing. So each value is checked.
+"""
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,176 +13,242 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .encoding import read_encoding
+from ..errors import RefusedError
+from ..manifest.types import encode, enum_members, is_string, native, text_of
+from .attributes import PACKING, PLACEHOLDERS, items_of
+from .encoding import Encoding, is_netcdf_fill, read_encoding
 
-_NOT_A_TIME = np.iinfo(np.int64).min
-_SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1, "milliseconds": 1e-3}
-_TIME_TOLERANCE = 1e-3  # seconds
+_SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "S": "SUTO", "O": "SUTO"}
+_SURROGATE = re.compile("[\udc80-\udcff]")  # stands for a byte that was not UTF-8
+
+
+class NoFillValueError(ValueError):
+    """Values are masked, and the dataset has no way to say so."""
 
 
 @dataclass(frozen=True)
 class Packing:
-    """How values are stored as `dtype`. `fills` are the elements that mean "missing"; the first is written.
-
-    A stored element stands for `element * factor + offset`, in `time_units` if it is a time.
-    """
+    """How values become elements of `dtype` that `encoding` decodes to them again."""
 
     subject: str
     dtype: np.dtype[Any]
-    fills: tuple[Any, ...] = ()
-    factor: Any = None
-    offset: Any = None
-    time_units: str | None = None
-    stored_as: np.dtype[Any] | None = None  # under `_Unsigned`, the type in the file
-
-    @property
-    def scales(self) -> bool:
-        return self.factor is not None or self.offset is not None
+    encoding: Encoding | None = None
+    fill: Any = None  # the element for a missing value
+    given: Encoding | None = None  # if the values are stored elements themselves, what decodes them
+    fills_nan: bool = False  # whether NaN becomes `fill` in a float type too
 
     def pack(self, values: Any) -> NDArray[Any]:
         """Return the elements to store, or raise for a value that would not read back."""
-        stored = self._pack(values)
-        return stored if self.stored_as is None else stored.astype(self.stored_as)
-
-    def _pack(self, values: Any) -> NDArray[Any]:
         mask = np.ma.getmask(values) if np.ma.is_masked(values) else None
         values = np.asarray(np.ma.getdata(values))
-        if mask is None:
-            return self._cast(values)
-        if not self.fills:
-            raise ValueError(f"{self.subject}: some values are masked, and there is no fill value for them")
-        stored = np.full(values.shape, self.fills[0], self.dtype)
-        stored[~mask] = self._cast(values[~mask])
+        check_kinds(self.subject, values.dtype, self.dtype)
+        if mask is not None and self.fill is None:
+            raise NoFillValueError(
+                f"{self.subject}: some values are masked, and there is no _FillValue for them"
+            )
+        encoding, given = self.encoding or Encoding(native(self.dtype)), self.given
+        if mask is None and self.keeps(values.dtype) and not is_string(self.dtype):
+            return np.asarray(values)
+        values = values.astype(native(values.dtype), copy=False)
+        was_missing = None if given is None else given.missing(values)
+        if given is not None and self._has_the_same_scale(values.dtype):
+            stored = self._cast(values, mask, replace(encoding, factor=None, offset=None), values.dtype)
+            is_missing = encoding.missing(stored)
+            lost = _without(is_missing, _either(was_missing, mask))
+            mask = _without(_either(was_missing, mask), is_missing)  # the others keep their bits
+        else:
+            mask = _either(was_missing, mask)
+            values = values if given is None else given.unpack(values.copy())
+            if values.dtype.kind == "f" and (self.dtype.kind in "biu" or self.fills_nan):
+                mask = _either(mask, np.isnan(values))
+            stored = self._cast(values, mask, encoding, encoding.compared)
+            lost = _without(encoding.missing(stored), mask)
+        if lost is not None:
+            self._refuse(values, lost, _why_missing(stored.view(encoding.compared)[lost][0], encoding))
+        if mask is not None:
+            if self.fill is None:
+                self._refuse(values, mask, f"is missing, and {self.dtype} has no fill value here")
+            stored = np.where(mask, np.array(self.fill).astype(stored.dtype), stored)
+        return stored.astype(self.dtype, copy=False)
+
+    def keeps(self, dtype: np.dtype[Any]) -> bool:
+        """Tell whether values of this type are stored as they are, with nothing to check."""
+        plain = Encoding(native(self.dtype))
+        ours, theirs = (replace(each or plain, unpacked=None) for each in (self.encoding, self.given))
+        checks_members = self.encoding is not None and self.given is None and enum_members(self.dtype)
+        return np.can_cast(dtype, self.dtype, "equiv") and ours == theirs and not checks_members
+
+    def _has_the_same_scale(self, dtype: np.dtype[Any]) -> bool:
+        scales = [each and (each.compared, each.factor, each.offset) for each in (self.encoding, self.given)]
+        return np.can_cast(dtype, self.dtype, "equiv") and scales[0] == scales[1]
+
+    def _cast(
+        self, values: NDArray[Any], mask: Any, encoding: Encoding, dtype: np.dtype[Any]
+    ) -> NDArray[Any]:
+        """Scale and cast. What the elements under the mask become is of no account."""
+        if is_string(self.dtype):
+            return self._as_text(values if mask is None else np.where(mask, "", values.astype(object)))
+        if dtype.names:
+            for name in dtype.names:
+                Packing(f"the field {name!r} of {self.subject}", dtype[name].base).pack(values[name])
+        if dtype.kind not in "biufc":
+            return values.astype(dtype, copy=False)
+        scaled = _scaled(values, encoding)
+        if scaled is values and dtype == values.dtype:
+            stored = values
+        else:
+            scaled = scaled if mask is None else np.where(mask, scaled.dtype.type(0), scaled)
+            stored = (self._as_floats if dtype.kind in "fc" else self._as_integers)(values, scaled, dtype)
+        if self.given is None and (members := enum_members(self.dtype)):
+            strangers = _without(~np.isin(stored, list(members.values())), mask)
+            self._refuse(values, strangers, "is not a member of the enum type")
         return stored
 
-    def _cast(self, values: NDArray[Any]) -> NDArray[Any]:
-        if self.offset is not None:
-            values = np.asarray(values - np.float64(self.offset))
-        if self.factor is not None:
-            values = np.asarray(values / np.float64(self.factor))
-        return self.store(values)
+    def _as_integers(self, values: NDArray[Any], scaled: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        if not scaled.size or np.can_cast(scaled.dtype, dtype):
+            return scaled.astype(dtype)
+        whole = np.asarray(np.rint(scaled)) if scaled.dtype.kind == "f" else scaled
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        for end in whole.min(), whole.max():
+            if not least <= end.item() <= most:  # Python compares a float with a large integer exactly
+                holds = " to ".join(sorted((self._unpacked(least), self._unpacked(most)), key=float))
+                self._refuse(values, whole == end, f"does not fit {dtype}, which holds {holds} here")
+        if whole is not scaled and not (self.encoding and self.encoding.scales):
+            cause = f"is not whole, as {dtype} needs; round it, or pack it with a scale_factor"
+            self._refuse(values, whole != scaled, cause)
+        return whole.astype(dtype)
 
-    def store(self, scaled: NDArray[Any]) -> NDArray[Any]:
-        """Like `pack`, for values that are scaled already and have no mask."""
-        values = np.asarray(self.check(scaled))
-        if values.dtype.kind == "f" and self.dtype.kind in "iu":
-            missing = np.isnan(values)
-            stored = np.where(missing, 0, np.rint(values)).astype(self.dtype)
-            if self.fills:
-                stored[missing] = self.fills[0]
-            return stored
-        if self.dtype.kind == "O":
-            return values.astype(object, copy=False)
-        if self.dtype.kind == "S":
-            values = _as_bytes(values)
-        return values if np.can_cast(values.dtype, self.dtype, "equiv") else values.astype(self.dtype)
-
-    def check(self, scaled: NDArray[Any]) -> NDArray[Any]:
-        """Raise unless the type holds every one of these values, which are scaled already. Return them."""
-        values = np.ma.compressed(scaled) if np.ma.isMaskedArray(scaled) else np.asarray(scaled)
-        check_kinds(self.subject, values.dtype, self.dtype)
-        if self.time_units and values.dtype == np.int64 and (self.fills or self.dtype == np.int64):
-            values = values[values != _NOT_A_TIME]
-        if values.size == 0 or (values.dtype == self.dtype and not self._comparable_fills):
-            return scaled
-        if self.dtype.kind in "biu":
-            self._check_integers(values)
-        elif self.dtype.kind in "fc":
-            self._check_floats(values)
-        elif self.dtype.names:
-            for name in self.dtype.names:
-                replace(self, dtype=self.dtype[name].base, fills=()).check(values[name])
-        else:
-            self._check_text(values)
-        return scaled
-
-    @property
-    def _comparable_fills(self) -> list[Any]:
-        return [fill for fill in self.fills if fill == fill]
-
-    def _check_integers(self, values: NDArray[Any]) -> None:
-        fractional = values.dtype.kind == "f"
-        if fractional and not self.fills:
-            self._refuse(values, np.isnan(values), f"is missing, and {self.dtype} has no fill value here")
-        # The two ends settle most questions without another pass over the values.
-        ends = np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)])
-        if np.isnan(ends[0]):
-            return
-        self._refuse(ends, np.isinf(ends), f"does not fit {self.dtype}")
-        low, high = (round(float(end)) if fractional else int(end) for end in ends)
-        least, most = (
-            (0, 1) if self.dtype.kind == "b" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-        )
-        if low < least or high > most:
-            holds = f"which holds {self._shown(least)} to {self._shown(most)} here"
-            self._refuse(ends, np.array([low < least, high > most]), f"does not fit {self.dtype}, {holds}")
-        if fractional and not self.scales:
-            cause = f"is not whole, as {self.dtype} needs; round it, or pack it with a scale_factor"
-            fractions = np.abs(values - np.rint(values)) > 0
-            self._refuse(values, fractions, "is finer than the units" if self.time_units else cause)
-        for fill in self._comparable_fills:
-            if low <= int(fill) <= high:
-                self._refuse_fill(values, (np.rint(values) if fractional else values) == fill, fill)
-
-    def _check_floats(self, values: NDArray[Any]) -> None:
+    def _as_floats(self, values: NDArray[Any], scaled: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         with np.errstate(over="ignore", invalid="ignore"):
-            stored = values.astype(self.dtype, copy=False)
-            if values.dtype.kind in "iu":
-                changed = stored.real.astype(values.dtype) != values
-                self._refuse(values, changed, f"has more digits than {self.dtype} holds")
-            elif not np.can_cast(values.dtype, self.dtype):
-                if (infinite := np.isinf(stored)).any():
-                    self._refuse(values, infinite & np.isfinite(values), f"does not fit {self.dtype}")
-                if self.time_units and not self.scales:
-                    seconds = np.abs(stored - values) * _SECONDS.get(self.time_units.split()[0].lower(), 0)
-                    self._refuse(
-                        values, seconds > _TIME_TOLERANCE, f"has more digits than {self.dtype} holds"
-                    )
-        for fill in self._comparable_fills:
-            self._refuse_fill(values, stored == self.dtype.type(fill), fill)
+            stored = scaled.astype(dtype, copy=False)
+            if scaled.dtype.kind in "iu":
+                changed = stored.real.astype(scaled.dtype) != scaled
+                self._refuse(values, changed, f"has more digits than {dtype} holds")
+            elif (infinite := np.isinf(stored)).any():
+                self._refuse(values, infinite & np.isfinite(values), f"does not fit {dtype}")
+        return stored
 
-    def _check_text(self, values: NDArray[Any]) -> None:
-        if self.dtype.kind == "S":
-            values = _as_bytes(values)
-            too_long = np.strings.str_len(values) > self.dtype.itemsize
-            self._refuse(values, too_long, f"is longer than {self.dtype.itemsize} bytes")
-        for fill in self._comparable_fills:
-            self._refuse_fill(values, values == fill, fill)
+    def _as_text(self, values: NDArray[Any]) -> NDArray[Any]:
+        fixed = self.dtype.kind == "S"
+        if not (fixed and values.dtype.kind == "S"):
+            items = values.ravel().tolist()
+            if set(map(type, items)) - {str}:
+                self._refuse(values, [not isinstance(item, str | bytes) for item in items], "is not text")
+                items = list(map(text_of, items))
+            if "\0" in (
+                joined := "".join(items)
+            ):  # NumPy takes those at the end for padding, and C stops at the first
+                cut = [item.endswith("\0") if fixed else "\0" in item for item in items]
+                self._refuse(values, cut, "would be cut at its NUL character")
+            if not fixed and (joined.isascii() or not _SURROGATE.search(joined)):
+                return values.astype(object, copy=False)
+            values = np.array(list(map(encode, items)), "S" if fixed else object).reshape(values.shape)
+            if not fixed:
+                return values
+        if values.itemsize > (width := self.dtype.itemsize):
+            self._refuse(values, np.strings.str_len(values) > width, f"is longer than {width} bytes")
+        return values.astype(self.dtype, copy=False)
 
-    def _refuse_fill(self, values: NDArray[Any], hits: Any, fill: Any) -> None:
-        self._refuse(values, hits, f"would be stored as the fill value {fill!s}, and read back as missing")
+    def _unpacked(self, element: int) -> str:
+        if not (self.encoding and self.encoding.scales):
+            return str(element)
+        return f"{element * float(self.encoding.factor or 1) + float(self.encoding.offset or 0):.7g}"
 
     def _refuse(self, values: NDArray[Any], hits: Any, cause: str) -> None:
         if np.any(hits):
-            value = self._shown(values.flat[int(np.argmax(hits))])
-            raise ValueError(f"{self.subject}: the value {value} {cause}")
-
-    def _shown(self, element: Any) -> str:
-        """Return the value that a scaled element stands for, as the user knows it."""
-        if self.scales:
-            factor = 1 if self.factor is None else float(self.factor)
-            element = f"{float(element) * factor + float(self.offset or 0):.7g}"
-        elif isinstance(element, str | bytes):
-            element = repr(element[:60])
-        return f"{element!s} {self.time_units}" if self.time_units else str(element)
+            value = values.flat[int(np.argmax(hits))]
+            if isinstance(value, str | bytes):
+                value = repr(values.item(int(np.argmax(hits)))[:60])
+            elif self.encoding and self.encoding.scales:
+                value = f"{value:.7g}"
+            raise ValueError(f"{self.subject}: the value {value!s} {cause}")
 
 
-def _as_bytes(values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype.kind == "S":
+def _scaled(values: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
+    if encoding.factor in (None, 1) and encoding.offset in (None, 0):
         return values
-    items = [
-        item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item for item in values.flat
-    ]
-    return np.array(items, "S").reshape(values.shape)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled: NDArray[Any] = np.asarray(values - np.float64(encoding.offset or 0))
+        scaled /= np.float64(encoding.factor or 1)
+    return scaled
+
+
+def _either(first: Any, second: Any) -> Any:
+    """A mask is None where it would be false throughout."""
+    both = second if first is None else first if second is None else first | second
+    return both if both is not None and both.any() else None
+
+
+def _without(mask: Any, exempt: Any) -> Any:
+    return _either(mask if mask is None or exempt is None else mask & ~exempt, None)
+
+
+def _why_missing(element: Any, encoding: Encoding) -> str:
+    if not any(element == each for each in encoding.placeholders):
+        return "is outside the valid range, and would read back as missing; mask it, or change that attribute"
+    if isinstance(element, np.generic) and is_netcdf_fill(element):
+        return (
+            f"would be stored as the fill value {element!s}, netCDF's default, and read back as missing; "
+            "create the variable with another _FillValue, or a wider dtype"
+        )
+    return f"would be stored as the fill value {element!s}, and read back as missing"
+
+
+def packing_for(
+    subject: str,
+    dtype: np.dtype[Any],
+    attributes: Mapping[str, Any],
+    given: Encoding | None = None,
+    *,
+    netcdf_fill: bool = False,
+    fills_nan: bool = False,
+) -> Packing:
+    """Return how values are stored in a dataset that has these attributes. `netcdf_fill` is the decoder's."""
+    encoding = _encoding(subject, dtype, attributes, netcdf_fill)
+    factor, offset = 1 if encoding.factor is None else encoding.factor, encoding.offset or 0
+    if not (factor and np.isfinite(float(factor) + float(offset))):
+        raise ValueError(f"{subject}: nothing can be packed with scale_factor={factor}, add_offset={offset}")
+    # Not every reader knows netCDF's default, so it is never written for a missing value.
+    declared = read_encoding(subject, native(dtype), attributes, valid_range=False).placeholders
+    fill = declared[0] if declared else np.nan if fills_nan and dtype.kind == "f" else None
+    return Packing(subject, dtype, encoding, fill, given, fills_nan and fill == fill)
+
+
+def stored_encoding(
+    subject: str, dtype: np.dtype[Any], attributes: Mapping[str, Any], netcdf_fill: bool = False
+) -> Encoding | None:
+    """Return what decodes values that come with these attributes, or None if they say that it is done."""
+    if not attributes.keys() & {*PLACEHOLDERS, *PACKING}:
+        return None
+    encoding = _encoding(subject, dtype, attributes, netcdf_fill)
+    of_integers = isinstance(next(iter(items_of(attributes.get("_FillValue"))), None), np.integer)
+    if dtype.kind == "f" and of_integers and (encoding.factor not in (None, 1) or encoding.offset):
+        raise ValueError(
+            f"{subject}: the values are floats, with the attributes of packed integers, so they may be "
+            "unpacked already; drop the attributes scale_factor, add_offset and _FillValue if they are"
+        )
+    return encoding
+
+
+def _encoding(
+    subject: str, dtype: np.dtype[Any], attributes: Mapping[str, Any], netcdf_fill: bool
+) -> Encoding:
+    try:
+        encoding = read_encoding(subject, native(dtype), attributes, netcdf_fill=netcdf_fill)
+    except RefusedError:  # a range that makes no sense masks nothing
+        encoding = read_encoding(
+            subject, native(dtype), attributes, netcdf_fill=netcdf_fill, valid_range=False
+        )
+    # NaN reads back as NaN, whether or not it is called missing.
+    return replace(encoding, placeholders=tuple(each for each in encoding.placeholders if each == each))
 
 
 def check_kinds(subject: str, given: np.dtype[Any], stored: np.dtype[Any]) -> None:
     """Raise unless values of one type can be stored as the other, if they are small enough."""
-    sources = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "S": "SUTO", "O": "SUTO"}
     if stored.names:
         possible = given.names == stored.names
     else:
-        possible = given.kind in sources.get(stored.kind, "") or np.can_cast(given, stored, "equiv")
+        possible = given.kind in _SOURCES.get(stored.kind, "") or np.can_cast(given, stored, "equiv")
     if not possible:
         raise TypeError(f"{subject}: values of type {given} cannot be stored as {stored}")
 
@@ -189,45 +258,7 @@ def fill_element(subject: str, fill: Any, dtype: np.dtype[Any]) -> Any:
     values = np.asarray(fill).reshape(-1)
     if values.size != 1:
         raise ValueError(f"{subject}: the fill value {fill!r} is not one value")
-    if dtype.kind in "iu" and values.dtype.kind == "f" and math.isnan(values[0]):
+    if dtype.kind in "iu" and values[0] != values[0]:
         raise ValueError(f"{subject}: the fill value of {dtype} cannot be NaN")
-    return Packing(f"the fill value of {subject}", dtype).pack(values)[0]
-
-
-def fill_for_masked(subject: str, masked: Any, dtype: np.dtype[Any]) -> Any:
-    """Return the fill value that a masked array was given, or else one that data is unlikely to hold."""
-    if dtype.kind == "b" or dtype.names:
-        raise TypeError(f"{subject}: masked values of type {dtype} have no fill value; convert or fill them")
-    given = masked.fill_value
-    # NumPy's own choice wraps round in small types.
-    with np.errstate(over="ignore"):
-        usual = np.array(np.ma.default_fill_value(masked))
-        if masked.dtype == dtype and given not in (usual, usual.astype(dtype)):
-            return given
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
-    if dtype.kind in "fc":
-        return np.finfo(dtype).min
-    return "N/A"[: dtype.itemsize]
-
-
-def packing_of(subject: str, dtype: np.dtype[Any], attributes: Mapping[str, Any], like: Any) -> Packing:
-    """Return how values like the array `like` join a dataset. Those of its own type are taken as stored."""
-    own_type = np.can_cast(like.dtype, dtype, "equiv")
-    if own_type and not np.ma.isMaskedArray(like):
-        return Packing(subject, dtype)
-    native = dtype if dtype.isnative else dtype.newbyteorder("=")
-    encoding = read_encoding(subject, native, attributes)
-    if own_type:
-        return Packing(
-            subject, dtype, tuple(np.array(fill).astype(dtype)[()] for fill in encoding.placeholders)
-        )
-    if like.dtype.kind != "f" and (encoding.factor is not None or encoding.offset is not None):
-        raise TypeError(
-            f"{subject}: the dataset is packed, and values of type {like.dtype} may or may not be; "
-            f"give them as {dtype} to store them as they are, or as floats to have them packed"
-        )
-    stored_as = None if encoding.compared == native else dtype
-    return Packing(
-        subject, encoding.compared, encoding.placeholders, encoding.factor, encoding.offset, None, stored_as
-    )
+    holder = np.dtype(dtype.str) if enum_members(dtype) else dtype
+    return Packing(f"the fill value of {subject}", holder).pack(values)[0]

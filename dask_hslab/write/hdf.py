@@ -5,22 +5,21 @@ from __future__ import annotations
 import operator
 import posixpath
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 
 from ..api.opening import open_array
-from ..api.slab import Slab
-from ..cf.attributes import PACKING, PLACEHOLDERS
-from ..cf.packing import check_kinds, fill_element, fill_for_masked, packing_of
+from ..cf.attributes import KINDS, PACKING, PLACEHOLDERS, SCALING, VALID_RANGE, Kind, differing
+from ..cf.encoding import is_netcdf_fill
+from ..cf.packing import NoFillValueError, check_kinds, fill_element, packing_for, stored_encoding
 from ..errors import where
 from ..hints import resolve_hints
-from ..manifest.types import text_of
 from ..read.progress import Report
 from ..storage.targets import target_of
+from .inputs import Input, as_input
 from .layouts import Create, Grow, Layout, OutputDataset, Step, storable
 from .outputs import Output
 from .pieces import Content
@@ -28,7 +27,7 @@ from .saving import FilePlan, save
 from .shards import shard
 from .writer import Writer
 
-_MEANING = (*PACKING, *PLACEHOLDERS, "units", "calendar")
+_NETCDF_MARKS = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
 _LAYOUT_OPTIONS = (
     "chunks",
     "compression",
@@ -62,7 +61,8 @@ def to_hdf(
     path
         A path or an fsspec URL.
     name, array
-        The dataset's path in the file, and a dask array, a `Slab` or a NumPy array. Or one mapping of them.
+        The dataset's path in the file, and its values. Or one mapping of them. The values are a dask or
+        NumPy array, a `Slab` or a DataArray with its attributes, or a DataFrame, which becomes records.
     mode
         `"a"` adds to the file or creates it, `"w"` replaces it, and `"w-"` refuses a file that exists.
     attrs
@@ -79,7 +79,13 @@ def to_hdf(
     hints, storage_options
         As in `open_array`.
     options
-        Those of h5py's `create_dataset`. The chunks of a dask array default to its blocks.
+        Those of h5py's `create_dataset`. The chunks default to a dask array's blocks, or a `Slab`'s own.
+
+    Examples
+    --------
+    >>> hs.to_hdf("run.h5", "counts", np.ma.masked_less([3, -1, 5], 0), compression="gzip")
+    >>> hs.open_array("run.h5", "counts", mask=True).read().tolist()
+    [3, None, 5]
     """
     settings = resolve_hints(hints)
     output = Output(target_of(path, settings, storage_options), mode, settings)
@@ -89,29 +95,41 @@ def to_hdf(
     if refused := {"data", "external"} & {key for key, value in options.items() if value is not None}:
         raise TypeError(f"cannot write {shown!r}: to_hdf has no option {refused.pop()!r}")
 
-    steps: list[Step] = []
-    contents = []
+    inputs = {
+        dataset: as_input(where(shown, dataset), given, look_ahead=not compute)
+        for dataset, given in _named_arrays(shown, name, array).items()
+    }
+    add_head = partial(with_head, path=path, hints=hints, storage_options=storage_options)
+    while True:
+        plan = _plan(output, inputs, append_axis, attrs or {}, options)
+        plan = plan._replace(contents=list(map(add_head, plan.contents)))
+        plan, parts = (plan, []) if shards is None else shard(plan, shards)
+        try:
+            return save(plan, compute, progress, parts)
+        except NoFillValueError as error:
+            # dask cannot always tell that blocks will be masked. Nothing is written, so begin again.
+            found = [key for key, each in inputs.items() if str(error).startswith(each.subject)]
+            if not found or inputs[found[0]].masked is not None:
+                raise
+            inputs[found[0]] = inputs[found[0]].as_masked()
+
+
+def _plan(
+    output: Output,
+    inputs: Mapping[str, Input],
+    append_axis: int | None,
+    attrs: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> FilePlan:
+    planned: list[tuple[Step, Content]] = []
     with output.dry_run() as writer:
-        step: Step
-        for dataset, given in _named_arrays(shown, name, array).items():
-            subject = where(shown, dataset)
-            values = _as_array(subject, given)
-            axis = None if append_axis is None else _axis(subject, append_axis, values.ndim)
-            if axis is not None and (old := writer.describe(dataset)):
-                step, content = _appended(writer, subject, old, values, axis, attrs or {})
-                content = with_head(content, path, hints, storage_options)
+        for name, given in inputs.items():
+            axis = None if append_axis is None else _axis(given.subject, append_axis, len(given.shape))
+            if axis is not None and (old := writer.describe(name)):
+                planned.append(_appended(writer, old, given, axis, attrs))
             else:
-                by_blocks = isinstance(given, da.Array)
-                step, content = _created(
-                    writer, subject, dataset, values, axis, attrs or {}, options, by_blocks
-                )
-            steps.append(step)
-            contents.append(content)
-    plan = FilePlan(output, Layout(tuple(steps)), contents)
-    if shards is None:
-        return save(plan, compute, progress)
-    joined, parts = shard(plan, shards)
-    return save(joined, compute, progress, parts)
+                planned.append(_created(writer, name, given, axis, attrs, options))
+    return FilePlan(output, Layout(tuple(step for step, _ in planned)), [content for _, content in planned])
 
 
 def _named_arrays(path: str, name: Any, array: Any) -> dict[str, Any]:
@@ -129,23 +147,6 @@ def _named_arrays(path: str, name: Any, array: Any) -> dict[str, Any]:
     return arrays
 
 
-def _as_array(subject: str, given: Any) -> Any:
-    if isinstance(given, Slab):
-        return given.to_dask()
-    if isinstance(getattr(given, "data", None) if hasattr(given, "dims") else None, da.Array):
-        given = given.data  # of xarray, which NumPy would compute whole
-    if not isinstance(given, da.Array):
-        return given if np.ma.isMaskedArray(given) else np.asarray(given)
-    if np.isnan(given.shape).any():
-        raise ValueError(f"{subject}: the sizes of the blocks are unknown; call compute_chunk_sizes() first")
-    return given
-
-
-def _sample(array: Any) -> Any:
-    """Return a NumPy array of the class and type of the blocks."""
-    return meta_from_array(array) if isinstance(array, da.Array) else array
-
-
 def _axis(subject: str, axis: int, ndim: int) -> int:
     if isinstance(axis, bool) or not -ndim <= operator.index(axis) < ndim:
         raise ValueError(f"{subject}: append_axis={axis} is not one of the array's {ndim} axes")
@@ -154,85 +155,108 @@ def _axis(subject: str, axis: int, ndim: int) -> int:
 
 def _created(
     writer: Writer,
-    subject: str,
     name: str,
-    array: Any,
+    given: Input,
     axis: int | None,
     attrs: Mapping[str, Any],
-    given: Mapping[str, Any],
-    by_blocks: bool,
+    options: Mapping[str, Any],
 ) -> tuple[Create, Content]:
-    options, attributes = dict(given), dict(attrs)
-    shape = options.pop("shape", None)
-    if shape is not None and tuple(np.atleast_1d(shape)) != array.shape:
-        raise ValueError(f"{subject}: shape={shape} is not the array's shape, {array.shape}")
-    dtype = storable(array.dtype if options.get("dtype") is None else options["dtype"])
+    subject, shape, options = given.subject, given.shape, dict(options)
+    attributes = {**given.attributes, **attrs}
+    if (stated := options.pop("shape", None)) is not None and tuple(np.atleast_1d(stated)) != shape:
+        raise ValueError(f"{subject}: shape={stated} is not the array's shape, {shape}")
+    dtype = storable(given.dtype if options.get("dtype") is None else options["dtype"])
     if not hasattr(options.get("dtype"), "id"):  # a named type of h5py stays itself
         options["dtype"] = dtype
-    check_kinds(subject, array.dtype, dtype)
+    check_kinds(subject, given.dtype, dtype)
     if axis is not None and options.get("maxshape") is None:
-        options["maxshape"] = tuple(None if each == axis else size for each, size in enumerate(array.shape))
-    if array.ndim == 0:
+        options["maxshape"] = tuple(None if each == axis else size for each, size in enumerate(shape))
+    if not shape:
         # One call's options serve all of its arrays, and HDF5 has no chunks for a single value.
         options = {key: value for key, value in options.items() if key not in _LAYOUT_OPTIONS}
-    elif by_blocks and options.get("chunks", True) is True and array.size:
-        options["chunks"] = tuple(sizes[0] or max(sizes) for sizes in array.chunks)
+    elif given.chunks and options.get("chunks", True) is True and 0 not in shape:
+        limits = zip(given.chunks, np.atleast_1d(options.get("maxshape") or shape), strict=False)
+        options["chunks"] = tuple(min(length, limit or length) for length, limit in limits)
 
-    if np.ma.isMaskedArray(like := _sample(array)):
-        fill = attributes.get("_FillValue", options.get("fillvalue"))
-        fill = fill_element(subject, fill_for_masked(subject, like, dtype) if fill is None else fill, dtype)
-        attributes["_FillValue"] = fill
-        if options.get("fillvalue") is None and dtype.kind != "O":
-            options["fillvalue"] = fill
-    elif options.get("fillvalue") is not None and dtype.kind in "iuf":
+    if options.get("fillvalue") is not None and dtype.kind in "iuf":
         fill_element(subject, options["fillvalue"], dtype)
+    if given.masked is not None:
+        fill = attributes.get("_FillValue", options.get("fillvalue"))
+        attributes["_FillValue"] = fill_element(subject, given.fill(dtype) if fill is None else fill, dtype)
+        if options.get("fillvalue") is None and dtype.kind != "O":
+            options["fillvalue"] = attributes["_FillValue"]
+    elif options.get("fillvalue") is None and given.unwritten is not None and given.dtype == dtype:
+        options["fillvalue"] = given.unwritten
+    if "_FillValue" in attributes and given.dtype != dtype and dtype.kind in "iuf":
+        attributes["_FillValue"] = fill_element(subject, attributes["_FillValue"], dtype)
 
-    destination = writer.create(step := Create(name, array.shape, options, attributes))
-    packing = packing_of(subject, destination.dtype, writer.attributes(name, _MEANING), like)
-    return step, Content(destination, array, packing)
+    destination = writer.create(step := Create(name, shape, options, attributes))
+    return step, _content(writer, destination, given, attrs, 0)
 
 
 def _appended(
-    writer: Writer, subject: str, old: OutputDataset, array: Any, axis: int, attrs: Mapping[str, Any]
+    writer: Writer, old: OutputDataset, given: Input, axis: int, attrs: Mapping[str, Any]
 ) -> tuple[Grow, Content]:
-    known = writer.attributes(old.name, _MEANING)
-    new = {key: value for key, value in attrs.items() if key not in known}
-    step, destination = _grown(subject, old, array.shape, axis, new)
-    for key in set(attrs) & set(_MEANING):
-        if not (_same(known[key], attrs[key]) if key in known else key == "units"):
-            raise ValueError(f"{subject}: another {key} would change the meaning of the rows that are there")
-    check_kinds(subject, array.dtype, old.dtype)
-    writer.apply(step)
-    return step, Content(destination, array, packing_of(subject, old.dtype, known, _sample(array)), axis)
-
-
-def _same(stored: Any, given: Any) -> bool:
-    ours, theirs = (np.ravel(each) for each in (stored, given))
-    if ours.dtype.kind in "biuf" and theirs.dtype.kind in "biuf":
-        return np.array_equal(ours, theirs, equal_nan=True)
-    return list(map(text_of, ours)) == list(map(text_of, theirs))
-
-
-def _grown(
-    subject: str,
-    old: OutputDataset,
-    added: tuple[int, ...],
-    axis: int,
-    attrs: Mapping[str, Any],
-) -> tuple[Grow, OutputDataset]:
-    """Return the step that makes room for an array of the shape `added`, and the dataset after it."""
+    subject, added = given.subject, given.shape
     others = (*old.shape[:axis], *old.shape[axis + 1 :])
     if len(added) != len(old.shape) or others != (*added[:axis], *added[axis + 1 :]):
         raise ValueError(f"{subject}: the shape {added} does not continue {old.shape} along axis {axis}")
+    known = writer.attributes(old.name, tuple(KINDS))
+    meant = {**given.attributes, **attrs}
+    changed = [key for key in differing(attrs, known, Kind.STORAGE) if key in attrs]
+    changed += [
+        key for key in differing(attrs, known, Kind.STORED_UNITS) if key in attrs and key in VALID_RANGE
+    ]
+    for key in changed + differing(meant, known, Kind.MEANING):
+        if key in meant and (key in known or key != "units"):
+            raise ValueError(f"{subject}: another {key} would change the meaning of the rows that are there")
+    check_kinds(subject, given.dtype, old.dtype)
     shape = (*added[:axis], old.shape[axis] + added[axis], *added[axis + 1 :])
-    return Grow(old.name, old.shape, shape, dict(attrs)), old._replace(shape=shape)
+    new = {key: value for key, value in attrs.items() if key not in known or KINDS[key] == Kind.LINK}
+    new |= {key: attrs[key] for key in attrs.keys() & {"actual_range"}}
+    writer.apply(step := Grow(old.name, old.shape, shape, new))
+    return step, _content(writer, old._replace(shape=shape), given, attrs, axis)
+
+
+def _content(
+    writer: Writer, destination: OutputDataset, given: Input, attrs: Mapping[str, Any], axis: int
+) -> Content:
+    """Values are stored elements if attributes that come with them say so. Else they are yet to be packed."""
+    subject, dtype = given.subject, destination.dtype
+    attributes = writer.attributes(destination.name, (*PLACEHOLDERS, *PACKING, *VALID_RANGE, *_NETCDF_MARKS))
+    unwritten = (
+        np.frombuffer(destination.fill, dtype)[0] if destination.fill and dtype.kind in "iuf" else None
+    )
+    netcdf_fill = bool(attributes.keys() & set(_NETCDF_MARKS)) or is_netcdf_fill(unwritten)
+    own = dict(given.stored_by)
+    if not given.has_attributes and np.can_cast(given.dtype, dtype, "equiv"):
+        scales_floats = dtype.kind in "fc" and attrs.keys() & set(SCALING)
+        names = PLACEHOLDERS if scales_floats else (*PLACEHOLDERS, *PACKING, *VALID_RANGE)
+        own = {key: attrs[key] for key in names if key in attrs}
+        if given.masked is not None:  # then the mask says what is missing
+            own = {key: own[key] for key in PACKING if key in own}
+    source = stored_encoding(subject, given.dtype, own, netcdf_fill)
+    packing = packing_for(subject, dtype, attributes, source, netcdf_fill=netcdf_fill)
+    if given.dtype.kind in "biu" and _rescales(attributes) and not _rescales(own):
+        raise TypeError(
+            f"{subject}: the dataset is packed, and values of type {given.dtype} may or may not be; give "
+            f"them as floats to have them packed, or as {dtype} with its scale_factor and add_offset in "
+            "attrs to store them as they are"
+        )
+    return Content(destination, given.for_packing(packing), packing, axis)
+
+
+def _rescales(attributes: Mapping[str, Any]) -> bool:
+    return bool(set(differing(attributes, {}, Kind.STORAGE)) & set(SCALING))
 
 
 def with_head(content: Content, path: Any, hints: Any, storage_options: Any) -> Content:
     """Add the old rows of the chunks in which the new ones start, so that the kernel can encode those too."""
     destination, axis = content.destination, content.axis
+    if not destination.chunks or destination.fill is None:
+        return content
     start = destination.shape[axis] - content.array.shape[axis]
-    if not destination.chunks or destination.fill is None or not start % destination.chunks[axis]:
+    if not start % destination.chunks[axis]:
         return content
     rows = slice(start - start % destination.chunks[axis], start)
     old = open_array(path, destination.name, hints=hints, storage_options=storage_options)

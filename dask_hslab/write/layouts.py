@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import posixpath
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p
 
+from ..cf.attributes import PLACEHOLDERS, items_of
 from ..manifest.dataset import Filter
 from ..parsers.hdf5.plugins import provide_filter
 from ..parsers.hdf5.symbols import address_of
@@ -21,6 +22,16 @@ from ..parsers.hdf5.types import type_info
 _UNFILTERED_EDGES = 2
 _MOST_LINKS = 16
 _ZSTD, _ZSTD_LEVEL = 32015, 3
+SCALE_OFFSET, _SCALE_OF_INTEGERS = 6, 2
+_BLOSC2, _BLOSC2_TRUNCATES = 32026, 4
+_LOSSY = (32013, 32017, 32019, 32022, 32023, 32024, 32028, 37373)  # ZFP, SZ, JPEG, SPERR and bit rounding
+
+
+class Lossy(NamedTuple):
+    """What decides which chunks must skip a lossy filter."""
+
+    placeholders: tuple[Any, ...]
+    can_grow: tuple[bool, ...]
 
 
 class OutputDataset(NamedTuple):
@@ -32,6 +43,7 @@ class OutputDataset(NamedTuple):
     chunks: tuple[int, ...] | None
     filters: tuple[Filter, ...]
     fill: bytes | None
+    lossy: Lossy | None = None
 
 
 @dataclass(frozen=True)
@@ -109,13 +121,11 @@ Step: TypeAlias = Create | Grow | Join
 class Layout:
     """All that is done to a file before its data is written.
 
-    `patch` holds offsets and bytes that another library wrote to a copy of the file. It fits only the
-    version `base`, which is None for no file.
+    `patch` holds offsets and bytes that another library wrote to a copy of the file.
     """
 
     steps: tuple[Step, ...]
-    patch: tuple[tuple[int, bytes], ...] = ()
-    base: Hashable | None = None
+    patch: Iterable[tuple[int, bytes]] = ()
 
 
 def storable(dtype: Any) -> np.dtype[Any]:
@@ -184,7 +194,20 @@ def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
         fill = value.tobytes()
     if dataset.chunks and math.prod(dataset.chunks) * dtype.itemsize >= 2**32:
         raise ValueError(f"a chunk of shape {dataset.chunks} takes 4 GiB or more; give smaller chunks")
-    return OutputDataset(name, dataset.shape, dtype, dataset.chunks, _filters_of(dataset), fill)
+    filters, lossy = _filters_of(dataset), None
+    if fill and dtype.kind in "iuf" and any(map(_is_lossy, filters)):
+        marks = [mark for key in PLACEHOLDERS for mark in items_of(dataset.attrs.get(key))]
+        marks = [mark for mark in (*marks, dataset.fillvalue or None) if isinstance(mark, np.number)]
+        limits = zip(dataset.maxshape, dataset.shape, strict=True)
+        with np.errstate(over="ignore", invalid="ignore"):
+            lossy = Lossy(tuple(mark.astype(dtype) for mark in marks), tuple(a != b for a, b in limits))
+    return OutputDataset(name, dataset.shape, dtype, dataset.chunks, filters, fill, lossy)
+
+
+def _is_lossy(used: Filter) -> bool:
+    if used.id == SCALE_OFFSET:
+        return used.parameters[:2] != (_SCALE_OF_INTEGERS, 0)
+    return used.id in _LOSSY or (used.id == _BLOSC2 and used.parameters[5:6] == (_BLOSC2_TRUNCATES,))
 
 
 def _has_unfiltered_edges(creation: h5p.PropDCID) -> bool:

@@ -25,6 +25,7 @@ from ..read.view import View
 from .aligning import Blocks, aligned_blocks, held_in_memory, largest, merged_blocks, times_touched
 from .budget import block_limit, check_chunk_fits
 from .layouts import OutputDataset
+from .lossy import spared_chunks
 from .passthrough import is_stored_alike, unchanged_chunks
 from .rechunking import BlockedArray, Box, Tasks, element_size, rechunked, shape_of, spilled_block_size
 from .spill import BlockRef, SpillStore
@@ -208,7 +209,13 @@ def _encode(
 
 
 def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Piece:
-    name, _, dtype, chunks, filters, fill = destination
+    name, _, dtype, chunks, filters, fill, lossy = destination
+    if (
+        lossy
+        and not np.mod(corner, chunks or 1).any()
+        and (spared := spared_chunks(destination, corner, block))
+    ):
+        return spared
     if chunks is None or fill is None or encode_fallback_reason(filters) or np.mod(corner, chunks).any():
         return Values(name, corner, np.require(block, requirements="C"))
     rows, data = encode_chunks(block, chunks, dtype, filters, fill)

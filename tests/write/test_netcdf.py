@@ -119,7 +119,8 @@ def test_appending_takes_the_files_packing_and_units(tmp_path, writer, lazy):
     ],
 )
 def test_what_does_not_continue_the_file_is_refused(tmp_path, change, message):
-    hs.to_netcdf(days(0, 3), path := tmp_path / "a.nc", encoding={"sst": PACKED}, append_dim="time")
+    encoding = {"sst": PACKED, "time": {"units": "days since 2020-01-01", "dtype": "i4"}}
+    hs.to_netcdf(days(0, 3), path := tmp_path / "a.nc", encoding=encoding, append_dim="time")
     before = path.read_bytes()
     with pytest.raises(ValueError, match=message):
         hs.to_netcdf(change(days(3, 2)), path, append_dim="time")

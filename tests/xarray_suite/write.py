@@ -13,7 +13,7 @@ globals().update(FIXTURES | ONE_FILE)
 
 @pytest.fixture(autouse=True)
 def our_writer(monkeypatch):
-    def to_netcdf(self, path=None, mode="w", **options):
+    def to_netcdf(self, path=None, mode=None, **options):
         return hs.to_netcdf(self, options.pop("filepath", path), mode=mode, **options)
 
     for kind in xr.Dataset, xr.DataArray, xr.DataTree:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 from xarray.backends.api import DATAARRAY_NAME, DATAARRAY_VARIABLE
 
 from ...cf.packing import Packing
-from ...errors import near_matches, where
+from ...errors import message_of, near_matches, where
 from ...formats.trees import locate_one
 from ...hints import resolve_hints
 from ...manifest.tree import NOT_A_COORDINATE
+from ...parsers.netcdf3.tree import NetCDF3Tree
 from ...read.progress import Report
 from ...storage.targets import target_of
 from ..hdf import with_head
@@ -28,24 +30,43 @@ from ..pieces import Content
 from ..saving import FilePlan, naming, save
 from ..writer import Writer
 from .appending import StoredGroup, check_nothing_lags
+from .netcdf3 import write_netcdf3
 from .skeleton import Array, Node, lay_out
+
+_NETCDF4 = ("NETCDF4", "NETCDF4_CLASSIC")
+_NETCDF3 = ("NETCDF3_64BIT", "NETCDF3_CLASSIC")
+# What each of xarray's engines writes; the first is its default.
+_FORMATS = {
+    "netcdf4": (*_NETCDF4, *_NETCDF3, "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"),
+    "h5netcdf": _NETCDF4,
+    "scipy": _NETCDF3,
+}
+
+
+class UnknownVariableError(KeyError, ValueError):
+    """xarray's users catch it as a KeyError."""
+
+    __str__ = message_of
 
 
 def to_netcdf(
     dataset: xr.Dataset | xr.DataArray | xr.DataTree,
     path: Any,
     *,
-    mode: str = "w",
+    mode: str | None = None,
+    format: str | None = None,
     group: str | None = None,
+    engine: str | None = None,
     encoding: Mapping[Any, Any] | None = None,
     unlimited_dims: Any = None,
+    auto_complex: bool | None = None,
     append_dim: Hashable | None = None,
     compute: bool = True,
     progress: bool | Report | None = None,
     hints: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Delayed | None:
-    """Save the netCDF-4 file that xarray would, compressing on every core. A failure changes nothing.
+    """Save the netCDF file that xarray would, compressing on every core. A failure changes nothing.
 
     Parameters
     ----------
@@ -55,35 +76,91 @@ def to_netcdf(
         A path or an fsspec URL.
     mode
         `"w"` replaces the file, `"a"` adds to it or creates it, and `"w-"` refuses a file that exists.
-    group, encoding, unlimited_dims
-        As in xarray's `to_netcdf`.
+        The default is `"w"`, or with `append_dim`, `"a"`.
+    format, group, engine, encoding, unlimited_dims, auto_complex
+        As in xarray's `to_netcdf`. Whatever the `engine`, netCDF4 lays the file out.
     append_dim
         Extend the file along this dimension, in the file's own encoding. A file or group that does not
-        exist is created with the dimension unlimited. The file is never replaced, whatever the `mode`.
+        exist is created with the dimension unlimited.
     compute, progress, hints, storage_options
         As in `to_hdf`.
+
+    Examples
+    --------
+    >>> days = xr.Dataset({"rain": ("time", [0.5, 2.0])}, {"time": xr.date_range("2026-01-01", periods=2)})
+    >>> for day in 0, 1:
+    ...     hs.to_netcdf(days.isel(time=[day]), "rain.nc", append_dim="time")
+    >>> xr.load_dataset("rain.nc").rain.values
+    array([0.5, 2. ])
     """
     settings = resolve_hints(hints)
     target = target_of(path, settings, storage_options)
-    output = Output(target, "a" if append_dim is not None and mode == "w" else mode, settings)
-    nodes = _nodes(target.path, dataset, posixpath.join("/", group or ""), encoding or {}, unlimited_dims)
+    shown = target.path
+    if mode == "w" and append_dim is not None:
+        raise ValueError(
+            f'cannot write {shown!r}: mode="w" replaces the file, and append_dim extends it; leave the mode '
+            f"out to append, or give unlimited_dims=[{append_dim!r}] to begin a new file that can grow"
+        )
+    output = Output(target, mode or ("w" if append_dim is None else "a"), settings)
+    if not isinstance(group, str | None):
+        raise ValueError(f"cannot write {shown!r}: group is a str or None, not {group!r}")
+    nodes = _nodes(shown, dataset, posixpath.join("/", group or ""), encoding or {}, unlimited_dims)
+    if engine == "h5netcdf":
+        nodes = [node._replace(encoding=_in_the_words_of_netcdf4(node.encoding)) for node in nodes]
     if append_dim is not None:
-        nodes = _growing(target.path, nodes, append_dim)
+        nodes = _growing(shown, nodes, append_dim)
+    if auto_complex is None:
+        auto_complex = any(
+            each.dtype.kind == "c" for node in nodes for each in node.dataset.variables.values()
+        )
+    options = {"format": _format(shown, format, engine), "auto_complex": auto_complex}
+    reading = {"hints": hints, "storage_options": storage_options}
     with naming(target):
-        groups = {}
-        if output.adds():
+        tree = locate_one(path, "/", settings, storage_options).tree if output.adds() else None
+        is_netcdf3 = isinstance(tree, NetCDF3Tree) if tree else options["format"] not in _NETCDF4
+        if (is_netcdf3 or options["format"] != "NETCDF4") and [node.path for node in nodes] != ["/"]:
+            raise ValueError(f"cannot write {shown!r}: only the format NETCDF4 has groups")
+        present = nodes if tree else []
+        if tree and not is_netcdf3:
             with output.dry_run() as writer:
-                present = [node.path for node in nodes if writer.has(node.path)]
-            options = {"hints": hints, "storage_options": storage_options}
-            groups = {name: StoredGroup(path, target.path, name, **options) for name in present}
-        if append_dim is not None and any(stored.variables for stored in groups.values()):
-            check_nothing_lags(locate_one(path, "/", settings, storage_options).tree, groups, append_dim)
-            plan = _appending(output, nodes, groups, append_dim)
-            heads = [with_head(content, path, hints, storage_options) for content in plan.contents]
-            plan = plan._replace(contents=heads)
+                present = [node for node in nodes if writer.has(node.path)]
+        groups = {node.path: StoredGroup(path, shown, node, **reading) for node in present}
+        if tree and append_dim is not None and any(stored.variables for stored in groups.values()):
+            for absent in {node.path for node in nodes} - groups.keys():
+                raise ValueError(f"{where(shown, absent)}: the file has no such group to append to")
+            check_nothing_lags(tree, groups, append_dim)
+            nodes, arrays = [], [array for each in groups.values() for array in each.continued(append_dim)]
         else:
-            plan = _creating(output, nodes, groups)
-    return save(plan, compute, progress)
+            arrays = [array for each in groups.values() for array in each.replaced()]
+            nodes = [n._replace(present=groups[n.path].variables) if n.path in groups else n for n in nodes]
+        if not is_netcdf3:
+            plan = _plan(output, nodes, arrays, options)
+            plan = plan._replace(contents=[with_head(each, path, **reading) for each in plan.contents])
+    if not is_netcdf3:
+        return save(plan, compute, progress)
+    if compute:
+        write_netcdf3(output, nodes, arrays, options, progress)
+        return None
+    later: Delayed = delayed(partial(write_netcdf3, output, nodes, arrays, options, False), pure=False)()
+    return later
+
+
+def _format(path: str, given: str | None, engine: str | None) -> str:
+    formats = _FORMATS.get("netcdf4" if engine in (None, "hslab") else str(engine))
+    if formats is None:
+        raise ValueError(f"cannot write {path!r}: the engine is one of {', '.join(_FORMATS)}, not {engine!r}")
+    if given is not None and str(given).upper() not in formats:
+        raise ValueError(f"cannot write {path!r}: the format is one of {', '.join(formats)}, not {given!r}")
+    return formats[0] if given is None else given.upper()
+
+
+def _in_the_words_of_netcdf4(encodings: Mapping[Hashable, Mapping[str, Any]]) -> dict[Hashable, Any]:
+    """h5netcdf also takes h5py's names for gzip and its level."""
+    translated = {name: dict(encoding) for name, encoding in encodings.items()}
+    for encoding in translated.values():
+        if encoding.get("compression") == "gzip":
+            encoding |= {"compression": "zlib", "complevel": encoding.pop("compression_opts", None) or 4}
+    return translated
 
 
 def _nodes(path: str, given: Any, group: str, encoding: Mapping[Any, Any], unlimited: Any) -> list[Node]:
@@ -123,85 +200,73 @@ def _names(given: Any) -> set[Hashable]:
 
 def _node(path: str, group: str, dataset: xr.Dataset, encoding: Mapping[Any, Any], unlimited: Any) -> Node:
     group = "/" + posixpath.normpath(group).strip("/")
+    _check_attributes(where(path, group), dataset.attrs)
     for name, variable in dataset.variables.items():
+        if not isinstance(name, str | None):
+            raise TypeError(
+                f"cannot write {path!r}: the name of a variable is a string or None, not {name!r}"
+            )
+        if name == "":
+            raise ValueError(f"cannot write {path!r}: '' is no name, for the string must be length 1 or more")
         subject = where(path, posixpath.join(group, str(name)))
-        if not isinstance(name, str):
-            raise TypeError(f"{subject}: the name of a variable is a str, not {type(name).__name__}")
+        _check_attributes(subject, variable.attrs)
         if np.isnan(variable.shape).any():
             raise ValueError(f"{subject}: the sizes of the blocks are unknown")
-    for names, known, kind in (
-        (encoding, dataset.variables, "variable"),
-        (_names(unlimited), dataset.dims, "dimension"),
+    for names, known, kind, error in (
+        (encoding, dataset.variables, "variable", UnknownVariableError),
+        (_names(unlimited), dataset.dims, "dimension", ValueError),
     ):
         for name in set(names) - set(known):
             hint = near_matches(str(name), map(str, known))
-            raise ValueError(f"{where(path, group)}: the dataset has no {kind} {name!r}{hint}")
+            raise error(f"{where(path, group)}: the dataset has no {kind} {name!r}{hint}")
     return Node(group, dataset, encoding, _names(unlimited))
+
+
+def _check_attributes(subject: str, attributes: Mapping[Any, Any]) -> None:
+    for name, value in attributes.items():
+        if not isinstance(name, str) or not name:
+            raise (ValueError if name == "" else TypeError)(
+                f"{subject}: {name!r} is no name for an attribute"
+            )
+        omitted = value is None and name == "coordinates"
+        if not (omitted or isinstance(value, str | bytes | Number | np.generic | np.ndarray | list | tuple)):
+            raise TypeError(f"{subject}: the attribute {name}={value!r} is neither text nor numbers")
 
 
 def _growing(path: str, nodes: list[Node], dimension: Hashable) -> list[Node]:
     if not any(dimension in node.dataset.dims for node in nodes):
         raise ValueError(f"cannot write {path!r}: the dataset has no dimension {dimension!r} to append along")
     return [
-        node._replace(unlimited=node.unlimited | ({dimension} & set(node.dataset.dims))) for node in nodes
+        node._replace(unlimited=node.unlimited | ({dimension} & set(node.dataset.dims)), growing=dimension)
+        for node in nodes
     ]
 
 
-def _creating(output: Output, nodes: list[Node], groups: Mapping[str, StoredGroup]) -> FilePlan:
-    """Plan a new file, or new variables. Those that the file has already keep their encoding."""
-    replaced, remaining = [], []
-    for node in nodes:
-        if stored := groups.get(node.path):
-            replaced += stored.replaced(node)
-            node = node._replace(present=frozenset(stored.variables))
-        remaining.append(node)
-    layout, arrays = lay_out(output.target, remaining, adding=output.adds())
+def _plan(
+    output: Output, nodes: Sequence[Node], existing: Sequence[Array], options: Mapping[str, Any]
+) -> FilePlan:
+    """Plan to create the variables of `nodes`, and to fill those and the `existing` ones."""
+    layout, created = lay_out(output, nodes, options) if nodes else (Layout(()), [])
     steps, contents = [], []
     with output.dry_run(layout) as writer:
-        for array in (*arrays, *replaced):
-            old = _describe(writer, array)
-            before = old.shape if any(array is each for each in replaced) else None
-            steps.append(Grow(old.name, before, array.values.shape))
+        for number, (group, name, values, axis, start) in enumerate((*created, *existing)):
+            old = _describe(writer, group, name)
+            # A variable may be shorter than its dimension, but not longer.
+            if start and old.shape[axis] > start:
+                raise output.target.changed()
+            shape = tuple(size + start * (each == axis) for each, size in enumerate(values.shape))
+            steps.append(Grow(old.name, None if number < len(created) else old.shape, shape))
             writer.apply(steps[-1])
-            contents.append(_content(output, old._replace(shape=array.values.shape), array, 0))
+            packing = Packing(where(output.target.path, posixpath.join(group, name)), old.dtype)
+            values = values if isinstance(values, da.Array) else np.asarray(values)
+            contents.append(Content(old._replace(shape=shape), values, packing, axis))
     return FilePlan(output, replace(layout, steps=tuple(steps)), contents)
 
 
-def _appending(
-    output: Output, nodes: list[Node], groups: Mapping[str, StoredGroup], dimension: Hashable
-) -> FilePlan:
-    rows = []
-    for node in nodes:
-        if node.path not in groups:
-            raise ValueError(
-                f"{where(output.target.path, node.path)}: the file has no such group to append to"
-            )
-        stored = groups[node.path]
-        rows += [(*row, stored.sizes[dimension]) for row in stored.continued(node, dimension)]
-    steps, contents = [], []
-    with output.dry_run() as writer:
-        for array, axis, start in rows:
-            old, added = _describe(writer, array), array.values.shape
-            # A variable may be shorter than its dimension.
-            shape = (*added[:axis], start + added[axis], *added[axis + 1 :])
-            if old.shape[axis] > start:
-                raise output.target.changed()
-            steps.append(Grow(old.name, old.shape, shape))
-            writer.apply(steps[-1])
-            contents.append(_content(output, old._replace(shape=shape), array, axis))
-    return FilePlan(output, Layout(tuple(steps)), contents)
-
-
-def _describe(writer: Writer, array: Array) -> OutputDataset:
+def _describe(writer: Writer, group: str, name: str) -> OutputDataset:
     """A variable with the name of a dimension that it is not the coordinate of is stored under another."""
-    renamed = writer.describe(posixpath.join(array.group, NOT_A_COORDINATE + array.name))
-    destination = renamed or writer.describe(posixpath.join(array.group, array.name))
+    renamed = writer.describe(posixpath.join(group, NOT_A_COORDINATE + name))
+    destination = renamed or writer.describe(posixpath.join(group, name))
     if destination is None:
-        raise KeyError(array.name)
+        raise KeyError(name)
     return destination
-
-
-def _content(output: Output, destination: OutputDataset, array: Array, axis: int) -> Content:
-    subject = where(output.target.path, posixpath.join(array.group, array.name))
-    values = array.values if isinstance(array.values, da.Array) else np.asarray(array.values)
-    return Content(destination, values, Packing(subject, destination.dtype), axis)
