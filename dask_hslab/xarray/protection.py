@@ -71,6 +71,9 @@ def _checking(write: Callable[..., Any]) -> Callable[..., Any]:
             _refuse_source(data, os.path.abspath(os.path.expanduser(path)))
         return write(data, path, *arguments, **options)
 
+    # xarray warns in the name of its first caller outside its own folder, which must remain the user.
+    place = os.path.join(os.path.dirname(writers.__file__), "<checked by dask_hslab>")
+    checked.__code__ = checked.__code__.replace(co_filename=place)
     return checked
 
 

@@ -113,3 +113,11 @@ def test_other_writes_go_on(path, tmp_path):
     with h5py.File(path, "r+") as file:
         assert (file["v"][...] == 1.5).all()
     refused(path, lambda: dataset.to_netcdf(path), "load the data")  # which would fail after emptying it
+
+
+def test_xarray_still_warns_in_the_name_of_its_caller(path, tmp_path):
+    dataset = xr.load_dataset(path, engine="hslab")
+    dataset.encoding["unlimited_dims"] = {"gone"}
+    with pytest.warns(UserWarning, match="gone") as caught:
+        dataset.to_netcdf(tmp_path / "other.nc")
+    assert [each.filename for each in caught] == [__file__]
