@@ -52,6 +52,10 @@ class Index:
     def files(self, name: str) -> list[FileRecord]:
         return self.container.description(name).files
 
+    def recorded_files(self) -> list[File]:
+        """Return all that may be read through the index, itself included, without a look at the files."""
+        return [self.container.file, *(self.references.as_recorded(each, "/") for each in self.files("/"))]
+
     def spec(self, name: str) -> ConcatSpec:
         given = self.container.description(name).options
         labels = {dimension: fields.read_array(each) for dimension, each in given.labels.items()}

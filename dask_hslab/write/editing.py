@@ -6,10 +6,11 @@ import os
 import tempfile
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from ..storage.journal import PAGE, Journal, Read, in_pages, overwrite, write_at
 
+_HELD_IN_MEMORY = 8 * 2**20
 _WRITE_BACK_FROM = 256 * 2**10
 
 
@@ -27,15 +28,15 @@ class Edit:
     """
 
     def __init__(self, descriptor: int, kept: int, scratch: str) -> None:
-        self.descriptor, self.kept, self._scratch = descriptor, kept, scratch
+        self.descriptor, self.kept = descriptor, kept
         self._size, self._position = os.fstat(descriptor).st_size, 0
         self._read_file: Read = partial(os.pread, descriptor)
         if journal := Journal.of(descriptor):  # a dry run, since a real edit begins with the repair
             self._read_file, self._size = partial(journal.read_old, self._read_file), journal.old_size
         self._failure: OSError | None = None
         self._committed = False
-        # A temporary file holds the changed pages, and `_slots` has the offset of each in it.
-        self._held: IO[bytes] | None = None
+        # The changed pages, and the offset of each among them.
+        self._held = tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY, dir=scratch)  # noqa: SIM115
         self._slots: dict[int, int] = {}
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
@@ -58,8 +59,9 @@ class Edit:
         parts = []
         border = min(max(self.kept, offset), offset + length)
         for size, at in (*in_pages(offset, border), (offset + length - border, border)):
-            if self._held and at < self.kept and at // PAGE in self._slots:
-                parts.append(os.pread(self._held.fileno(), size, self._slots[at // PAGE] + at % PAGE))
+            if at < self.kept and at // PAGE in self._slots:
+                self._held.seek(self._slots[at // PAGE] + at % PAGE)
+                parts.append(self._held.read(size))
             elif size:
                 parts.append(self._read_file(size, at).ljust(size, b"\0"))
         return b"".join(parts)
@@ -79,15 +81,16 @@ class Edit:
         return len(view)
 
     def _hold(self, data: memoryview, offset: int) -> None:
-        if self._held is None:
-            self._held = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
         page, within = divmod(offset, PAGE)
-        if page not in self._slots:
-            slot = PAGE * len(self._slots)
-            if len(data) < PAGE:
-                write_at(self._held.fileno(), self._read_file(PAGE, page * PAGE).ljust(PAGE, b"\0"), slot)
-            self._slots[page] = slot
-        write_at(self._held.fileno(), data, self._slots[page] + within)
+        if page not in self._slots and len(data) < PAGE:
+            whole = bytearray(self._read_file(PAGE, page * PAGE).ljust(PAGE, b"\0"))
+            whole[within : within + len(data)] = data
+            data, within = memoryview(whole), 0
+        slot = self._slots.get(page, PAGE * len(self._slots))
+        self._held.seek(slot + within)
+        self._held.write(data)
+        self._held.flush()
+        self._slots[page] = slot
 
     def skip(self, size: int) -> int:
         """Count bytes as written that the caller will write itself, and return their offset."""
@@ -118,7 +121,7 @@ class Edit:
 
     def close(self) -> None:
         """Take back whatever was not committed. The descriptor stays open."""
-        if self._held is not None:
+        with suppress(OSError):  # a full disk fails again on what it has buffered
             self._held.close()
         with suppress(OSError):
             if not self._committed and os.fstat(self.descriptor).st_size > self.kept:

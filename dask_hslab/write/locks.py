@@ -18,7 +18,8 @@ from weakref import WeakValueDictionary
 
 from ..errors import HslabError
 from ..hints import Settings
-from ..parsers.hdf5.lock import this_thread_holds_the_lock
+from ..parsers.hdf5.drivers import inodes_written_here
+from ..parsers.hdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
 from ..storage.targets import LocalTarget, Target
 
 PATIENCE_AT_THE_CALL = 1.0  # seconds: enough for a read to end
@@ -75,6 +76,10 @@ def locked(target: LocalTarget, settings: Settings, patience: float, dry_run: bo
         is_open = "it is open, in this program or another; close it first"
         if has_flock := wanted and wait_for(lambda: flock(fcntl.LOCK_EX | fcntl.LOCK_NB), is_open):
             stack.callback(flock, fcntl.LOCK_UN)
+        else:
+            with HDF5_LOCK:
+                if os.fstat(descriptor).st_ino in inodes_written_here():
+                    raise HslabError(f"cannot write {target.path!r}: h5py is writing it; close it first")
         if dry_run:
             if has_flock:
                 wait_for(lambda: flock(fcntl.LOCK_SH | fcntl.LOCK_NB), is_open)

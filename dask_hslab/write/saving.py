@@ -16,6 +16,7 @@ from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
+from ..errors import NotHDF5Error
 from ..read.progress import Report, deliver, reporting
 from ..read.threads import core_count
 from ..read.view import View
@@ -178,8 +179,10 @@ def _shards_of(output: Output) -> set[str]:
     """Return the names of the shards that the file refers to now, and that were written for it."""
     stem, suffix = map(re.escape, os.path.splitext(output.target.name))
     ours = re.compile(rf"{stem}\.shard-[0-9a-f]{{8}}-\d+{suffix}")
-    with Output(output.target, "a", replace(output.settings, locking=False)).dry_run() as writer:
+    present = Output(output.target, "a", replace(output.settings, locking=False))
+    with suppress(NotHDF5Error), present.dry_run() as writer:
         return set(filter(ours.fullmatch, writer.virtual_sources()))
+    return set()
 
 
 def _remove(target: Target, siblings: set[str]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from h5py import h5s
 from numpy.typing import NDArray
 
-from ..errors import HslabError, message_of, where
+from ..errors import HslabError, NotHDF5Error, message_of, where
 from ..parsers.hdf5.lock import uninterrupted
 from ..parsers.hdf5.messages import Cause, cause_of
 from ..parsers.hdf5.types import uncut_type
@@ -113,8 +113,11 @@ class Writer:
         try:
             return h5py.File(self._stream, mode)
         except OSError as error:
-            cause = "it is not an HDF5 or netCDF-4 file" if cause_of(error) is Cause.NO_SIGNATURE else error
-            raise HslabError(f"cannot add to {self._path!r}: {cause}") from None
+            if cause_of(error) is Cause.NO_SIGNATURE:
+                raise NotHDF5Error(
+                    f"cannot add to {self._path!r}: it is not an HDF5 or netCDF-4 file"
+                ) from None
+            raise HslabError(f"cannot add to {self._path!r}: {error}") from None
 
     @contextmanager
     def _explaining(self, name: str) -> Iterator[None]:

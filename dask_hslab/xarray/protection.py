@@ -18,10 +18,10 @@ from typing import Any, TypeVar
 import xarray as xr
 from xarray.backends import writers
 
+from ..index.reading import Index
 from ..read.view import View
 from ..storage.local import LocalFile
 
-_T = TypeVar("_T")
 _Data = TypeVar("_Data", xr.Dataset, xr.DataTree)
 
 _CONTAINERS = (dict, list, tuple, functools.partial)
@@ -65,7 +65,6 @@ def _wrap_writers() -> None:
 
 
 def _checking(write: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(write)
     def checked(data: xr.Dataset | xr.DataTree, path: Any = None, *arguments: Any, **options: Any) -> Any:
         if isinstance(path, str | os.PathLike) and os.path.exists(os.path.expanduser(path)):
             _refuse_source(data, os.path.abspath(os.path.expanduser(path)))
@@ -74,7 +73,7 @@ def _checking(write: Callable[..., Any]) -> Callable[..., Any]:
     # xarray warns in the name of its first caller outside its own folder, which must remain the user.
     place = os.path.join(os.path.dirname(writers.__file__), "<checked by dask_hslab>")
     checked.__code__ = checked.__code__.replace(co_filename=place)
-    return checked
+    return functools.wraps(write)(checked)
 
 
 def _refuse_source(data: xr.Dataset | xr.DataTree, path: str) -> None:
@@ -97,16 +96,21 @@ def _is_open(path: str) -> bool:
 
 def _reads(holders: list[Any], path: str) -> bool:
     status = os.stat(path)
-    return any(file.path == path or _is_same(file, status) for file in _search(holders, LocalFile))
+    for found in _search(holders, LocalFile | Index):
+        for file in found.recorded_files() if isinstance(found, Index) else [found]:
+            if isinstance(file, LocalFile) and (file.path == path or _is_same(file, status)):
+                return True
+    return False
 
 
 def _is_same(file: LocalFile, status: os.stat_result) -> bool:
-    """Only a file with that inode, or one from an index, which has none, costs a call."""
-    is_likely = file.stamps[0].inode in (status.st_ino, 0)
+    """Only a file with that inode costs a call. An index knows no inodes, so there the size decides."""
+    stamp = file.stamps[0]
+    is_likely = stamp.inode == status.st_ino if stamp.inode else stamp.size == status.st_size
     return is_likely and os.path.exists(file.path) and os.path.samestat(os.stat(file.path), status)
 
 
-def _search(pending: list[Any], kind: type[_T]) -> Iterator[_T]:
+def _search(pending: list[Any], kind: Any) -> Iterator[Any]:
     """Yield the objects of a kind within lazy variables and their task graphs."""
     seen = set()
     while pending:

@@ -156,6 +156,11 @@ def test_a_file_that_is_open_or_of_another_kind_is_not_added_to(old):
     assert folder_of(old) == {"data.h5": b"time,value"}
 
 
+def test_a_file_that_h5py_writes_without_a_lock_is_not_added_to(old):
+    with h5py.File(old, "r+", locking=False), pytest.raises(hs.HslabError, match="close it first"):
+        hs.to_hdf(old, "y", NEW, hints={"locking": False})
+
+
 def test_rows_that_were_appended_meanwhile_are_not_overwritten(old):
     later = hs.to_hdf(old, "x", NEW, append_axis=0, compute=False)
     hs.to_hdf(old, "x", OLD, append_axis=0)

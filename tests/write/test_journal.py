@@ -83,6 +83,8 @@ def test_among_many_files(interrupted, tmp_path):
     whole = np.tile(OLD, (3, 1))
     np.testing.assert_array_equal(hs.from_hdf(tmp_path / "*.nc", "a").compute().reshape(whole.shape), whole)
     np.testing.assert_array_equal(hs.open_mfdataset(tmp_path / "*.nc")["a"], whole)
+    with pytest.raises(ValueError, match=r"data\.nc.*dask-hslab repair"):
+        hs.save_index(tmp_path / "*.nc", tmp_path / "index")
 
 
 def test_behind_links_and_virtual_datasets(interrupted, tmp_path):

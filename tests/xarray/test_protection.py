@@ -95,7 +95,7 @@ def test_every_file_of_an_archive_with_no_descriptor(tmp_path):
     paths = [tmp_path / f"{number}.nc" for number in range(5)]
     xr.save_mfdataset(list(map(day, range(5))), paths)
     hs.save_index(paths, tmp_path / "index")
-    for source in (paths,):
+    for source in paths, tmp_path / "index":
         with hs.open_mfdataset(source) as archive:
             for path in paths:
                 refused(path, lambda path=path: archive.mean("x").to_netcdf(path), "load the data")

@@ -93,8 +93,10 @@ def _written_here(work: int) -> frozenset[int] | None:
 
     The answer holds for one piece of work. A file that is opened for writing meanwhile gets a new stamp.
     """
-    if h5f.get_obj_count(h5f.OBJ_ALL, _HOLDING_A_FILE) > _MOST_SEARCHED:
-        return None
+    return None if h5f.get_obj_count(h5f.OBJ_ALL, _HOLDING_A_FILE) > _MOST_SEARCHED else inodes_written_here()
+
+
+def inodes_written_here() -> frozenset[int]:
     handles = filter(is_writable, map(h5i.get_file_id, h5f.get_obj_ids(h5f.OBJ_ALL, _HOLDING_A_FILE)))
     return frozenset(os.fstat(each).st_ino for each in map(descriptor_of, handles) if each is not None)
 
