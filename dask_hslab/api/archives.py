@@ -10,10 +10,10 @@ from ..archive.joining import join_files
 from ..archive.metadata import MetadataReader
 from ..archive.tree import ArchiveTree
 from ..errors import message_of, warn
-from ..formats.trees import visit_files
 from ..hints import Settings
 from ..index.reading import IndexTree
 from ..index.records import FileRecord
+from ..locating import visit_files
 from ..manifest.tree import Location, Tree
 from ..parsers.hdf5.held import is_handle
 from ..storage.threads import fan_out

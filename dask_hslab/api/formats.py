@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..cf.options import ValueOptions
 from ..errors import NotHDF5Error
-from ..formats.trees import locate, locate_one, open_tree
 from ..hints import Settings, resolve_hints
+from ..locating import locate, locate_one, open_tree
 from ..manifest.tree import DatasetInfo, GroupInfo, Location
 from ..manifest.types import text_of
 from ..parsers import dense_array, matlab

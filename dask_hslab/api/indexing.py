@@ -19,7 +19,6 @@ from ..archive.joining import join_files
 from ..archive.metadata import RELIED_ON, FileMetadata, MetadataReader, digest_of
 from ..archive.tree import Archive
 from ..errors import RefusedError
-from ..formats.trees import open_tree
 from ..hints import Settings, resolve_hints
 from ..index.checksums import head_crc, metadata_crc
 from ..index.container import HEAD, NewerIndexError, is_index
@@ -27,6 +26,7 @@ from ..index.reading import Index, IndexTree
 from ..index.records import FileRecord
 from ..index.references import file_record, has_its_time
 from ..index.writing import with_tables, write_index
+from ..locating import open_tree
 from ..manifest.mosaic import everything
 from ..manifest.tree import Tree
 from ..read.progress import Report, compute

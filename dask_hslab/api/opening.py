@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
-from ..formats.trees import locate_all
 from ..hints import resolve_hints
+from ..locating import locate_all
 from ..manifest.tree import BARE_DIMENSION, NOT_A_COORDINATE
 from ..read.fields import dataset_of_fields, names_fields
 from ..read.graph import to_dask, transposed

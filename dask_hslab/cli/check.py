@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from ..cf.options import ValueOptions
 from ..errors import HslabError, message_of, where
-from ..formats.trees import locate_one
 from ..hints import Settings, resolve_hints
+from ..locating import locate_one
 from ..parsers.hdf5.oracle import OracleError, dataset_shape, differing, is_hdf5, link_names, read_box
 from ..read.joining import make_view
 from ..read.view import View

@@ -19,9 +19,9 @@ from ..cf.conversion import NOT_A_TIME
 from ..cf.options import ATTRIBUTES, ValueOptions
 from ..cf.units import time_units
 from ..errors import message_of
-from ..formats.trees import locate
 from ..hints import Settings, resolve_hints
 from ..kernel.filters import filter_name
+from ..locating import locate
 from ..manifest.tree import DatasetInfo, Location, walk
 from ..manifest.types import is_null, text_of
 from ..read.joining import make_view

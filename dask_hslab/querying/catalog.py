@@ -15,8 +15,8 @@ from ..cf.attributes import items_of
 from ..cf.encoding import read_encoding
 from ..cf.options import Member, ValueOptions
 from ..errors import near_matches, where
-from ..formats.trees import locate
 from ..hints import resolve_hints
+from ..locating import locate
 from ..manifest.tree import DatasetInfo, GroupInfo, Location
 from ..manifest.types import enum_members, is_string, is_text, native, text_of, variable_item
 from ..parsers.anndata import describe_column

@@ -10,8 +10,8 @@ from typing import Any
 import xarray as xr
 
 from ..cf import netcdf
-from ..formats.trees import locate_one
 from ..hints import resolve_hints
+from ..locating import locate_one
 from ..manifest.tree import Location
 from . import DECODING_OPTIONS
 from .anndata import with_columns

@@ -17,8 +17,8 @@ from xarray.backends.api import DATAARRAY_NAME, DATAARRAY_VARIABLE
 
 from ...cf.packing import Packing
 from ...errors import message_of, near_matches, where
-from ...formats.trees import locate_one
 from ...hints import resolve_hints
+from ...locating import locate_one
 from ...manifest.tree import NOT_A_COORDINATE
 from ...parsers.netcdf3.tree import NetCDF3Tree
 from ...read.progress import Report

@@ -10,18 +10,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from ..errors import FileChangedError, where
-from ..hints import Settings
-from ..index.container import HEAD, is_index
-from ..index.reading import Index
-from ..manifest.tree import DatasetInfo, GroupInfo, Location, Tree
-from ..parsers.hdf5.held import is_handle, locate_handle
-from ..parsers.hdf5.tree import HDF5Tree
-from ..parsers.netcdf3.header import SIGNATURES
-from ..parsers.netcdf3.tree import NetCDF3Tree
-from ..storage.expanding import visit_each
-from ..storage.file import File
-from ..storage.globs import WILDCARD, natural
+from .errors import FileChangedError, where
+from .hints import Settings
+from .index.container import HEAD, is_index
+from .index.reading import Index
+from .manifest.tree import DatasetInfo, GroupInfo, Location, Tree
+from .parsers.hdf5.held import is_handle, locate_handle
+from .parsers.hdf5.tree import HDF5Tree
+from .parsers.netcdf3.header import SIGNATURES
+from .parsers.netcdf3.tree import NetCDF3Tree
+from .storage.expanding import visit_each
+from .storage.file import File
+from .storage.globs import WILDCARD, natural
 
 _T = TypeVar("_T")
 
