@@ -37,6 +37,11 @@ def _read_among(operands: tuple[Any, ...]) -> list[Any]:
     return [read(each) if isinstance(each, Slab) else each for each in operands]
 
 
+def _method(name: str) -> Callable[..., Any]:
+    """NumPy's function of this name calls the method. Without one, it would ignore a mask."""
+    return lambda slab, *arguments, **options: getattr(slab.read(), name)(*arguments, **options)
+
+
 def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy refuses to make one number of several elements, and needs no values for that."""
 
@@ -198,6 +203,7 @@ class Slab:
     __abs__, __invert__ = _operator(abs), _operator(operator.invert)
     __bool__, __int__ = _conversion(bool), _conversion(int)
     __float__, __complex__ = _conversion(float), _conversion(complex)
+    sum, prod, mean, min, max, any, all = map(_method, ("sum", "prod", "mean", "min", "max", "any", "all"))
     __index__ = _conversion(operator.index)
     __round__ = _conversion(lambda values, *digits: round(values[()], *digits))
 

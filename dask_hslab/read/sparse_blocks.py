@@ -108,6 +108,12 @@ class _Block:
         picked = as_block(super().__getitem__(tuple(kept) if len(kept) > 1 else (*kept, slice(None))[0]))  # type: ignore[misc]
         return _dense(picked)[tuple(rest)] if 0 in rest or None in rest else picked
 
+    def argmax(self: Any, axis: Any = None, out: None = None) -> Any:
+        return _plain(self).argmax(axis) if axis is None else np.ravel(_plain(self).argmax(axis))
+
+    def argmin(self: Any, axis: Any = None, out: None = None) -> Any:
+        return _plain(self).argmin(axis) if axis is None else np.ravel(_plain(self).argmin(axis))
+
     def reshape(self, *shape: Any, **options: Any) -> Any:
         lengths = np.ravel(shape).tolist()
         if len(lengths) == 2:
@@ -164,6 +170,8 @@ def _elementwise(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     shape = np.broadcast_shapes(*map(np.shape, inputs))
     inputs = [each if np.shape(each) == shape else _dense(each) for each in inputs]
     arrays = [each for each in inputs if sparse.issparse(each)]
+    if any(map(np.ma.isMaskedArray, inputs)):  # a sparse array has no mask
+        return function(*map(_dense, inputs))
     with np.errstate(all="ignore"):
         # Dense arrays count as ones, so that all blocks of a dask array decide alike.
         typical = function(*(_stand_in(each) for each in inputs))

@@ -15,6 +15,7 @@ VALUES = np.array([[3, 0, 9], [2, 3, 1], [9, 5, 4]], "i2")
 NAMES = "eq ne lt le gt ge add sub mul matmul truediv floordiv mod pow lshift rshift and_ or_ xor contains"
 BINARY = [*(getattr(operator, name) for name in NAMES.split()), divmod, np.maximum, np.add.outer]
 UNARY = [operator.neg, operator.pos, operator.invert, abs, bool, int, float, complex, operator.index, np.sqrt]
+UNARY += [np.sum, np.prod, np.mean, np.min, np.max, np.any, np.all]
 KEYS = st.sampled_from([..., 0, (0, 0), (0, 1), (0, 2), np.s_[:1, 0], np.s_[:0]])
 
 
@@ -79,4 +80,4 @@ def test_a_numpy_array_shows_missing_elements_as_nan_or_is_refused(write):
     np.testing.assert_array_equal(np.asarray(slab, float), expected)
     floats = hs.open_array(path, "x", mask=True, dtype="f4")
     np.testing.assert_array_equal(np.asarray(floats), expected)
-    assert np.max(floats) == 5
+    assert np.max(floats) == np.max(slab) == slab.max() == 5

@@ -227,6 +227,12 @@ def test_what_keeps_zeros_makes_no_dense_block(save, monkeypatch):
     assert scaled.mean(axis=0).compute().shape == scaled.max(axis=0).compute().shape == (9,)
 
 
+def test_a_masked_operand_keeps_its_mask(save):
+    weights = np.ma.masked_less(VECTOR, 0)
+    x = hs.from_sparse(save(scipy.sparse.csr_matrix(DENSE)), "X", chunks=5)
+    assert_same((x * weights).compute(), DENSE * weights)
+
+
 def test_repeated_indices_count_as_their_sum(save):
     matrix = scipy.sparse.csr_matrix(([1.0, 5, 2, -4], [1, 0, 1, 0], [0, 4]), (1, 2))
     x = hs.from_sparse(save(matrix), "X")
