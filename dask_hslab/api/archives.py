@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..archive.arranging import ConcatSpec
@@ -56,11 +57,17 @@ def visit_archive(
     def in_files(items: list[Any]) -> list[list[tuple[Tree, _T | None]]]:
         return visit_files(items, "/", settings, storage_options, lambda each: attempt(in_file, each))
 
-    listed = []
-    for prefix, items in _rows(as_lists(paths), ()):
+    def in_row(items: list[Any]) -> list[tuple[Tree, _T | None]]:
         batches = [items] if errors == "raise" else [[item] for item in items]
-        found = [file for batch in batches for each in attempt(in_files, batch) for file in each]
-        listed += [Listed(tree, (*prefix, place), result) for place, (tree, result) in enumerate(found)]
+        found = fan_out(partial(attempt, in_files), batches, settings.concurrency)
+        return [file for batch in found for each in batch for file in each]
+
+    rows = dict(_rows(as_lists(paths), ()))
+    listed = [
+        Listed(tree, (*prefix, place), result)
+        for prefix, row in zip(rows, fan_out(in_row, rows.values(), settings.concurrency), strict=True)
+        for place, (tree, result) in enumerate(row)
+    ]
     if not listed:
         raise OSError("no files to open")
     return listed

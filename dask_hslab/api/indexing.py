@@ -24,7 +24,7 @@ from ..index.checksums import head_crc, metadata_crc
 from ..index.container import HEAD, NewerIndexError, is_index
 from ..index.reading import Index, IndexTree
 from ..index.records import FileRecord
-from ..index.references import file_record, has_its_time
+from ..index.references import file_records, has_its_time
 from ..index.writing import with_tables, write_index
 from ..locating import open_tree
 from ..manifest.mosaic import everything
@@ -94,10 +94,14 @@ def save_index(
     paths = as_lists(paths)
     listed = visit_archive(paths, lambda tree: None, settings, options)
     if not _names(paths, target):  # a glob may match the index that is being replaced
-        listed = [file for file in listed if not target.is_at(file.tree.file.path)] or listed
+        listed = [
+            file
+            for file in listed
+            if not (isinstance(file.tree, IndexTree) and target.is_at(file.tree.file.path))
+        ] or listed
     spec = spec_for(listed, spec)
     trees, positions, _ = zip(*without_indexes(listed, lambda tree: None), strict=True)
-    records = [file_record(tree.file, target) for tree in trees]
+    records = file_records([tree.file for tree in trees], target)
 
     scanned = _unchanged(old, trees, records, spec) if old else {}
     unread = [number for number in range(len(trees)) if number not in scanned]

@@ -27,6 +27,7 @@ _HEADER = struct.Struct("<4s22xHH")
 _SIGNATURE = b"PK\x03\x04"
 HEAD = _HEADER.size + len(DESCRIPTION)
 _LARGEST_MEMBER = 2**30
+_TABLE_PAGE = 8 * 2**10
 _GROWTH = 8  # parsed JSON takes about this many times its bytes
 
 
@@ -112,7 +113,7 @@ class IndexFile:
 
     def table(self, start: int, size: int, name: str) -> bytes:
         """Return a range of the member that holds the chunk tables."""
-        key = "index tables", self.file.token
+        key: tuple[Any, ...] = "index tables", self.file.token
         if (span := CACHE.get(key)) is None:
             with zipfile.ZipFile(stream := _Ranges(self.file, name, self.settings)) as archive:
                 member = archive.getinfo(TABLES)
@@ -122,4 +123,10 @@ class IndexFile:
             CACHE.put(key, span, 0, self.settings.index_cache_size)
         if start + size > span[1]:
             raise ValueError("a chunk table lies outside the index")
-        return self.file.read_range(span[0] + start, span[0] + start + size, name, self.settings)
+        # The tables of neighbouring files lie together, and one read serves many of them.
+        first = start - start % _TABLE_PAGE
+        key = "index tables", self.file.token, first, max(start + size, first + _TABLE_PAGE)
+        if (page := CACHE.get(key)) is None:
+            page = self.file.read_range(span[0] + first, span[0] + key[3], name, self.settings)
+            CACHE.put(key, page, len(page), self.settings.index_cache_size)
+        return bytes(page[start - first : start - first + size])

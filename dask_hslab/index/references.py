@@ -6,7 +6,8 @@ import os
 import posixpath
 import shlex
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
@@ -27,8 +28,13 @@ _ROUNDING = 2 * 10**9  # of a time by ZIP, or by FAT
 Checksum: TypeAlias = Callable[[File], int | None]
 
 
-def file_record(file: File, index: Target) -> FileRecord:
-    """Return a file's path as seen from the index, and its version."""
+def file_records(files: Iterable[File], index: Target) -> list[FileRecord]:
+    """Return each file's path as seen from the index, and its version."""
+    real_folder = cache(os.path.realpath)  # on a network file system, each part of a path is a round trip
+    return [_record(file, index, real_folder) for file in files]
+
+
+def _record(file: File, index: Target, real_folder: Callable[[str], str]) -> FileRecord:
     if isinstance(file, RemoteFile):
         version = file.version
         return FileRecord(
@@ -42,8 +48,11 @@ def file_record(file: File, index: Target) -> FileRecord:
             "and publish their folder"
         )
     path = os.path.relpath(file.path, os.path.dirname(index.path))
-    if os.path.realpath(os.path.join(index.scratch, path)) != os.path.realpath(file.path):  # .. after a link
-        path = os.path.relpath(os.path.realpath(file.path), index.scratch)
+    folder, last = os.path.split(file.path)
+    if real_folder(os.path.join(index.scratch, os.path.dirname(path))) != real_folder(
+        folder
+    ):  # .. after a link
+        path = os.path.relpath(os.path.join(real_folder(folder), last), index.scratch)
     return FileRecord(path, file.size, mtime_ns=file.stamps[0].modified, ctime_ns=file.stamps[0].changed)
 
 

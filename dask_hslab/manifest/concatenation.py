@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..selection.blocks import MOST_CHUNKS, Grid
-from ..selection.patterns import Indices, Runs
+from ..selection.patterns import Indices, Pattern, Runs
 from .dataset import StoredDataset
 from .mosaic import Mosaic, Source, Tile, TileFinder
 
@@ -54,6 +54,14 @@ class Concatenation(Mosaic):
         target = tuple(map(Runs, self.corners[number].tolist(), lengths))
         whole = [Runs(0, length) for length, own in zip(lengths, self._axes, strict=True) if own is not None]
         return Tile(self.sources[number], target, tuple(whole), self._axes)
+
+    def count_covered(self, patterns: Sequence[Pattern]) -> int:
+        near = self.tiles_near(patterns)
+        axes = zip(patterns, self.corners[near].T, self.lengths[near].T, strict=True)
+        counts = np.ones(len(near), np.int64)
+        for pattern, starts, lengths in axes:
+            counts *= pattern.rank(starts + lengths) - pattern.rank(starts)
+        return int(counts.sum())
 
     @cached_property
     def token(self) -> str:

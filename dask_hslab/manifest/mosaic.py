@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -139,20 +140,34 @@ class Mosaic:
         """Whether it is proved that tiles do not overlap, and that each writes all of its target."""
         return self._finder.disjoint
 
+    @cached_property
+    def largest_chunk(self) -> int:
+        """In bytes, decoded."""
+        return max((math.prod(leaf.chunks or ()) * leaf.stored_itemsize for leaf in self.leaves), default=0)
+
+    def tiles_near(self, patterns: Sequence[Pattern]) -> list[int]:
+        """Return the numbers of the tiles that may hold any of the elements at `patterns`, in order."""
+        return self._finder.near(patterns)
+
+    def tile_read(self, number: int, patterns: Sequence[Pattern]) -> TileRead | None:
+        """Return a tile's share of the elements at `patterns`, if it has one. This may look at its file."""
+        tile = self.tile(number)
+        positions, selection = [], list(tile.selection)
+        for wanted, held, axis in zip(patterns, tile.target, tile.axes, strict=True):
+            among_wanted, among_held = overlap(wanted, held)
+            if among_wanted.length == 0:
+                return None
+            positions.append(among_wanted)
+            if axis is not None:
+                selection[axis] = selection[axis].take(among_held)
+        return TileRead(tile, tuple(positions), tuple(selection))
+
     def tile_reads(self, patterns: Sequence[Pattern]) -> Iterator[TileRead]:
-        """Yield the share of each tile that holds any of the elements at `patterns`."""
-        for number in self._finder.near(patterns):
-            tile = self.tile(number)
-            positions, selection = [], list(tile.selection)
-            for wanted, held, axis in zip(patterns, tile.target, tile.axes, strict=True):
-                among_wanted, among_held = overlap(wanted, held)
-                if among_wanted.length == 0:
-                    break
-                positions.append(among_wanted)
-                if axis is not None:
-                    selection[axis] = selection[axis].take(among_held)
-            else:
-                yield TileRead(tile, tuple(positions), tuple(selection))
+        return filter(None, (self.tile_read(number, patterns) for number in self.tiles_near(patterns)))
+
+    def count_covered(self, patterns: Sequence[Pattern]) -> int:
+        """Return how many of the elements at `patterns` the tiles hold, each counted for itself."""
+        return sum(math.prod(along.length for along in each.positions) for each in self.tile_reads(patterns))
 
     def grid(self, axis: int) -> Grid:
         """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..hints import Settings
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Derived
-from ..manifest.mosaic import Mosaic, Source, Tile, everything
+from ..manifest.mosaic import Mosaic, Source, Tile, TileRead, everything
 from ..manifest.versions import current
 from ..selection._tables import combinations
 from ..selection.blocks import Grid
@@ -22,7 +22,7 @@ from ..selection.chunks import AxisTable, axis_table, plain_pieces
 from ..selection.patterns import Indices, Pattern, fingerprint, from_sorted
 from .datasets import check_reader
 from .decoder import ChunkDecoder
-from .sources import read, side_by_side
+from .sources import for_each_tile, read
 
 
 class Points(Derived):
@@ -192,10 +192,9 @@ def _read_tiles(mosaic: Mosaic, request: _Request, out: NDArray[Any], settings: 
     """Give each tile of joined or padded datasets its own points, so that it decodes only their chunks."""
     out[...] = mosaic.fill
     other_axes = [axis for axis in range(len(mosaic.shape)) if axis not in request.axes]
-    tile_reads = list(mosaic.tile_reads(request.enclosing()))
 
-    def read_tile(number: int, settings: Settings) -> None:
-        tile, positions, selection = tile_reads[number]
+    def read_tile(tile_read: TileRead, settings: Settings) -> None:
+        tile, positions, selection = tile_read
         points, inner = _within_tile(tile, request, selection)
         if len(points):
             source: Any = tile.source  # only those of a virtual dataset are missing or reshaped
@@ -207,7 +206,7 @@ def _read_tiles(mosaic: Mosaic, request: _Request, out: NDArray[Any], settings: 
             places = [positions[axis].listed() for axis in other_axes]
             out[np.ix_(points, *places)] = values.reshape(len(values), *map(len, places))
 
-    side_by_side(read_tile, tile_reads, settings)
+    for_each_tile(mosaic, request.enclosing(), read_tile, settings)
 
 
 def _within_tile(tile: Tile, request: _Request, selection: Sequence[Pattern]) -> tuple[Indices, _Request]:

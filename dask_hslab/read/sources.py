@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,9 +21,9 @@ from ..selection.patterns import Pattern, Runs, from_sorted
 from ..storage.descriptors import KeepingOpen
 from ..storage.threads import fan_out
 from .datasets import read_dataset
-from .threads import reading_threads
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
+_MOST_DECODED_BYTES = 64 * 2**20  # of the chunks that the threads of one read are busy with
 
 
 def read(source: Source, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
@@ -56,17 +55,23 @@ def read_into(
         assign(destination.out, source.read(destination.patterns, settings))
 
 
-def side_by_side(
-    task: Callable[[int, Settings], None], tile_reads: Sequence[TileRead], settings: Settings
+def for_each_tile(
+    mosaic: Mosaic,
+    patterns: Sequence[Pattern],
+    task: Callable[[TileRead, Settings], None],
+    settings: Settings,
 ) -> None:
-    """Call `task` with the number of each tile; if slow, many at once, sharing the hint `concurrency`."""
-    sources = [each.tile.source for each in tile_reads]
-    leaves = [
-        leaf for each in sources if not isinstance(each, Missing | Reshaped) for leaf in each.leaves[:1]
-    ]
-    threads = reading_threads(leaves, settings)
+    """Call `task` with each tile's share of a read; on slow storage many at once, sharing `concurrency`."""
+    numbers = mosaic.tiles_near(patterns)
+    most = min(len(numbers), settings.concurrency, _MOST_DECODED_BYTES // max(mosaic.largest_chunk, 1))
+    threads = max(most, 1) if mosaic.disjoint else 1  # the later of two overlapping tiles shows
     shared = replace(settings, concurrency=settings.concurrency // threads)
-    fan_out(lambda number: task(number, shared), range(len(tile_reads)), threads)
+
+    def visit(number: int) -> None:
+        if tile_read := mosaic.tile_read(number, patterns):
+            task(tile_read, shared)
+
+    fan_out(visit, numbers, threads)
 
 
 def _read_mosaic(
@@ -74,18 +79,18 @@ def _read_mosaic(
 ) -> None:
     if mosaic.virtual:
         current(mosaic.virtual, settings)
-    tile_reads = list(mosaic.tile_reads(destination.patterns))
-    covered = sum(math.prod(along.length for along in each.positions) for each in tile_reads)
-    needs_background = covered < destination.out.size or not mosaic.disjoint
+    needs_background = (
+        not mosaic.disjoint or mosaic.count_covered(destination.patterns) < destination.out.size
+    )
 
     def fill(out: NDArray[Any]) -> None:
         assign(out, unpacker(mosaic.fill) if unpacker else mosaic.fill)
 
-    def read_tile(number: int, settings: Settings) -> None:
-        key = _outer_key(tile_reads[number].positions)
+    def read_tile(tile_read: TileRead, settings: Settings) -> None:
+        key = _outer_key(tile_read.positions)
         target = destination.out[key]
         try:
-            _read_tile(tile_reads[number], target, settings, unpacker)
+            _read_tile(tile_read, target, settings, unpacker)
         except (FileNotFoundError, _Gone) as error:
             if not mosaic.virtual:
                 raise
@@ -101,11 +106,7 @@ def _read_mosaic(
 
     if needs_background:
         fill(destination.out)
-    if mosaic.disjoint:
-        side_by_side(read_tile, tile_reads, settings)
-    else:  # the later of two overlapping tiles shows
-        for number in range(len(tile_reads)):
-            read_tile(number, settings)
+    for_each_tile(mosaic, destination.patterns, read_tile, settings)
 
 
 class _Gone(Exception):

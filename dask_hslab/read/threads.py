@@ -1,26 +1,13 @@
-"""How many threads one read may use: the cores that other reads leave idle, or more where files are slow."""
+"""Sharing the parts of one read between the cores that other reads leave idle."""
 
-import math
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import dask.config
 from dask.system import CPU_COUNT
-
-from ..hints import Settings
-from ..manifest.dataset import StoredDataset
-
-# The chunks that the threads of one read decode at a time take no more than this, before and after.
-_MOST_DECODED_BYTES = 64 * 2**20
-
-
-def reading_threads(datasets: Sequence[StoredDataset], settings: Settings) -> int:
-    """Return the most threads that may read these datasets at once, which is at least one."""
-    largest = max((math.prod(each.chunks or ()) * each.stored_itemsize for each in datasets), default=1)
-    return max(min(len(datasets), settings.concurrency, _MOST_DECODED_BYTES // max(largest, 1)), 1)
 
 
 def core_count() -> int:

@@ -71,9 +71,9 @@ def fan_out(
 def overlap_waits() -> None:
     """Storage calls this where it is slow. Other threads then take up the items that this one has left."""
     job = _THIS_THREAD.job
-    while job and not job.pending:
+    while job and not (job.pending and job.room):
         job = job.outer
-    if job and job.room > 0:
+    if job:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         job.add_helpers(job.room, descriptors // _DESCRIPTORS_A_HELPER if descriptors > 0 else _MOST_HELPERS)
 

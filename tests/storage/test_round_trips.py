@@ -19,6 +19,7 @@ from dask_hslab.read.decoder import ChunkDecoder
 from dask_hslab.storage import descriptors
 from dask_hslab.storage.threads import fan_out, overlap_waits
 
+from ..archives import archive, by_xarray
 from ..parsers.hdf5.test_virtual import virtual
 
 FILES = 24
@@ -78,6 +79,30 @@ def test_a_task_opens_each_file_once(pattern, storage, only_direct):
     storage.forget()
     assert in_one_task(slab).tolist() == np.arange(FILES).repeat(4).tolist()
     assert (list(storage.opens.values()), storage.stats) == ([1] * FILES, {})
+
+
+@pytest.mark.parametrize("through", ["files", "nested lists", "errors", "index"])
+def test_an_archive_is_opened_and_read_with_few_calls_many_at_once(tmp_path, storage, through):
+    paths = archive(tmp_path, 12)
+    source, options = tmp_path / "*.nc", {"errors": "warn"} if through == "errors" else {}
+    if through == "index":
+        storage.forget()
+        hs.save_index(source, source := tmp_path / "all.hslab")
+        assert not storage.stats
+    elif through != "files":
+        source = paths if options else [[path] for path in paths]
+    storage.forget()
+    storage.delay = 0.02
+    dataset = hs.open_mfdataset(source, chunks=-1, **options)
+    # The first file is asked again for all of its attributes.
+    assert storage.opens.total() <= (0 if through == "index" else 13) and not storage.stats
+    assert through == "index" or storage.most >= 4
+    storage.forget()
+    values = dataset["sst"].compute(scheduler="synchronous")
+    assert (list(storage.opens.values()), storage.stats) == ([1] * 12, {})
+    assert storage.most >= 4
+    storage.delay = 0
+    np.testing.assert_array_equal(values, by_xarray(paths)["sst"])
 
 
 def test_the_sources_of_a_virtual_dataset_are_opened_once_and_together(pattern, tmp_path, storage):
