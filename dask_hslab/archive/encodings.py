@@ -18,12 +18,13 @@ from ..hints import Settings
 from ..manifest.derived import Elementwise
 from ..manifest.mosaic import Source
 from ..manifest.types import enum_members, is_text
+from ..manifest.versions import relying_on
 from ..read.sources import read
 from ..read.view import View
 from ..selection.destination import Destination
 from ..selection.patterns import Pattern
 from ..selection.selection import Selection
-from .metadata import Part
+from .metadata import RELIED_ON, Part
 from .times import GREGORIAN, NO_TIME, Clock, clock_of, common_clock, recount
 
 STORAGE = (*PLACEHOLDERS, *PACKING)
@@ -43,6 +44,7 @@ class CommonEncoding(NamedTuple):
     void: tuple[str, ...] = ()
 
     def source(self, part: Part) -> Source:
+        part = part._replace(source=relying_on(part.source, part.attributes, RELIED_ON))
         as_it_is = self.change == "store" and part.source.dtype == self.dtype
         return part.source if as_it_is else _Converted(part, self)
 
@@ -63,10 +65,8 @@ class CommonEncoding(NamedTuple):
         has_default = part.is_netcdf and "_FillValue" not in part.attributes
         return promoted(values, self.dtype, part.subject, has_default)
 
-    def convert(self, stored: NDArray[Any], part: Part) -> NDArray[Any]:
-        if self.change != "store":
-            stored, _ = self.conversion(part).apply(stored.copy(), ())
-        return self.finish(stored, part)
+    def decode(self, stored: NDArray[Any], part: Part) -> NDArray[Any]:
+        return stored if self.change == "store" else self.conversion(part).apply(stored.copy(), ())[0]
 
     def attributes(self, first: Mapping[str, Any]) -> dict[str, Any]:
         """Return those of the first file's attributes that hold in this encoding, and any new ones."""
@@ -111,7 +111,8 @@ class _Converted(Elementwise):
         return f"{self.source.token}{self._encoding}"
 
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
-        return self._encoding.convert(read(self.source, patterns, settings), self._part)
+        values = self._encoding.decode(read(self.source, patterns, settings), self._part)
+        return self._encoding.finish(values, self._part)
 
     def read_into(self, destination: Destination, settings: Settings) -> None:
         part, conversion = self._part, self._encoding.conversion(self._part)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..cf.attributes import CELL_BOUNDS, linked_variables
 from ..cf.encoding import default_fill
+from ..cf.units import time_units
 from ..errors import RefusedError
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Values
@@ -22,6 +23,7 @@ from .arranging import Box, ConcatSpec, Extent, Placement, arrange, box_of, chec
 from .encodings import (
     STORAGE,
     CommonEncoding,
+    attribute_key,
     check_joinable,
     choose_encoding,
     distinct,
@@ -61,7 +63,18 @@ class _Variable:
         assert part.values is not None
         key = id(part.values), id(part.attributes), encoding.change, encoding.dtype, encoding.clock
         if key not in self._converted:
-            self._converted[key] = encoding.convert(part.values, part)
+            # Many files hold the same numbers in the same way, and differ only in the origin of their time.
+            units = time_units(part.attributes["units"]) if encoding.clock else None
+            stored = (
+                key[0],
+                attribute_key(part.attributes, STORAGE),
+                part.is_netcdf,
+                units and units.multiple,
+                *key[2:],
+            )
+            if stored not in self._converted:
+                self._converted[stored] = encoding.decode(part.values, part)
+            self._converted[key] = encoding.finish(self._converted[stored], part)
         return self._converted[key]
 
     def labels(self) -> dict[int, NDArray[Any]]:

@@ -24,7 +24,6 @@ from ..cf.attributes import (
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Source, everything
 from ..manifest.tree import Location, Tree
-from ..manifest.versions import relying_on
 from ..parsers.hdf5.tree import HDF5Tree
 from ..read.sources import read
 from ..storage.file import File
@@ -130,12 +129,12 @@ class MetadataReader:
         self, name: str, variable: netcdf.Variable, listed: bool, units: dict[str, Any] | None, tree: Tree
     ) -> Part:
         dimensions, own = variable.dimensions, variable.attributes
-        source, attributes = relying_on(variable.source, own, RELIED_ON), units | own if units else own
+        source, attributes = variable.source, units | own if units else own
         values = None
         if (
             dimensions == (name,)
             or (not dimensions and (listed or name in self._named))
-            or (clock_of(attributes) and (units or math.prod(source.shape) <= _SHORT))
+            or ((units or math.prod(source.shape) <= _SHORT) and clock_of(attributes))
         ):
             values = read(source, everything(source.shape), tree.settings)
             # Most files repeat most coordinates. Sharing one array saves memory, and comparisons.
@@ -151,6 +150,7 @@ def _units_of_bounds(group: netcdf.Group) -> dict[str, dict[str, Any]]:
     return {
         name: {key: variable.attributes[key] for key in ("units", "calendar") if key in variable.attributes}
         for variable in group.variables.values()
+        if not variable.attributes.keys().isdisjoint(CELL_BOUNDS)
         for name in linked_variables(variable.attributes, *CELL_BOUNDS)
         if clock_of(variable.attributes)
     }

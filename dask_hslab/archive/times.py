@@ -33,13 +33,12 @@ class Clock(NamedTuple):
 
 def clock_of(attributes: Mapping[str, Any]) -> Clock | None:
     """Return how a variable counts time, or None if it does not, or not in a way that cftime knows."""
-    if "units" not in attributes:
+    if not isinstance(units := attributes.get("units"), str):
         return None
-    units = text_in(attributes, "units")
     # "days" alone may as well count days of frost. xarray marks its durations.
     if units in TIME_STEPS and text_in(attributes, "dtype").startswith("timedelta64"):
         return Clock(TIME_STEPS[units], 0, None, units)
-    return _clock(units, calendar_of(attributes))
+    return _clock(units, calendar_of(attributes)) if time_units(units) else None
 
 
 @lru_cache(maxsize=2**14)

@@ -112,7 +112,7 @@ class Index:
             return None
         meaning, storage = member.meanings[record.meaning], member.storages[record.storage]
         stored = fields.read_storage(storage, record.shape, _Locator(self, record.table), file, self.settings)
-        if stored.chunks and not record.table:
+        if stored.chunks and not record.table and record.held is None:
             raise ValueError(f"{name!r} has no chunk table")
         source: Source = stored
         if record.address is not None:

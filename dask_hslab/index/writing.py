@@ -34,12 +34,16 @@ _T = TypeVar("_T")
 
 
 def with_tables(metadata: FileMetadata, settings: Settings) -> FileMetadata:
-    """List the chunks of a file."""
+    """List the chunks of a file, but for those whose values the index holds."""
     for name, part in metadata.parts.items():
         for leaf in part.source.leaves:
             if leaf.file.fallback_reason:
                 raise RefusedError(f"{leaf.where} cannot be indexed: {leaf.file.fallback_reason}")
-        if (stored := fields.indexed_dataset(part.source, metadata)) and stored.chunks:
+        if (
+            (stored := fields.indexed_dataset(part.source, metadata))
+            and stored.chunks
+            and part.values is None
+        ):
             rows = all_chunks(stored, settings).rows
             metadata.parts[name] = part._replace(table=(fields.packed_table(rows), len(rows)))
     return metadata

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from types import MemberDescriptorType
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
@@ -32,6 +34,19 @@ def manifest_array(view: View) -> Any:
     return ManifestArray(view) if da.Array is da.core.Array else to_dask(view, "auto")
 
 
+class _LateGraph(HighLevelGraph):
+    """An array's graph, which is made when it is first looked into."""
+
+    def __init__(self, graph: Callable[[], HighLevelGraph]) -> None:
+        self._make = graph
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._make(), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HighLevelGraph, (self.layers, self.dependencies)
+
+
 class ManifestArray(da.core.Array):
     """Slicing, transposing, new axes and concatenation give another view. All else is left to dask."""
 
@@ -48,8 +63,10 @@ class ManifestArray(da.core.Array):
 
     def __getattr__(self, name: str) -> Any:
         """dask's own fields are unset until something is assigned to elements. They are the plain array's."""
-        if not name.endswith(da.core.Array.__slots__):
+        if not isinstance(vars(da.core.Array).get(name), MemberDescriptorType):
             raise AttributeError(f"'Array' object has no attribute {name!r}")
+        if name == "_meta":  # xarray asks what its blocks are
+            return np.empty((0,) * self.ndim, self.dtype)
         return getattr(self._plain, name)
 
     @property
@@ -70,7 +87,8 @@ class ManifestArray(da.core.Array):
         return self._view.dtype
 
     def __dask_graph__(self) -> Any:
-        return self.dask
+        """xarray asks every array for its graph, only to see whether it has one."""
+        return self.dask if "_plain" in vars(self) else _LateGraph(lambda: self._plain.dask)
 
     def __getitem__(self, key: Any) -> Any:
         items = key if isinstance(key, tuple) else (key,)
@@ -113,7 +131,7 @@ class ManifestArray(da.core.Array):
                 ):
                     return ManifestArray(_joined(shown, axis, stack))
         plain = [da.core.Array if issubclass(each, ManifestArray) else each for each in types]
-        return da.core.Array.__array_function__(self._plain, function, plain, arguments, options)
+        return da.core.Array.__array_function__(self, function, plain, arguments, options)
 
 
 def _joined(views: Sequence[View], axis: int, stack: bool) -> View:

@@ -246,10 +246,11 @@ def _chunked(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:
 
 def _indexed(dataset: xr.Dataset) -> xr.Dataset:
     """An engine leaves it to xarray's `open_dataset` to give the coordinates of dimensions an index."""
-    names = [name for name, each in dataset.variables.items() if each.dims == (name,)]
-    return dataset.assign_coords(
-        {name: dataset.variables[name] for name in names if name not in dataset.xindexes}
-    )
+    if all(name in dataset.xindexes for name in dataset.dims if name in dataset.variables):
+        return dataset
+    indexed = xr.Dataset(dataset.variables, attrs=dataset.attrs)
+    indexed.encoding = dataset.encoding
+    return indexed.set_coords(others) if (others := dataset.coords.keys() - indexed.coords) else indexed
 
 
 def _as_dask(variable: xr.Variable, chunks: Any) -> xr.Variable:
