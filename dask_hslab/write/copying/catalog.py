@@ -6,6 +6,7 @@ import posixpath
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pickle import dumps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +125,7 @@ def _as_stored(shown: Mapping[str, Any], originals: Mapping[str, Any]) -> dict[s
     """Return each attribute as its original array, unless joining has changed it."""
     before = as_netcdf_shows(originals)
     return {
-        name: originals[name] if name in before and repr(before[name]) == repr(value) else as_array(value)
+        name: originals[name] if name in before and dumps(before[name]) == dumps(value) else as_array(value)
         for name, value in shown.items()
     }
 

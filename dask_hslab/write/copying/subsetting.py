@@ -11,6 +11,7 @@ import numpy as np
 
 from ...cf.attributes import linked_variables
 from ...errors import message_of
+from ...selection.axis import parse_axis
 from .catalog import Catalog, Variable, lineage, visible
 from .labels import indices_of
 
@@ -42,18 +43,19 @@ def with_indices(catalog: Catalog, sel: Mapping[str, Any], isel: Mapping[str, An
                 indices = indices_of(variable, wanted)
             except ValueError as error:
                 raise ValueError(f"{variable.view.subject}: {error}") from None
-            catalog = _indexed(catalog, variable.dimensions[0], indices)
+            catalog = _indexed(catalog, variable.dimensions[0], indices, len(indices))
     for name, wanted in isel.items():
         for path in named(catalog, name, catalog.dimensions, "dimension"):
             size = catalog.dimensions[path].size
             try:
-                indices = np.atleast_1d(np.arange(size)[list(wanted) if type(wanted) is tuple else wanted])
-                if not indices.size or indices.ndim > 1:
+                key = wanted if isinstance(wanted, slice) else np.ravel(wanted)
+                axis, _ = parse_axis(key, size, 0)
+                if not axis.length:
                     raise ValueError(f"{wanted} selects nothing")
             except (IndexError, TypeError, ValueError) as error:
                 cause = f"the dimension {name!r} has the length {size}: {message_of(error)}"
                 raise ValueError(f"{catalog.subject}: {cause}") from None
-            catalog = _indexed(catalog, path, indices)
+            catalog = _indexed(catalog, path, key, axis.length)
     return catalog
 
 
@@ -76,7 +78,7 @@ def _coordinates(catalog: Catalog, name: str) -> list[str]:
     return list({usable[path]: path for path in reversed(paths)}.values())
 
 
-def _indexed(catalog: Catalog, dimension: str, indices: Any) -> Catalog:
+def _indexed(catalog: Catalog, dimension: str, indices: Any, size: int) -> Catalog:
     def cut(variable: Variable) -> Variable:
         key = tuple(indices if each == dimension else slice(None) for each in variable.dimensions)
         return (
@@ -85,8 +87,7 @@ def _indexed(catalog: Catalog, dimension: str, indices: Any) -> Catalog:
 
     return replace(
         catalog,
-        dimensions=catalog.dimensions
-        | {dimension: catalog.dimensions[dimension]._replace(size=len(indices))},
+        dimensions=catalog.dimensions | {dimension: catalog.dimensions[dimension]._replace(size=size)},
         variables={path: cut(variable) for path, variable in catalog.variables.items()},
     )
 
