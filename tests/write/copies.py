@@ -84,7 +84,7 @@ def assert_same_hdf5(source, copy, storage=True, seen=None):
     for name in set(source.attrs) - ignored:
         old, new = source.attrs.get_id(name), copy.attrs.get_id(name)
         assert (new.get_type(), new.shape) == (old.get_type(), old.shape), (source.name, name)
-        assert _read(lambda: copy.attrs[name], copy) == _read(lambda: source.attrs[name], source), name  # noqa: B023
+        assert _read(copy.attrs, name, copy) == _read(source.attrs, name, source), name
     if isinstance(source, h5py.Group):
         assert list(copy) == list(source), source.name
         for name in source:
@@ -94,7 +94,9 @@ def assert_same_hdf5(source, copy, storage=True, seen=None):
                 assert_same_hdf5(source[name], copy[name], storage, seen)
     elif isinstance(source, h5py.Dataset):
         assert (copy.id.get_type(), copy.shape) == (source.id.get_type(), source.shape), source.name
-        assert _read(lambda: copy[()], copy) == _read(lambda: source[()], source), source.name
+        is_huge = source.shape and source.shape[0] > 10**8
+        for key in np.s_[:1000, -1000:] if is_huge else [()]:
+            assert _read(copy, key, copy) == _read(source, key, source), source.name
         if storage and not (source.is_virtual or source.external):
             assert _storage(copy) == _storage(source), source.name
 
@@ -104,9 +106,9 @@ def _storage(dataset):
     return dataset.chunks, [creation.get_filter(n)[::2] for n in range(creation.get_nfilters())]
 
 
-def _read(read, owner):
+def _read(container, key, owner):
     try:
-        return plain(read(), owner.file)
+        return plain(container[key], owner.file)
     except (OSError, TypeError, ValueError) as error:
         return type(error)
 
