@@ -4,7 +4,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from h5py import h5f, h5p
+from h5py import h5d, h5f, h5p, h5s, h5t
 
 import dask_hslab as hs
 
@@ -39,6 +39,9 @@ def source(tmp_path):
         file["null"], file["type"], file["scalar"] = h5py.Empty("f4"), np.dtype("i4,f8"), 1.5
         file["references"] = np.array([frames.ref, file["entry"].ref, h5py.Reference()], h5py.ref_dtype)
         file.attrs.update(region=frames.regionref[2:4], empty=h5py.Empty("i2"), words=["a", "bc"], yes=True)
+        record = h5t.create(h5t.COMPOUND, 4)
+        record.insert(b"when", 0, h5t.UNIX_D32LE)
+        h5d.create(file.id, b"times", record, h5s.create_simple((2,)))
         layout = h5py.VirtualLayout((2, 50, 60), "u2")
         layout[0] = h5py.VirtualSource("beside.h5", "dark", (50, 60))
         file.create_virtual_dataset("virtual", layout, fillvalue=7)
@@ -99,4 +102,12 @@ def test_what_numpy_would_change_is_copied_only_whole(tmp_path, out):
         hs.copy(path, out, isel={"phony_dim_0": 0})
     hs.copy(path, out, compression="gzip")
     with h5py.File(path) as old, h5py.File(out) as new:
+        assert_same_hdf5(old, new)
+
+
+def test_from_and_to_a_store(source, out, bucket):
+    url, options = bucket.publish(), {"storage_options": bucket.options}
+    hs.copy(f"{url}/{source.name}", f"{url}/copy.h5", **options)
+    hs.copy(f"{url}/copy.h5", out, **options)
+    with h5py.File(source) as old, h5py.File(out) as new:
         assert_same_hdf5(old, new)

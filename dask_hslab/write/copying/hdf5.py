@@ -90,6 +90,13 @@ def _need_for_values(source: OpenObject, variable: Variable | None) -> str | Non
     return None
 
 
+def _is_writable(dataset: Any) -> bool:
+    try:
+        return dataset.shape is not None and _survives_numpy(dataset.dtype)
+    except TypeError:  # NumPy has no type for one of its fields
+        return False
+
+
 def _survives_numpy(dtype: np.dtype[Any]) -> bool:
     """Tell whether values pass through h5py unchanged. In sequences, it gets only native numbers right."""
     if dtype.names:
@@ -155,7 +162,7 @@ class _Cloner:
         if isinstance(source.id, h5d.DatasetID):
             variable = self._catalog.variables.get(path)
             need = _need_for_values(source, variable)
-            if variable and source.id.shape is not None and _survives_numpy(source.id.dtype):
+            if variable and _is_writable(source.id):
                 if need or self._gains_by_writer(source, variable):
                     return self._create(source, group, key, path, variable)
             elif need:

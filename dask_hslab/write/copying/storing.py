@@ -70,8 +70,8 @@ class StorageRequest:
 
     def _filters(self, own: tuple[Filter, ...], dtype: np.dtype[Any]) -> tuple[Filter, ...]:
         compressors = self.compressors
-        if dtype.hasobject:  # filters see only pointers, and HDF5 refuses a checksum on them
-            return tuple(used for used in own if used.id in (_GZIP, _SHUFFLE) and compressors is None)
+        if dtype.hasobject:  # filters see only pointers, and HDF5 now refuses a checksum on them
+            return tuple(used for used in own if used.id != _CHECKSUM and compressors != ())
         if compressors is None:
             if is_lossless(own):
                 return own
