@@ -286,6 +286,44 @@ def test_groups(ocean, out):
         np.testing.assert_array_equal(file["soil"], SST[3:4, :, 0])
 
 
+def test_groups_are_joined_in_the_order_of_the_times_that_they_inherit(seasons, out):
+    for path in seasons:
+        with netCDF4.Dataset(path, "a") as file:
+            add(file.createGroup("land"), "soil", ("time", "lat"), file["ice"][..., 0])
+            add(file.createGroup("fixed"), "height", ("lat",), SST[0, :, 0])
+            file.createGroup("log").createDimension("entry", None)
+            add(file["log"], "first_day", ("entry",), file["time"][:1])
+    hs.copy(seasons, out)
+    with open_raw(out) as file:
+        np.testing.assert_array_equal(file["land/soil"], -SST[..., 0])
+        np.testing.assert_array_equal(file["fixed/height"], SST[0, :, 0])
+        assert (file["log/first_day"][:].tolist(), file["land"].dimensions) == ([0, 60, 120], {})
+    hs.copy(seasons, out, group="land", sel={"time": "2020-03"}, mode="w")
+    np.testing.assert_array_equal(stored(out, "soil"), -SST[4:6, :, 0])
+
+
+def test_variables_that_are_left_out_need_not_fit_together(seasons, out):
+    with netCDF4.Dataset(seasons[1], "a") as file:
+        file["ice"].units = "m"
+        file["sst"].comment = "the first"
+    with pytest.raises(ValueError, match="units"):
+        hs.copy(seasons, out)
+    hs.copy(seasons, out, variables="sst")
+    with open_raw(out) as file:
+        assert (file["sst"].comment, plain(file["sst"][:])) == ("the first", plain(SST))
+
+
+def test_a_file_for_each_variable_and_season(seasons, tmp_path, out):
+    for name in "ice", "sst":
+        for number, path in enumerate(seasons):
+            hs.copy(path, tmp_path / f"only-{name}-{number}.nc", variables=name)
+    for variables in None, "sst":
+        hs.copy(f"{tmp_path}/only-*.nc", out, variables=variables, mode="w")
+        with open_raw(out) as file:
+            assert ("ice" in file.variables, file["sst"].chunking()) == (not variables, [2, 3, 4])
+            np.testing.assert_array_equal(file["sst"], SST)
+
+
 @pytest.mark.parametrize(
     ("name", "labels", "indices"),
     [
@@ -383,6 +421,6 @@ def test_a_copy_imports_neither_xarray_nor_dask_arrays(seasons, out):
     code = f"""
         import sys
         hs.copy("part*.nc", "{out.name}", sel={{"time": "2020-02"}})
-        print(*sorted({{"xarray", "pandas", "dask.array"}} & set(sys.modules)))
+        print(*sorted({{"xarray", "pandas", "dask.array", "distributed"}} & set(sys.modules)))
     """
     assert in_new_process(code, out.parent).split() == []

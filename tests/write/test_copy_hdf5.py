@@ -28,7 +28,7 @@ def source(tmp_path):
         file["entry/angle"] = np.arange(20.0)
         file["entry/angle"].make_scale()
         frames.dims[0].attach_scale(file["entry/angle"])
-        file["entry/names"] = np.array([f"é{n}".encode() for n in range(19)] + [b"z"], h5py.string_dtype())
+        file["entry/names"] = np.array([f"é{n}".encode() for n in range(19)] + [b"\xff"], h5py.string_dtype())
         file["entry/flags"] = np.ones(20, bool)
         for name in "names", "flags":
             file[f"entry/{name}"].dims[0].attach_scale(file["entry/angle"])
@@ -74,7 +74,7 @@ def test_a_part_of_a_group(source, out):
     with h5py.File(out) as file:
         assert list(file) == ["angle", "frames", "names"]
         np.testing.assert_array_equal(file["frames"], FRAMES[17:])
-        assert file["names"][:].tolist() == ["é17".encode(), "é18".encode(), b"z"]
+        assert file["names"][:].tolist() == ["é17".encode(), "é18".encode(), b"\xff"]
         assert file["frames"].dims[0][0] == file["angle"]
         assert len(file["angle"].attrs["REFERENCE_LIST"]) == 2
 

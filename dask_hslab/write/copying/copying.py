@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ...api.archives import visit_archive
 from ...cf.attributes import text_in
 from ...cf.packing import Packing
 from ...errors import where
@@ -23,9 +24,10 @@ from ..layouts import Layout, destination_of
 from ..outputs import Output
 from ..pieces import Content
 from ..saving import FilePlan, save
-from .catalog import as_array, read_catalog
+from .catalog import as_array
 from .hdf5 import lay_out_hdf5
 from .netcdf import lay_out_netcdf
+from .sources import read_catalog
 from .storing import StorageRequest, chunk_length, parse_compression
 from .subsetting import matching, named, rooted_at, with_indices, with_variables
 
@@ -95,9 +97,8 @@ def copy(
     top = posixpath.normpath("/" + (group or "").lstrip("/"))
     names = None if variables is None else [variables] if isinstance(variables, str) else list(variables)
 
-    given = list(paths) if isinstance(paths, Iterator) else paths
-    trees = [location.tree for location in locate(given, top, settings, storage_options)]
-    catalog = read_catalog(trees, top, concat_dim, complete=names is None)
+    trees = [file.tree for file in visit_archive(paths, lambda tree: None, settings, storage_options)]
+    catalog = read_catalog(trees, top, concat_dim, None if names is None else [*names, *(sel or ())])
     for name in chunks or ():
         named(catalog, name, catalog.dimensions, "dimension")
     catalog = rooted_at(with_variables(with_indices(catalog, sel or {}, isel or {}), names, top), top)
@@ -124,8 +125,7 @@ def copy(
                 destination = destination_of(file[name], name)
                 packing = Packing(where(target.path, name), destination.dtype)
                 contents.append(Content(destination, variable.view, packing))
-        patch: Any = _Bytes(skeleton)
-        save(FilePlan(output, Layout((), patch), contents), True, progress)
+        save(FilePlan(output, Layout((), _Bytes(skeleton)), contents), True, progress)
 
 
 def _as_argument(value: Any, between: str) -> str:
