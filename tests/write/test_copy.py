@@ -338,6 +338,7 @@ def test_a_file_for_each_variable_and_season(seasons, tmp_path, out):
         ("time", slice("2020-03", "2020-02"), [3, 4, 5]),
         ("time", slice(np.datetime64("2020-01-16T00:00:00.000000000"), "2020-01-31"), [1, 2]),
         ("time", slice("2020-01-16 00:00:01", "2020-2-15T00"), [2, 3]),
+        ("time", slice("20200116", "2020/01/31"), [1, 2]),
         ("time", slice(30, "45.0"), [2, 3]),
     ],
 )

@@ -16,7 +16,6 @@ from ...cf.attributes import text_in
 from ...cf.packing import Packing
 from ...errors import where
 from ...hints import resolve_hints
-from ...locating import locate
 from ...manifest.types import is_null, is_string, is_text
 from ...read.progress import Report
 from ...storage.targets import target_of

@@ -18,7 +18,7 @@ from ...manifest.types import text_of
 from .catalog import Variable
 
 _DATE = re.compile(
-    r"(-?\d{4,}|\d+(?=-))(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d+))?)?)?)?)?)?"
+    r"(\d{4}|-?\d{1,5}(?=-))(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d+))?)?)?)?)?)?"
     r"(?:Z|\+00:00)?"
 )
 _FIELDS = "year", "month", "day", "hour", "minute", "second", "microsecond"
@@ -121,7 +121,8 @@ class _Numbers:
 
     def _period(self, label: Any) -> tuple[Fraction, Fraction] | None:
         """Return the numbers at which a date starts and ends: 2020-02 is all of that month."""
-        match = None if isinstance(label, int | float | np.number) else _DATE.fullmatch(str(label).strip())
+        text = re.sub(r"^(\d{4})(\d\d)(\d\d)(?=T|$)", r"\1-\2-\3", str(label).strip().replace("/", "-"))
+        match = None if isinstance(label, int | float | np.number) else _DATE.fullmatch(text)
         if not (self._units and match):
             return None
         import cftime

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pickle import dumps
@@ -10,6 +11,7 @@ from typing import Any
 
 from ...api.archives import join_trees
 from ...archive.arranging import ConcatSpec
+from ...archive.tree import ArchiveTree
 from ...cf.attributes import as_netcdf_shows
 from ...cf.conversion import Conversion
 from ...cf.netcdf import Group, GroupOptions, read_groups
@@ -20,6 +22,11 @@ from ...parsers.netcdf3.tree import NetCDF3Tree
 from ...read.joining import whole_view
 from .catalog import Catalog, Dimension, Variable, as_array, lineage, visible
 from .subsetting import matching, with_variables
+
+_OTHER_OPTIONS = (
+    "(Of these options, copy has only concat_dim. Name the variables that you need, or use open_mfdataset "
+    "and to_netcdf.)"
+)
 
 
 def read_catalog(
@@ -72,9 +79,14 @@ def _joined(
     for path, variable in needed.variables.items():
         used.setdefault(posixpath.dirname(path), set()).update(variable.dimensions)
 
-    def join(path: str, files: Sequence[Tree], dimension: str | None, combine: str | None) -> Any:
+    def join(path: str, files: Sequence[Tree], dimension: str | None, combine: str | None) -> ArchiveTree:
         dropped = [posixpath.basename(each) for each in unneeded if posixpath.dirname(each) == path]
-        return join_trees(files, ConcatSpec.of(dimension, path, dropped, combine))
+        try:
+            return join_trees(files, ConcatSpec.of(dimension, path, dropped, combine))
+        except ValueError as error:
+            if re.search(r"drop_variables|\w=", str(error)):
+                error.add_note(_OTHER_OPTIONS)
+            raise
 
     def along(path: str, name: str | None) -> str | None:
         """Return `name` if a group has that dimension, or else one of its own that is unlimited."""
