@@ -19,9 +19,11 @@ from .parsers.hdf5.held import is_handle, locate_handle
 from .parsers.hdf5.tree import HDF5Tree
 from .parsers.netcdf3.header import SIGNATURES
 from .parsers.netcdf3.tree import NetCDF3Tree
+from .read.joining import describe_all
 from .storage.expanding import visit_each
 from .storage.file import File
 from .storage.globs import WILDCARD, natural
+from .storage.threads import fan_out
 
 _T = TypeVar("_T")
 
@@ -97,11 +99,9 @@ def visit_files(
         file, path = locate_handle(source, name, settings)
         return [visit(Location(open_tree(file, path, settings, fill_missing), path))]
     if any(is_handle(item) or isinstance(item, list | tuple) for item in items):
-        return [
-            each
-            for item in items
-            for each in visit_files(item, name, settings, storage_options, visit, missing_sources)
-        ]
+        in_item = partial(visit_files, name=name, settings=settings, storage_options=storage_options)
+        visit_item = partial(in_item, visit=visit, missing_sources=missing_sources)
+        return list(itertools.chain(*fan_out(visit_item, items, settings.concurrency)))
     if name is None:
         raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
 
@@ -111,37 +111,51 @@ def visit_files(
     return visit_each(items, name, settings, storage_options or {}, visit_file)
 
 
-def locate_all(
+def describe_matches(
     source: Any,
     name: str | Sequence[str] | None,
     settings: Settings,
     storage_options: Mapping[str, Any] | None,
     missing_sources: str,
-    describe: Callable[[list[Location]], list[DatasetInfo]],
 ) -> list[DatasetInfo]:
-    """Describe what `locate` finds, for a name that may be a glob or a list. One file's come together."""
-    if not isinstance(name, list | tuple) and not (isinstance(name, str) and WILDCARD.search(name)):
-        one = locate(source, name, settings, storage_options, missing_sources)  # type: ignore[arg-type]
-        return describe(one)
-    names = [name] if isinstance(name, str) else list(name)
-    if not names or not all(isinstance(each, str) for each in names):
-        raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
-    start = names[0].lstrip("/")
-    files = locate(source, start, settings, storage_options, missing_sources)
+    """Describe the datasets of a name, a glob or a list of them in each file, while that is open.
 
-    def described(hopeful: bool) -> list[DatasetInfo]:
-        matches = [  # `first` may lie in an open h5py group
+    The first has all of its attributes, and the others may have only those that decide values.
+    """
+    several = isinstance(name, list | tuple) or (isinstance(name, str) and WILDCARD.search(name))
+    names: list[Any] = list(name) if isinstance(name, list | tuple) else [name]
+    if several and not (names and all(isinstance(each, str) for each in names)):
+        raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
+    start, turns = names[0].lstrip("/") if several else names[0], itertools.count()
+
+    def described(location: Location, hopeful: bool, in_full: bool) -> list[DatasetInfo]:
+        tree, first = location  # `first` may lie in an open h5py group
+        matches = [
             [Location(tree, path) for path in _paths(tree, first.removesuffix(start), each, hopeful)]
-            for tree, first in files
             for each in names
         ]
-        infos = iter(describe(list(itertools.chain(*matches))))
+        infos = iter(describe_all(list(itertools.chain(*matches)), in_full))
         return [info for found in matches for info in _once(found, list(itertools.islice(infos, len(found))))]
 
-    # Every group in "reads/*/signal" usually has that member, and looking first would open each twice.
-    with contextlib.suppress(KeyError):
-        return described(hopeful=True)
-    return described(hopeful=False)
+    def in_file(location: Location, in_full: bool) -> list[DatasetInfo]:
+        if not several:
+            return describe_all([location], in_full)
+        # Every group in "reads/*/signal" usually has that member, and looking first would open each twice.
+        with contextlib.suppress(KeyError):
+            return described(location, True, in_full)
+        return described(location, False, in_full)
+
+    def visit(location: Location) -> tuple[Location | None, list[DatasetInfo]]:
+        in_full = next(turns) == 0
+        return None if in_full else location, in_file(location, in_full)
+
+    (overtaken, first), *others = visit_files(
+        source, start, settings, storage_options, visit, missing_sources
+    )
+    return [
+        *(in_file(overtaken, True) if overtaken else first),
+        *(each for _, infos in others for each in infos),
+    ]
 
 
 def _once(matches: list[Location], infos: list[DatasetInfo]) -> list[DatasetInfo]:

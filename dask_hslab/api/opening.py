@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
 from ..hints import resolve_hints
-from ..locating import locate_all
+from ..locating import describe_matches
 from ..manifest.tree import BARE_DIMENSION, NOT_A_COORDINATE
 from ..read.fields import dataset_of_fields, names_fields
 from ..read.graph import to_dask, transposed
-from ..read.joining import describe_all, make_view
+from ..read.joining import make_view
 from ..read.view import View
 from .slab import Slab
 
@@ -95,7 +95,7 @@ def _open(
     """Return the view of the datasets, or of these `fields` of their records, and the first's attributes."""
     settings = resolve_hints(hints)
     options = ValueOptions(mask, placeholder, scale, dtype)
-    datasets = locate_all(source, name, settings, storage_options, missing_sources, describe_all)
+    datasets = describe_matches(source, name, settings, storage_options, missing_sources)
     if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):
         raise ValueError(
             f"{datasets[0].subject}: this is a netCDF dimension without values; "

@@ -25,14 +25,14 @@ from .datasets import check_reader
 from .view import View
 
 
-def describe_all(locations: Sequence[Location]) -> list[DatasetInfo]:
+def describe_all(locations: Sequence[Location], first_in_full: bool = True) -> list[DatasetInfo]:
     """Describe each dataset. Of all but the first, read only the attributes that decide values.
 
-    Neighbours in one file are described in one visit to it, and remote files side by side.
+    Neighbours in one file are described in one visit to it, and slow files side by side.
     """
     tree, name = locations[0]
-    visits: list[tuple[Tree, list[str], Container[str] | None]] = [(tree, [name], None)]
-    for _, alike in itertools.groupby(locations[1:], lambda location: id(location.tree)):
+    visits: list[tuple[Tree, list[str], Container[str] | None]] = [(tree, [name], None)] * first_in_full
+    for _, alike in itertools.groupby(locations[first_in_full:], lambda location: id(location.tree)):
         trees, names = zip(*alike, strict=True)
         visits.append((trees[0], list(names), ATTRIBUTES))
     described = fan_out(lambda visit: visit[0].describe(*visit[1:]), visits, tree.settings.concurrency)

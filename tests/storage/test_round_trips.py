@@ -74,8 +74,11 @@ def in_one_task(slab):
     return slab.to_dask(-1).compute(scheduler="synchronous")
 
 
-def test_a_task_opens_each_file_once(pattern, storage, only_direct):
-    slab = hs.open_array(pattern, "x")
+@pytest.mark.parametrize("name", ["x", "x*"])
+def test_a_description_and_a_task_each_open_a_file_once(pattern, storage, only_direct, name):
+    storage.forget()
+    slab = hs.open_array(pattern, name)
+    assert storage.opens.total() <= FILES + 1 and not storage.stats
     storage.forget()
     assert in_one_task(slab).tolist() == np.arange(FILES).repeat(4).tolist()
     assert (list(storage.opens.values()), storage.stats) == ([1] * FILES, {})
@@ -113,6 +116,13 @@ def test_the_sources_of_a_virtual_dataset_are_opened_once_and_together(pattern, 
     assert (list(storage.opens.values()), storage.stats) == ([1] * FILES, {})
     assert storage.most >= 4
     assert slab[:, 0].read().tolist() == list(range(FILES))
+
+
+def test_the_attributes_are_the_first_files_even_if_that_answers_last(write, server):
+    for number in range(3):
+        write([number], f"{number}.h5", attrs={"day": number})
+    server.fault = lambda request: time.sleep(0.1 * (request.path == "/0.h5"))
+    assert hs.open_array(f"{server.url}/*.h5", "x").attrs == {"day": 0}
 
 
 def test_on_a_quick_disk_all_stays_in_one_thread(pattern, storage, monkeypatch):
