@@ -49,6 +49,11 @@ def message_of(error: BaseException) -> str:
     return str(error.args[-1]) if error.args and isinstance(error.args[-1], str) else str(error)
 
 
+def printable(text: str) -> str:
+    """Escape what a terminal would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def near_matches(wanted: str, known: Iterable[str]) -> str:
     """Return the end of a sentence that suggests what was meant, or says what there is."""
     names = list(known)

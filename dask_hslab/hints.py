@@ -110,6 +110,9 @@ class Hints(MutableMapping[str, Any]):
 
     It is built from any mapping or an `mpi4py.MPI.Info`. Values may be text, such as `"16MiB"`.
     With `driver="mpio"`, other keys are kept as text and passed to MPI-IO.
+
+    >>> hs.Hints(block_size="8MiB")["block_size"]
+    8388608
     """
 
     def __init__(self, hints: Any = None, /, **more: Any) -> None:

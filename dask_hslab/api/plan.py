@@ -19,7 +19,12 @@ from ..selection.hyperslabs import hyperslabs
 
 
 class Plan:
-    """The dask blocks of a `Slab`, and what reading them takes. Made by `Slab.plan`."""
+    """The dask blocks of a `Slab`, and what reading them takes. Made by `Slab.plan`.
+
+    >>> hs.to_hdf("ramp.h5", "x", np.arange(40), chunks=(10,))
+    >>> hs.open_array("ramp.h5", "x")[::2].plan(chunks=10).chunks
+    ((10, 10),)
+    """
 
     def __init__(self, view: View, chunks: Any) -> None:
         self._view = view

@@ -14,9 +14,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import __version__
-from ..errors import message_of
+from ..errors import message_of, printable
 from . import subsets
-from .text import byte_size, hint, json_object, placeholder, printable
+from .text import byte_size, hint, json_object, placeholder
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

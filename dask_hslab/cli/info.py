@@ -7,26 +7,25 @@ import json
 import math
 import posixpath
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import cftime
 import numpy as np
 
-from ..api.slab import summary
+from ..api.slab import Slab, summary
 from ..cf import netcdf
 from ..cf.attributes import calendar_of, text_in
 from ..cf.conversion import NOT_A_TIME
 from ..cf.options import ATTRIBUTES, ValueOptions
 from ..cf.units import time_units
-from ..errors import message_of
+from ..errors import message_of, printable
 from ..hints import Settings, resolve_hints
 from ..kernel.filters import filter_name
 from ..locating import locate
 from ..manifest.tree import DatasetInfo, Location, walk
 from ..manifest.types import is_null, text_of
 from ..read.joining import make_view
-from ..read.view import View
-from .text import printable
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")
 _WIDEST_TYPE, _WIDEST_ATTRIBUTE = 40, 100
@@ -34,14 +33,12 @@ _MOST_TIMES = 2**24  # that are read to find their range
 
 
 class _Entry(NamedTuple):
-    """A dataset has a `view`, what cannot be read has a `problem`, and a group has neither."""
+    """A group, a dataset or something unreadable: what JSON says of it, and the table beside its path."""
 
     path: str
     attributes: Mapping[str, Any]
-    view: View | None = None
-    problem: str | None = None
-    dimensions: tuple[str, ...] = ()
-    time_range: tuple[str, ...] = ()
+    facts: Mapping[str, Any] = {"kind": "group"}
+    cells: Sequence[str] = ("-", "group", "-", "-", "-")
 
 
 def describe_files(
@@ -53,50 +50,75 @@ def describe_files(
     storage_options: Mapping[str, Any] | None,
 ) -> Iterator[str]:
     """Describe the dataset `name`, or all in the group `name`, for each file."""
-    settings = resolve_hints(hints)
-    locations = locate(source, name, settings, storage_options)
-    objects = []
+    locations, objects = locate(source, name, resolve_hints(hints), storage_options), []
     for location in locations:
-        path = location.tree.file.path
-        entries = sorted(_entries(location, with_attributes, settings), key=lambda each: each.path.split("/"))
-        if as_json:
-            objects += [{"file": path} | _as_object(entry, with_attributes) for entry in entries]
-            continue
-        if len(locations) > 1:
-            yield f"{path}:"
-        yield from _table(entries)
+        file = location.tree.file.path
+        entries = sorted(_entries(location, with_attributes), key=lambda each: each.path.split("/"))
+        for path, attributes, facts, _ in entries if as_json else ():
+            shown = (
+                {"attributes": {key: _plain(attributes[key]) for key in attributes}}
+                if with_attributes
+                else {}
+            )
+            objects.append({"file": file, "name": path, **facts, **shown})
+        if not as_json:
+            yield from [f"{file}:"] * (len(locations) > 1)
+            yield from _table(entries)
     if as_json:
         yield from json.dumps(objects, indent=2).splitlines()
 
 
-def _entries(location: Location, with_attributes: bool, settings: Settings) -> Iterator[_Entry]:
+def _entries(location: Location, with_attributes: bool) -> Iterator[_Entry]:
     tree, top = location.tree, posixpath.join("/", location.name)
     (info,) = tree.describe([location.name], None if with_attributes else ())
-    is_group = not isinstance(info, DatasetInfo)
-    variables = _variables(Location(tree, top if is_group else posixpath.dirname(top)), is_group)
-
-    def entry(path: str, dataset: DatasetInfo) -> _Entry:
-        plain = _Entry(path, dataset.attributes, make_view([dataset], ValueOptions(), settings))
-        if (variable := variables.get(dataset.subject)) is None:
-            return plain
-        named = not all(name.startswith("phony_dim_") for name in variable.dimensions)
-        times = _time_range(dataset._replace(attributes=variable.attributes), settings)
-        return plain._replace(dimensions=variable.dimensions * named, time_range=times)
-
     if isinstance(info, DatasetInfo):
-        yield entry(top, info)
+        yield _dataset(top, info, _variables(Location(tree, posixpath.dirname(top)), False), tree.settings)
         return
+    variables = _variables(Location(tree, top), True)
     for group, contents in walk(tree, top, with_attributes):
         yield _Entry(group, contents.attributes)
         for name, member in contents.datasets.items():
             path = posixpath.join(group, name)
             try:
-                yield entry(path, member.info)
+                yield _dataset(path, member.info, variables, tree.settings)
             except ValueError as error:
-                yield _Entry(path, member.info.attributes, problem=message_of(error).partition(": ")[2])
+                yield _unreadable(path, member.info.attributes, message_of(error).partition(": ")[2])
         for name, attribute, cause in contents.unreadable:
             problem = cause if attribute is None else f"its attribute {attribute!r}: {cause}"
-            yield _Entry(posixpath.join(group, name) if name else group, {}, problem=problem)
+            yield _unreadable(posixpath.join(group, name) if name else group, {}, problem)
+
+
+def _unreadable(path: str, attributes: Mapping[str, Any], problem: str) -> _Entry:
+    return _Entry(path, attributes, {"kind": "unreadable", "reason": problem}, (*"----", f"none: {problem}"))
+
+
+def _dataset(
+    path: str, info: DatasetInfo, variables: Mapping[str, netcdf.Variable], settings: Settings
+) -> _Entry:
+    view = make_view([info], ValueOptions(), settings)
+    cells, reason = summary(view), view.reason_for_h5py()
+    fields = {name: str(view.dtype[name]) for name in view.dtype.names or ()}
+    facts: dict[str, Any] = {
+        "kind": "dataset",
+        "shape": view.shape,
+        "type": str(view.dtype),
+        "fields": fields or None,
+        "chunks": Slab(view, {}).storage_chunks,
+        "filters": list(
+            dict.fromkeys(filter_name(used) for leaf in view.source.leaves for used in leaf.filters)
+        ),
+        "reader": "h5py" if reason else "direct",
+        "reason": reason,
+    }
+    if fields and len(cells["type"]) > _WIDEST_TYPE:
+        cells["type"] = _cut(f"{len(fields)} fields: {', '.join(fields)}", _WIDEST_TYPE)
+    if variable := variables.get(info.subject):
+        if not all(name.startswith("phony_dim_") for name in variable.dimensions):
+            facts["dimensions"] = variable.dimensions
+            cells["shape"] = f"({', '.join(map('{}: {}'.format, variable.dimensions, view.shape))})"
+        if times := _time_range(info._replace(attributes=variable.attributes), settings):
+            facts["time_range"] = times
+    return _Entry(path, info.attributes, facts, list(cells.values()))
 
 
 def _variables(group: Location, nested: bool) -> dict[str, netcdf.Variable]:
@@ -118,74 +140,31 @@ def _time_range(dataset: DatasetInfo, settings: Settings) -> tuple[str, ...]:
         ends = [counts.min().item() * units.multiple, counts.max().item() * units.multiple]
     except (OSError, TypeError, ValueError):
         return ()
-    try:
-        import cftime
-
-        text, calendar = units.text, calendar_of(dataset.attributes)
-        if units.step == "nanoseconds":  # which cftime lacks
-            ends, text = [end // 1000 for end in ends], f"microseconds since {units.origin}"
-        return tuple(map(str, cftime.num2date(ends, text, calendar)))
-    except (ImportError, OverflowError, TypeError, ValueError):
-        return tuple(f"{end} {units.text}" for end in ends)
+    text = units.text
+    if units.step == "nanoseconds":  # which cftime lacks
+        ends, text = [end // 1000 for end in ends], f"microseconds since {units.origin}"
+    with contextlib.suppress(OverflowError, TypeError, ValueError):
+        return tuple(map(str, cftime.num2date(ends, text, calendar_of(dataset.attributes))))
+    return tuple(f"{end} {text}" for end in ends)
 
 
 def _table(entries: list[_Entry]) -> Iterator[str]:
-    shown = [entry for entry in entries if entry.view or entry.problem or entry.attributes]
-    rows = [[printable(cell) for cell in _row(entry)] for entry in shown]
+    shown = [entry for entry in entries if entry.facts["kind"] != "group" or entry.attributes]
+    rows = [list(map(printable, (entry.path, *entry.cells))) for entry in shown]
     widths = [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
     yield "  ".join(map(str.ljust, _HEADER, widths)).rstrip()
-    for entry, row in zip(shown, rows, strict=True):
+    for (_, attributes, facts, _), row in zip(shown, rows, strict=True):
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
-        if entry.time_range:
-            yield "    from {} to {}".format(*entry.time_range)
-        if entry.view and len(entries) == 1:
-            yield from (f"    .{name}: {dtype}" for name, dtype in _fields(entry.view.dtype).items())
-        for name, value in entry.attributes.items():
+        if "time_range" in facts:
+            yield "    from {} to {}".format(*facts["time_range"])
+        if facts.get("fields") and len(entries) == 1:
+            yield from (f"    .{name}: {dtype}" for name, dtype in facts["fields"].items())
+        for name, value in attributes.items():
             yield f"    {name} = {_cut(repr(_plain(value)), _WIDEST_ATTRIBUTE)}"
-
-
-def _row(entry: _Entry) -> list[str]:
-    if entry.problem:
-        return [entry.path, "-", "-", "-", "-", f"none: {entry.problem}"]
-    if not entry.view:
-        return [entry.path, "-", "group", "-", "-", "-"]
-    cells, fields = summary(entry.view), _fields(entry.view.dtype)
-    if entry.dimensions:
-        cells["shape"] = f"({', '.join(map('{}: {}'.format, entry.dimensions, entry.view.shape))})"
-    if fields and len(cells["type"]) > _WIDEST_TYPE:
-        cells["type"] = _cut(f"{len(fields)} fields: {', '.join(fields)}", _WIDEST_TYPE)
-    return [entry.path, *(cells[key] for key in ("shape", "type", "storage chunks", "filters", "reader"))]
-
-
-def _fields(dtype: np.dtype[Any]) -> dict[str, str]:
-    return {name: str(dtype[name]) for name in dtype.names or ()}
 
 
 def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
-def _as_object(entry: _Entry, with_attributes: bool) -> dict[str, Any]:
-    described: dict[str, Any] = {"name": entry.path, "kind": "group"}
-    if entry.problem:
-        described |= {"kind": "unreadable", "reason": entry.problem}
-    elif view := entry.view:
-        leaves, reason = view.source.leaves, view.reason_for_h5py()
-        chunks = {leaf.chunks for leaf in leaves}
-        described |= {
-            "kind": "dataset",
-            "shape": view.shape,
-            "type": str(view.dtype),
-            "fields": _fields(view.dtype) or None,
-            "chunks": chunks.pop() if len(chunks) == 1 else None,
-            "filters": list(dict.fromkeys(filter_name(used) for leaf in leaves for used in leaf.filters)),
-            "reader": "h5py" if reason else "direct",
-            "reason": reason,
-        }
-    described |= {key: value for key in ("dimensions", "time_range") if (value := getattr(entry, key))}
-    if with_attributes:
-        described["attributes"] = {name: _plain(value) for name, value in entry.attributes.items()}
-    return described
 
 
 def _plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Text on its way from and to a terminal."""
+"""The values of command-line options."""
 
 import argparse
 import contextlib
@@ -9,11 +9,6 @@ from typing import Any
 _QUOTED = re.compile(r"""(['"])(.*)\1""", re.DOTALL)
 # Digits among signs, separators and exponents, as in 4,294,967,295, -999,9 and 2**32-1.
 _NUMBER_LIKE = re.compile(r"[-+*^.,'\s]*\d[-+*^.,'\s\deE]*")
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would act on."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def hint(text: str) -> tuple[str, str]:

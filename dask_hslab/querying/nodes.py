@@ -79,15 +79,8 @@ class Constant(Node):
 
     @cached_property
     def values(self) -> Values:
-        value = self.value
-        dtype = (
-            object
-            if self.kind == "text"
-            else float
-            if isinstance(value, float)
-            else np.min_scalar_type(value)
-        )
-        return Values(np.array([value], dtype))
+        exact = float if isinstance(self.value, float) else np.min_scalar_type(self.value)
+        return Values(np.array([self.value], object if self.kind == "text" else exact))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

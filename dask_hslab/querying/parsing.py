@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ..errors import printable
+
 LONGEST = 100_000
 DEEPEST = 100
 TOO_DEEP = f"the expression is nested over {DEEPEST} deep"
@@ -107,7 +109,7 @@ class Expression:
             place, pointer = self._locate(mistake.at)
             # The first line is whole by itself, for logs and commands that show no more.
             raise mistake.kind(
-                f"query of {self.subject}, at {place}: {_printable(problem)}\n{pointer}"
+                f"query of {self.subject}, at {place}: {printable(problem)}\n{pointer}"
             ) from None
 
     def _locate(self, at: int) -> tuple[str, str]:
@@ -115,8 +117,8 @@ class Expression:
         lines = self.text[:at].split("\n")
         before, after = lines[-1], self.text[at:].partition("\n")[0].rstrip()
         place = f"line {len(lines)}, " * ("\n" in self.text) + f"column {len(before) + 1}"
-        before = "..." * (len(before) > _CONTEXT) + _printable(before[-_CONTEXT:])
-        after = _printable(after[:_CONTEXT]) + "..." * (len(after) > _CONTEXT)
+        before = "..." * (len(before) > _CONTEXT) + printable(before[-_CONTEXT:])
+        after = printable(after[:_CONTEXT]) + "..." * (len(after) > _CONTEXT)
         width = sum(
             1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in before
         )
@@ -133,10 +135,6 @@ def _advice(rest: str) -> str:
     if token in _HABITS and not rest.startswith(("==", "!=")):
         return f"; use {_HABITS[token]}"
     return "; a name that is not an identifier goes in backticks" * (token.isidentifier() or token.isalnum())
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _outline(text: str) -> str:

@@ -94,7 +94,7 @@ def reduce(how: str, values: Values) -> Values:
         if how == "count":
             return Values(np.full(len(data), data.shape[1]))
         if how == "sum" and data.dtype.kind in "biu" and data.itemsize <= 4 and data.shape[1] < 2**31:
-            return Values(_sum_of_small(data))
+            return Values(data.sum(axis=1, dtype=np.int64))
     counts = lengths = np.full(len(data), data.shape[1]) if bounds is None else np.diff(bounds)
     if missing is not None:
         counts = lengths - reduce("sum", Values(missing, None, bounds)).data
@@ -119,14 +119,6 @@ def _accumulator(data: NDArray[Any], terms: int) -> np.dtype[Any]:
     if data.dtype.kind in "fO":
         return np.result_type(data, np.float64)
     return np.dtype(np.int64 if magnitude(data) * terms < 2**63 else object)
-
-
-def _sum_of_small(data: NDArray[Any]) -> NDArray[Any]:
-    """Sum rows in 32 bits where that cannot overflow, since widening is most of the work."""
-    most = data.shape[1] << (1 if data.dtype.kind == "b" else 8 * data.itemsize)
-    dtype = np.int32 if most < 2**31 else np.int64
-    sums: NDArray[Any] = data.sum(axis=1, dtype=dtype)
-    return sums.astype(np.int64)
 
 
 def length(values: Values) -> Values:
