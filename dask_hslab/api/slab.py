@@ -161,26 +161,16 @@ class Slab:
             raise ValueError("reading a Slab makes a new array")
         values = self.read()
         if not np.ma.is_masked(values):
-            return np.asanyarray(values, dtype)
-        # The caller may drop the mask, so the values themselves must show what is missing.
+            return np.asarray(values, dtype)
         if np.dtype(self.dtype if dtype is None else dtype).kind not in "fc":
             raise ValueError(
                 f"{self._view.subject}: a NumPy array of {dtype or self.dtype} cannot show the missing "
                 'elements; call read() to keep the mask, or open it with mask="nan"'
             )
-        values = np.asanyarray(values, dtype)
-        np.putmask(np.ma.getdata(values), np.ma.getmask(values), np.nan)
-        return values
+        return np.ma.filled(values.astype(dtype or self.dtype, copy=False), np.nan)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(out, Slab) for out in options.get("out", ())) or (
-            method == "at" and isinstance(inputs[0], Slab)
-        ):
-            raise TypeError(f"{self._view.subject}: a Slab cannot be written to")
-        options = dict(zip(options, _read_among(tuple(options.values())), strict=True))
-        return getattr(ufunc, method)(*_read_among(inputs), **options)
-
-    __array_priority__ = 20  # above that of masked arrays, which then leave operators to us
+    # Arrays, masked ones too, leave operators to us. With __array_ufunc__, dask would take us for a block.
+    __array_priority__ = 20
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
     __contains__ = _operator(operator.contains)
     __lt__, __gt__ = _operators(operator.lt)
