@@ -1,6 +1,9 @@
 """What is saved reads back in netCDF4 as it was given, or the save is an error and changes nothing."""
 
+import warnings
+
 import cftime
+import dask
 import netCDF4
 import numpy as np
 import pytest
@@ -136,3 +139,177 @@ def test_sequences_of_saves_and_appends(tmp_path_factory, data, encoding, attrs,
                 continue
         event(action)
         assert_netcdf4_reads(path, parts, bool(time_encoding))
+
+
+def file_with(path, values, form="NETCDF4", **attrs):
+    """Write `/v` as it is given, along the unlimited dimension `n`."""
+    with netCDF4.Dataset(path, "w", format=form) as file:
+        file.createDimension("n", None)
+        variable = file.createVariable("v", values.dtype, ("n",), fill_value=attrs.pop("_FillValue", None))
+        variable.set_auto_maskandscale(False)
+        variable[:] = values
+        variable.setncatts(attrs)
+    return path
+
+
+def read(path, name="v"):
+    with netCDF4.Dataset(path) as file:
+        return file[name][:].tolist()
+
+
+def vector(values, **attrs):
+    return xr.Dataset({"v": ("n", values, attrs)})
+
+
+ODD_FILES = [
+    (np.float32([1, -999, 1e36]), {"_FillValue": np.float32(1e36), "missing_value": np.float32(-999)}),
+    (np.float32([1, -999, -998]), {"missing_value": np.float32([-999, -998])}),
+    (np.float32([1, 2, 3]), {"missing_value": "none", "units": b"\xb0C", "valid_max": np.float32(2)}),
+    (np.int16([1, -32767, 9]), {"missing_value": 1e36}),
+    (np.int16([1, -32767, 9]), {"scale_factor": 0.5, "valid_range": np.int16([0, 5])}),
+    (np.int8([1, -1, -2]), {"_Unsigned": "true", "_FillValue": np.int8(-1)}),
+    (np.float64([0.5, 1, 2]), {"_QuantizeBitRoundNumberOfSignificantBits": np.int32(3)}),
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*multiple fill values", "ignore:WARNING. missing_value not used")
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@pytest.mark.parametrize(("values", "attrs"), ODD_FILES)
+@pytest.mark.parametrize("how", [{"engine": "hslab"}, {"engine": "hslab", "decode_cf": False}, "many"])
+def test_what_opens_can_be_saved_twice(tmp_path, values, attrs, how):
+    expected = read(path := file_with(tmp_path / "a.nc", values, **attrs))
+    for _ in range(2):
+        hs.to_netcdf(hs.open_mfdataset([path]) if how == "many" else xr.open_dataset(path, **how), path)
+        assert read(path) == expected
+    if "decode_cf" in how:
+        assert hs.open_array(path, "v").read().tobytes() == values.tobytes()
+    if "units" in attrs:
+        assert b"\xb0C" in path.read_bytes()
+
+
+@pytest.mark.parametrize("engine", ["hslab", "netcdf4"])
+@pytest.mark.parametrize("encoding", [{}, {"dtype": "i4", "scale_factor": 0.25, "_FillValue": -1}])
+def test_a_packed_range_does_not_outlive_its_packing(tmp_path, engine, encoding):
+    path = file_with(tmp_path / "a.nc", np.int16([1, 5]), scale_factor=10.0, valid_range=np.int16([0, 5]))
+    hs.to_netcdf(xr.load_dataset(path, engine=engine), path, encoding={"v": encoding})
+    assert read(path) == [10, 50]
+
+
+def test_a_valid_range_is_packed_with_the_values_and_they_are_checked(tmp_path):
+    encoding = {"v": {"dtype": "i2", "scale_factor": -0.5, "_FillValue": 999}}
+    hs.to_netcdf(
+        vector([1.0, 30], valid_min=0.0), path := tmp_path / "a.nc", encoding=encoding, append_dim="n"
+    )
+    for options in {"append_dim": "n"}, {"encoding": encoding}, {}:
+        with pytest.raises(ValueError, match=r"'/v'.*-1.* is outside the valid range"):
+            hs.to_netcdf(vector([-1.0], valid_min=0.0), path, **options)
+    assert read(path) == [1, 30]
+
+
+def test_the_default_fill_value_is_never_made_or_appended(tmp_path):
+    path = file_with(tmp_path / "a.nc", np.int16([1]))
+    packed = {"v": {"dtype": "i2", "scale_factor": 0.01}}
+    for values, options in ([-327.67], {"encoding": packed}), (np.int16([-32767]), {"append_dim": "n"}):
+        with pytest.raises(ValueError, match="netCDF's default"):
+            hs.to_netcdf(vector(values), path, **options)
+    with pytest.raises(ValueError, match="netCDF's default"):
+        hs.to_hdf(path, "v", np.int16([-32767]), append_axis=0)
+    hs.to_netcdf(vector(np.uint8([0, 255])), path)
+    assert read(path) == [0, 255]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (vector([True]), vector([2]), "2 does not fit bool"),
+        (vector([1], flag_meanings="a b"), vector([1], flag_meanings="b a"), "flag_meanings is 'b a'"),
+        (vector(["a"]), vector(["a\0b"]), "would be cut"),
+        (vector([b"a"]), vector([b"ab"]), "longer than 1 bytes"),
+    ],
+)
+def test_appended_values_must_suit_the_variable(tmp_path, old, new, message):
+    hs.to_netcdf(old, path := tmp_path / "a.nc", append_dim="n")
+    with pytest.raises(ValueError, match=f"'/v'.*{message}"):
+        hs.to_netcdf(new, path, append_dim="n")
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_only_an_encoding_rounds(tmp_path, form):
+    asked = {"v": {"least_significant_digit": 0, "_FillValue": -999.9}}
+    path = tmp_path / "a.nc"
+    for encoding in asked, asked, None:
+        hs.to_netcdf(vector([1.25, np.nan]), path, encoding=encoding, append_dim="n", format=form)
+    hs.to_netcdf(xr.load_dataset(path, engine="netcdf4"), path)
+    assert read(path) == [1, None, 1, None, 1.25, None]
+
+
+def test_quantizing_spares_every_mark_of_a_missing_value(tmp_path):
+    encoding = {"v": {"significant_digits": 1, "missing_value": -999.9}}
+    hs.to_netcdf(vector([1.2345, np.nan]), path := tmp_path / "a.nc", encoding=encoding)
+    assert read(path) == [pytest.approx(1.2, abs=0.03), None]
+
+
+@pytest.mark.parametrize("characters", [False, True])
+def test_strings_outgrow_the_encoding_that_they_were_read_with(tmp_path, characters):
+    path = tmp_path / "a.nc"
+    vector(["ab"]).to_netcdf(path, encoding={"v": {"dtype": "S1"} if characters else {}})
+    longer = xr.concat([xr.load_dataset(path, engine="hslab"), vector(["northeast"])], "n")
+    with warnings.catch_warnings(action="ignore"):  # that the dimension of the characters gets another name
+        hs.to_netcdf(longer, path)
+    assert xr.load_dataset(path).v.values.tolist() == ["ab", "northeast"]
+
+
+def test_records_sequences_and_other_things_that_xarray_does_not_save(tmp_path):
+    records = np.array([(1, b"ab", (0.5,))] * 2, [("n", ">i2"), ("word", "S3"), ("inner", [("x", "f8")])])
+    sequences = np.array([np.int32([1, 2]), np.int32([3])], object)
+    dataset = xr.Dataset(
+        {"r": ("n", records), "s": ("n", sequences), "v": ("n", np.float16([1, 2]), {"ok": True})}
+    )
+    hs.to_netcdf(dataset, path := tmp_path / "a.nc", encoding={"v": {"compression": "blosc_lz4"}})
+    hs.to_netcdf(xr.open_dataset(path, engine="hslab", chunks={}), path)
+    with netCDF4.Dataset(path) as file:
+        assert file["r"][:].tolist() == records.tolist()
+        assert ([each.tolist() for each in file["s"][:]], file["v"].ok) == ([[1, 2], [3]], 1)
+    assert hs.open_array(path, "v").read().tolist() == [1, 2]
+
+
+def test_rows_without_elements_are_counted(tmp_path):
+    for count in 3, 4:
+        hs.to_netcdf(xr.DataArray(np.zeros((count, 0))), path := tmp_path / "a.nc", append_dim="dim_0")
+    assert xr.load_dataarray(path).shape == (7, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ({"format": "netcdf4_classic"}, "NETCDF4_CLASSIC"),
+        ({"format": "NETCDF3_64BIT_DATA", "engine": "netcdf4"}, "NETCDF3_64BIT_DATA"),
+        ({"engine": "scipy"}, "NETCDF3_64BIT_OFFSET"),
+        (
+            {"engine": "h5netcdf", "encoding": {"v": {"compression": "gzip", "compression_opts": 2}}},
+            "NETCDF4",
+        ),
+    ],
+)
+def test_every_format_is_written_whole_or_not_at_all(tmp_path, options, model):
+    unit = 1 if model == "NETCDF4_CLASSIC" else 1j  # netCDF4 has no complex numbers there
+    dataset = vector(np.arange(6)).assign(z=("n", np.arange(6) * unit)).chunk(4)
+    later = hs.to_netcdf(dataset, path := tmp_path / "a.nc", compute=False, **options)
+    assert not path.exists()
+    later.compute()
+    before = path.read_bytes()
+    failing = dataset.v.data.map_blocks(lambda block: 1 / 0, meta=dataset.v.data)
+    for mode in "w", "a":
+        with pytest.raises(ZeroDivisionError):
+            hs.to_netcdf(vector(failing), path, mode=mode, **options)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
+    with netCDF4.Dataset(path, auto_complex=True) as file:
+        assert (file.data_model, file["v"][:].tolist(), file["z"][5]) == (model, list(range(6)), 5 * unit)
+
+
+def test_netcdf3_on_a_cluster(tmp_path, client):
+    for compute in True, False:
+        dataset = vector(np.arange(6.0)).chunk(2)
+        options = {"format": "NETCDF3_CLASSIC", "append_dim": "n", "compute": compute}
+        dask.compute(hs.to_netcdf(dataset, path := tmp_path / "a.nc", **options))
+    assert read(path) == list(range(6)) * 2

@@ -29,8 +29,9 @@ from ...cf.packing import Packing, fill_element, packing_for, stored_encoding
 from ...cf.units import TIME_STEPS, time_units
 from ...manifest.types import encode, enum_members, native
 from ..pieces import map_elements
+from .library import with_user_type
 from .rounding import rounded
-from .times import Clock, choose_units, families, is_null, is_time, same_clock, stated_units
+from .times import Clock, choose_units, families, first_object, is_null, is_time, same_clock, stated_units
 
 # In the order in which xarray writes them.
 _STORAGE = ("add_offset", "scale_factor", "_FillValue", "missing_value", "_Unsigned")
@@ -147,6 +148,7 @@ def with_missing_times(packing: Packing, dtype: np.dtype[Any], attributes: Mappi
 
 def _storable(dtype: np.dtype[Any], classic: bool) -> np.dtype[Any]:
     plain = dtype.newbyteorder("=")  # netCDF4 warns of an order that is spelt out, even this machine's
+    plain = np.dtype(np.float32) if plain == np.float16 else plain
     return np.dtype(_CLASSIC_TYPES.get(dtype.str[1:], plain)) if classic else plain
 
 
@@ -154,6 +156,9 @@ def _stored(name: Hashable, variable: xr.Variable, context: Context) -> xr.Varia
     subject, given, classic = context.subject(name), context.given[name], context.classic
     variable.attrs = writable(variable.attrs)
     wanted = variable.encoding.get("dtype")
+    is_ragged = variable.dtype == object and isinstance(first_object(variable), np.ndarray)
+    if is_ragged or (variable.dtype.kind == "V" and variable.dtype.names):
+        return with_user_type(variable)
     if variable.dtype.kind == "O" and wanted is not None and np.dtype(wanted).kind in "biuf":
         variable = variable.to_base_variable().copy(data=np.array(variable.values.tolist(), float))
     if not isinstance(variable.dtype, np.dtype) or variable.dtype.kind not in "biufc":
@@ -195,7 +200,11 @@ def _stored(name: Hashable, variable: xr.Variable, context: Context) -> xr.Varia
     packing = packing_for(subject, dtype, heeded, source, netcdf_fill=netcdf_fill, fills_nan=True)
     if adds_nan:
         attributes["_FillValue"] = dtype.type(np.nan)
-    elif packing.fill is None and dtype.kind in "iu" and _has_masked_blocks(data):
+    elif (
+        packing.fill is None
+        and dtype.kind in "iu"
+        and ("missing_value" in storage or _has_masked_blocks(data))
+    ):
         attributes["_FillValue"] = default_fill(np.dtype(dtype.str))
         packing = packing_for(subject, dtype, heeded | {"_FillValue": attributes["_FillValue"]}, source)
     elif dtype.itemsize == 1 and not (as_read or classic or dtype.metadata):
@@ -307,4 +316,6 @@ def _writable(value: Any) -> Any:
             if b"\0" not in value.encode():
                 return value
         return encode(value)
+    if np.asarray(value).dtype.kind == "b":
+        return np.asarray(value, np.int8)
     return value

@@ -231,6 +231,8 @@ def _check_attributes(subject: str, attributes: Mapping[Any, Any]) -> None:
         omitted = value is None and name == "coordinates"
         if not (omitted or isinstance(value, str | bytes | Number | np.generic | np.ndarray | list | tuple)):
             raise TypeError(f"{subject}: the attribute {name}={value!r} is neither text nor numbers")
+        if getattr(value, "ndim", 0) > 1:
+            raise ValueError(f"{subject}: the attribute {name} has several axes, and netCDF's have one")
 
 
 def _growing(path: str, nodes: list[Node], dimension: Hashable) -> list[Node]:

@@ -121,8 +121,8 @@ class _Collector(NamedTuple):
 
     def add(self, values: Any, target: Any) -> None:
         name, group, variable = target.variable_name, self.node.path, target.get_array()
-        if values.dtype.kind == "c" and target.datastore.format != "NETCDF4":
-            put(variable, ..., np.asarray(values))  # the classic formats have an axis for the two parts
+        if values.dtype.names or (values.dtype == object and variable.dtype is not str):
+            put(variable, ..., values)
         elif isinstance(values, np.ndarray) and values.dtype.kind in "OU":
             subject = where(self.shown, posixpath.join(group, name))
             put(variable, ..., Packing(subject, storable(str)).pack(values))
@@ -133,8 +133,16 @@ class _Collector(NamedTuple):
 
 
 def _try_to_put(variable: Any, values: Any) -> bool:
-    """netCDF4 refuses the fill value of an enum, counts no empty rows, and rounds `missing_value`."""
-    if enum_members(values.dtype) or (values.size == 0 and any(values.shape)):
+    """Let netCDF4 write what it can write rightly.
+
+    It refuses the fill value of an enum and chunks that Blosc cannot shrink, counts no rows that have no
+    elements, and rounds `missing_value`.
+    """
+    if (
+        enum_members(values.dtype)
+        or (variable.filters() or {}).get("blosc")
+        or (any(values.shape) and not values.size)
+    ):
         return False
     put(variable, ..., values)
     return not variable.quantization() or np.array_equal(variable[...], values, equal_nan=True)

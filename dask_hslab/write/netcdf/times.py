@@ -33,14 +33,15 @@ def is_time(variable: xr.Variable) -> bool:
         return variable.dtype.kind in "Mm"
     if time_units(text_in(variable.encoding, "units")):
         return True
-    return hasattr(_first_object(variable), "calendar")
+    return hasattr(first_object(variable), "calendar")
 
 
-def _first_object(variable: xr.Variable) -> Any:
+def first_object(variable: xr.Variable) -> Any:
     """Return the first element that is not missing. Of a lazy variable, only the very first is computed."""
-    if variable.size and (not is_null(first := variable[(0,) * variable.ndim].values) or variable.chunks):
-        return first.item()
-    return next(iter(variable.values[~is_null(variable.values)]), None)
+    values = variable[(slice(1),) * variable.ndim].values.ravel()
+    if is_null(values).all() and not variable.chunks:
+        values = variable.values[~is_null(variable.values)]
+    return values[0] if values.size else None
 
 
 def is_null(values: Any) -> NDArray[np.bool]:
@@ -264,7 +265,7 @@ def _described(first: xr.Variable, seen: NDArray[Any] | None, stated: Mapping[st
         return {"dtype": str(first.dtype), "units": stated.get("units", "days")}
     calendar = stated.get("calendar") or "proleptic_gregorian"
     if first.dtype.kind == "O" and not stated.get("calendar"):
-        calendar = getattr(_first_object(first), "calendar", "standard")
+        calendar = getattr(first_object(first), "calendar", "standard")
     if "units" in stated:
         units = time_units(str(stated["units"]))
         if units is None or units.multiple != 1 or units.step not in TIME_STEPS:
