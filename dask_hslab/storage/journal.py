@@ -14,7 +14,6 @@ applied to another. It is looked for only when HDF5 refuses a file, and counts o
 from __future__ import annotations
 
 import errno
-import io
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -185,9 +184,9 @@ class InterruptedFile(File):
             return cls(file, journal) if journal else None
         return None
 
-    def stream(self, name: str, settings: Settings) -> io.RawIOBase:
+    def stream(self, name: str, settings: Settings) -> ReadStream:
         marked = partial(_read, self._marked, name, settings)
-        return _Stream(partial(self._journal.read_old, marked), self.size)
+        return ReadStream(partial(self._journal.read_old, marked), self.size)
 
     def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         now = self._marked.current(name, settings, written_here)
@@ -200,7 +199,7 @@ class InterruptedFile(File):
         return self._marked.find(reference, prefixes, name, settings)
 
 
-def old_contents(stream: Any) -> io.RawIOBase | None:
+def old_contents(stream: Any) -> ReadStream | None:
     """Return an open file as it was before a write that was interrupted, if one was."""
 
     def read(length: int, offset: int) -> bytes:
@@ -209,23 +208,29 @@ def old_contents(stream: Any) -> io.RawIOBase | None:
 
     stream.seek(0, os.SEEK_END)
     journal = Journal.find(read, stream.tell())
-    return _Stream(partial(journal.read_old, read), journal.old_size) if journal else None
+    return ReadStream(partial(journal.read_old, read), journal.old_size) if journal else None
 
 
 def _read(file: File, name: str, settings: Settings, length: int, offset: int) -> bytes:
     return file.read_range(offset, offset + length, name, settings)
 
 
-class _Stream(io.RawIOBase):
+class ReadStream:
+    """What h5py needs of a file object to read it. h5py looks at no count, so zeros follow the end."""
+
     def __init__(self, read: Read, size: int) -> None:
         self._read, self._size, self._position = read, size, 0
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
-    def readinto(self, buffer: Any) -> int:
-        data = self._read(len(buffer), self._position)
-        memoryview(buffer).cast("B")[:] = data.ljust(len(buffer), b"\0")  # h5py does not look at the count
-        self._position += len(data)
-        return len(data)
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, length: int) -> bytes:
+        self._position += length
+        return self.read_at(length, self._position - length)
+
+    def read_at(self, length: int, offset: int) -> bytes:
+        return self._read(length, offset).ljust(length, b"\0")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..storage.journal import PAGE, Journal, Read, in_pages, overwrite, write_at
+from ..storage.journal import PAGE, Journal, ReadStream, in_pages, overwrite, write_at
 
 _HELD_IN_MEMORY = 8 * 2**20
 _WRITE_BACK_FROM = 256 * 2**10
@@ -20,7 +20,7 @@ def start_write_back(descriptor: int, start: int, stop: int) -> None:
         os.posix_fadvise(descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
-class Edit:
+class Edit(ReadStream):
     """Writes below the offset `kept` are held back until `commit`. The others go straight to the file.
 
     So until then the file is the old one, with some bytes after its end that no reader looks at.
@@ -29,41 +29,23 @@ class Edit:
 
     def __init__(self, descriptor: int, kept: int, scratch: str) -> None:
         self.descriptor, self.kept = descriptor, kept
-        self._size, self._position = os.fstat(descriptor).st_size, 0
-        self._read_file: Read = partial(os.pread, descriptor)
+        super().__init__(partial(os.pread, descriptor), os.fstat(descriptor).st_size)
         if journal := Journal.of(descriptor):  # a dry run, since a real edit begins with the repair
-            self._read_file, self._size = partial(journal.read_old, self._read_file), journal.old_size
+            super().__init__(partial(journal.read_old, self._read), journal.old_size)
         self._failure: OSError | None = None
         self._committed = False
         # The changed pages, and the offset of each among them.
         self._held = tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY, dir=scratch)  # noqa: SIM115
         self._slots: dict[int, int] = {}
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def read(self, size: int) -> bytes:
-        self._position += size
-        return self._read_edited(size, self._position - size)
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        view[:] = self.read(len(view))
-        return len(view)
-
-    def _read_edited(self, length: int, offset: int) -> bytes:
-        parts = []
-        border = min(max(self.kept, offset), offset + length)
-        for size, at in (*in_pages(offset, border), (offset + length - border, border)):
+    def read_at(self, length: int, offset: int) -> bytes:
+        parts, border = [], min(max(self.kept, offset), offset + length)
+        for size, at in *in_pages(offset, border), *in_pages(border, offset + length):
             if at < self.kept and at // PAGE in self._slots:
                 self._held.seek(self._slots[at // PAGE] + at % PAGE)
                 parts.append(self._held.read(size))
-            elif size:
-                parts.append(self._read_file(size, at).ljust(size, b"\0"))
+            else:
+                parts.append(super().read_at(size, at))
         return b"".join(parts)
 
     def write(self, data: Any) -> int:
@@ -83,7 +65,7 @@ class Edit:
     def _hold(self, data: memoryview, offset: int) -> None:
         page, within = divmod(offset, PAGE)
         if page not in self._slots and len(data) < PAGE:
-            whole = bytearray(self._read_file(PAGE, page * PAGE).ljust(PAGE, b"\0"))
+            whole = bytearray(super().read_at(PAGE, page * PAGE))
             whole[within : within + len(data)] = data
             data, within = memoryview(whole), 0
         slot = self._slots.get(page, PAGE * len(self._slots))
@@ -115,7 +97,7 @@ class Edit:
         self.check()
         self._committed = True  # from here on the end of the file may be a journal, which must stay
         if self.kept:
-            overwrite(self.descriptor, self._slots, self._read_edited, self.kept, self._size)
+            overwrite(self.descriptor, self._slots, self.read_at, self.kept, self._size)
         else:
             os.ftruncate(self.descriptor, self._size)
 
