@@ -80,13 +80,13 @@ def locked(target: LocalTarget, settings: Settings, patience: float, dry_run: bo
             with HDF5_LOCK:
                 if os.fstat(descriptor).st_ino in inodes_written_here():
                     raise HslabError(f"cannot write {target.path!r}: h5py is writing it; close it first")
-        if dry_run:
-            if has_flock:
-                wait_for(lambda: flock(fcntl.LOCK_SH | fcntl.LOCK_NB), is_open)
-        elif wait_for(lambda: _lock_writers_byte(descriptor, fcntl.F_WRLCK), "another program is writing it"):
+        if dry_run and has_flock:
+            wait_for(lambda: flock(fcntl.LOCK_SH | fcntl.LOCK_NB), is_open)
+        kind, is_written = fcntl.F_RDLCK if dry_run else fcntl.F_WRLCK, "another program is writing it"
+        if wait_for(lambda: _lock_writers_byte(descriptor, kind), is_written):
             stack.callback(_lock_writers_byte, descriptor, fcntl.F_UNLCK)
-        elif not has_flock:
-            cause = "another program is writing it; if that one was killed, run `dask-hslab repair`"
+        elif not (has_flock or dry_run):
+            cause = f"{is_written}; if that one was killed, run `dask-hslab repair`"
             if wait_for(partial(os.mkdir, folder := lock_folder(target)), cause):
                 stack.callback(os.rmdir, folder)
         yield descriptor
