@@ -1,6 +1,7 @@
 """Each kind of write, and a program that kills it at every change."""
 
 import ctypes
+import gc
 import os
 import shutil
 import signal
@@ -73,7 +74,7 @@ def interrupted_netcdf(path):
     path.write_bytes(half_written(path, WRITES["netcdf append"].run))
 
 
-OTHERS = FIRST.rename(a="c", b="d") + 1
+OTHERS, SMALL = FIRST.rename(a="c", b="d") + 1, FIRST.isel(x=slice(5))
 WRITES = {
     "hdf new": hdf(None, WHOLE, WHOLE),
     "hdf replace": hdf(first_hdf, WHOLE, WHOLE, mode="w"),
@@ -86,6 +87,12 @@ WRITES = {
     "netcdf add": netcdf(first_netcdf, OTHERS, FIRST.merge(OTHERS), mode="a"),
     "netcdf overwrite": netcdf(first_netcdf, FIRST + 1, FIRST + 1, mode="a"),
     "netcdf append": netcdf(first_netcdf, REST, WHOLE, append_dim="time"),
+    "netcdf3 add": Write(
+        lambda path: SMALL[["a"]].to_netcdf(path, format="NETCDF3_64BIT"),
+        lambda path: hs.to_netcdf(SMALL[["b"]], path, mode="a", format="NETCDF3_64BIT"),
+        arrays(SMALL[["a"]]),
+        arrays(SMALL),
+    ),
     "append after a kill": netcdf(interrupted_netcdf, REST, WHOLE, append_dim="time"),
     "repair": Write(
         interrupted_netcdf, lambda path: main(["repair", str(path)]), arrays(FIRST), arrays(FIRST)
@@ -121,6 +128,7 @@ def kill_at_each_change(write, folder):
 
 
 if __name__ == "__main__":
+    gc.disable()  # a collection would make each child copy all of its parent's memory
     replies, sys.stdout = sys.stdout, sys.stderr
     with dask.config.set(scheduler="sync", num_workers=1):
         for line in sys.stdin:

@@ -62,7 +62,9 @@ def visible(folder):
 @pytest.mark.parametrize("kind", WRITES)
 def test_a_kill_at_each_change(kill_at_each_change, tmp_path, kind):
     write, folders = WRITES[kind], kill_at_each_change(kind, tmp_path)
-    others = [by_h5py] if kind.startswith(("hdf", "shards")) else [by_h5py, by_netcdf4]
+    others = {"hdf": [by_h5py], "shards": [by_h5py], "netcdf3": [by_netcdf4]}.get(
+        kind.split()[0], [by_h5py, by_netcdf4]
+    )
     outcomes, before = set(), None
     for folder in folders:
         path = folder / NAME
@@ -83,6 +85,6 @@ def test_a_kill_at_each_change(kill_at_each_change, tmp_path, kind):
             write.run(path)
         for read in by_us, *others:
             assert same(read(path), write.new), folder
-    assert same(by_h5py(folders[-1] / NAME), write.new)
+    assert same(others[0](folders[-1] / NAME), write.new)
     assert not list(folders[-1].glob(".*"))
-    assert outcomes == ({"old"} if kind.endswith(("new", "replace")) else {"old", "refused"})
+    assert outcomes == ({"old"} if kind.endswith(("new", "replace", "3 add")) else {"old", "refused"})
