@@ -24,7 +24,7 @@ from ..manifest.tree import (
     walk,
 )
 from ..manifest.types import is_string
-from .attributes import as_netcdf_shows
+from .attributes import KINDS, as_netcdf_shows
 from .dimensions import Numbering, Scope
 from .encoding import default_fill
 
@@ -70,6 +70,7 @@ class GroupOptions:
     dropped: Collection[str] = ()  # variables that need not be readable
     attributes: Container[str] | None = None  # only these are read
     strict: bool = False  # whether a variable that cannot be read is an error
+    lossless: bool = False  # the same, but only if it has values, or for an attribute that affects them
 
 
 def read_groups(location: Location, options: GroupOptions) -> dict[str, Group]:
@@ -145,12 +146,20 @@ class _Reader:
                 self.visit(child, here)
 
     def _leave_out(self, path: str, unreadable: Unreadable) -> None:
-        member, attribute, cause = unreadable
-        if member.removeprefix(NOT_A_COORDINATE) not in self._options.dropped:
-            what = repr(posixpath.join(path, member) if member else path)
-            if self._options.strict and (not attribute or self._options.attributes is not None):
-                raise RefusedError(f"{what} in {self._tree.file.path!r} cannot be read: {cause}")
-            self.left_out.append(f"the attribute {attribute!r} of " * bool(attribute) + f"{what} ({cause})")
+        member, attribute, cause, has_values = unreadable
+        name, options = member.removeprefix(NOT_A_COORDINATE), self._options
+        if name in options.dropped:
+            return
+        what = f"the attribute {attribute!r} of " * bool(attribute) + repr(
+            posixpath.join(path, member) if member else path
+        )
+        needed = bool(member) and attribute in KINDS if attribute else has_values
+        if (options.strict and (not attribute or options.attributes is not None)) or (
+            options.lossless and needed
+        ):
+            advice = f"; drop_variables={name!r} opens the rest" * options.lossless
+            raise RefusedError(f"{what} in {self._tree.file.path!r} cannot be read: {cause}{advice}")
+        self.left_out.append(f"{what} ({cause})")
 
     def _variables(
         self, path: str, contents: Contents, dimensions: dict[str, list[Dimension]], here: _Ancestry

@@ -56,7 +56,7 @@ def time_units(units: str) -> TimeUnits | None:
         return None
     written, word, date = match.groups()
     length, origin = _step(written), _origin(date)
-    if (word or "").lower() != "since" and not (length and origin and "-" in date[1:]):
+    if word != "since" and not (length and origin and "-" in date[1:]):
         return None  # such as "K @ 273.15" or "days after sowing"
     step, multiple = length or (written.lower(), 1)
     is_plain = written == step and _PLAIN.fullmatch(units)

@@ -74,6 +74,7 @@ class Unreadable(NamedTuple):
     member: str
     attribute: str | None
     cause: str
+    has_values: bool = True  # False for such as a link that leads nowhere
 
 
 class Contents(NamedTuple):

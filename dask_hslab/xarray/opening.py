@@ -47,7 +47,7 @@ def open_groups(
         source = io.BytesIO(source)
     try:
         location = locate_one(source, group or ".", settings, storage_options, missing_sources)
-        options = netcdf.GroupOptions(nested, phony_dims, dropped)
+        options = netcdf.GroupOptions(nested, phony_dims, dropped, lossless=True)
         groups = netcdf.read_groups(location, options)
     except OSError as error:
         if not is_directory(source, error, settings, storage_options):

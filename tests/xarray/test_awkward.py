@@ -81,7 +81,7 @@ def test_an_axis_without_a_fitting_scale_is_phony(path):
     assert dataset["orphan"].values.tolist() == [1, 1]
 
 
-def test_one_warning_names_all_that_is_left_out(path):
+def test_only_what_holds_no_values_is_left_out_and_one_warning_names_it(path):
     with h5py.File(path, "w") as file:
         file["good"] = [1, 2]
         file["soft"], file["external"] = h5py.SoftLink("/nowhere"), h5py.ExternalLink("absent.h5", "x")
@@ -89,14 +89,23 @@ def test_one_warning_names_all_that_is_left_out(path):
         file["elsewhere/unseen"] = h5py.SoftLink("/nowhere")
         h5d.create(file.id, b"clock", h5t.UNIX_D32LE, h5s.create_simple((2,)))
         h5a.create(file["good"].id, b"stamp", h5t.UNIX_D32LE, h5s.create(h5s.SCALAR))
+    with pytest.raises(ValueError, match=r"/clock.*file\.nc.*drop_variables='clock'"):
+        opened(path)
     with pytest.warns(UserWarning) as caught:
-        dataset = opened(path)
+        dataset = opened(path, drop_variables="clock")
     (message,) = (str(warning.message) for warning in caught)
-    for name in (str(path), "/soft", "absent.h5", "/null", "/clock", "stamp"):
+    for name in (str(path), "/soft", "absent.h5", "/null", "stamp"):
         assert name in message
     assert "unseen" not in message
     assert list(dataset) == ["good"]
     assert dataset["good"].values.tolist() == [1, 2]
+
+
+def test_an_unreadable_attribute_that_affects_values_is_an_error(path):
+    with h5py.File(path, "w") as file:
+        h5a.create(file.create_dataset("v", data=[1]).id, b"add_offset", h5t.UNIX_D32LE, h5s.create(h5s.SCALAR))
+    with pytest.raises(ValueError, match=r"add_offset.*/v.*file\.nc"):
+        opened(path)
 
 
 @pytest.mark.filterwarnings("error")

@@ -92,7 +92,9 @@ class _GroupReader:
                 raise
             except _UNREADABLE as error:
                 cause = message_of(error).partition(f"{group.file.path!r}: ")
-                self._unreadable.append(Unreadable(name, None, cause[2] or cause[0]))
+                self._unreadable.append(
+                    Unreadable(name, None, cause[2] or cause[0], isinstance(error, HslabError))
+                )
 
         alone = prefix == "/" and not groups and not links
         dimensions = [
