@@ -149,8 +149,11 @@ class Conversion:
         self, encoding: Encoding, stored: NDArray[Any]
     ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
         missing = encoding.missing(stored)
-        if encoding.scales and (unpacker := self._unpacker(encoding, stored.dtype)):
-            return unpacker(stored), missing if self.mask is True else None
+        # The kernel takes one pass where NumPy takes three, and has no branch for each missing element.
+        if (encoding.scales or missing is not None) and (unpacker := self._unpacker(encoding, stored.dtype)):
+            values = unpacker(stored)
+            if not self.may_have_overflowed(stored.dtype, values):
+                return values, missing if self.mask is True else None
         values = encoding.unpack(stored)
         if values.dtype != self.dtype:
             if missing is not None:
@@ -162,11 +165,11 @@ class Conversion:
         return values, missing if self.mask is True else None
 
     def _unpacker(self, encoding: Encoding, stored: np.dtype[Any]) -> Unpacker | None:
-        """The kernel does not notice a double that is too large for a single."""
-        narrows = (
-            stored == "f8" and (stored if encoding.unpacked is None else encoding.unpacked) != self.dtype
-        )
-        return None if narrows or self.lossless else make_unpacker(encoding, stored, self.dtype)
+        return None if self.lossless else make_unpacker(encoding, stored, self.dtype)
+
+    def may_have_overflowed(self, stored: np.dtype[Any], values: NDArray[Any]) -> bool:
+        """Tell whether the kernel may have made a double infinite, by casting it to a single."""
+        return stored == "f8" and self.dtype == "f4" and bool(np.isinf(values).any())
 
     def _cast(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return the values as `dtype`. They may be rounded, but not wrapped, cut or made infinite."""

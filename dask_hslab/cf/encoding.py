@@ -145,7 +145,7 @@ class _Reader:
     def _numbers(self, name: str, way_out: str = _WITHOUT_SCALING) -> list[Any]:
         """Return the items of an attribute, with text such as "-999.f, 0" parsed. "none" names no number."""
         numbers = []
-        for item in map(text_of, items_of(self._attributes.get(name))):
+        for item in map(text_of, items_of(self._attributes[name])) if name in self._attributes else ():
             if not isinstance(item, str):
                 numbers.append(item)
                 continue

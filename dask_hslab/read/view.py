@@ -163,15 +163,16 @@ class View:
         source, conversion = self.source, self.conversion
         if conversion.keeps(source.dtype):
             read_into(source, destination, self.settings)
-        elif (stretches := conversion.unpackers(source.dtype, destination.patterns)) is not None:
+            return None
+        if (stretches := conversion.unpackers(source.dtype, destination.patterns)) is not None:
             spans = [(0, length) for length in destination.out.shape]
             for unpacker, start, stop in stretches:
                 spans[conversion.axis] = start, stop
                 read_into(source, destination.cut(spans), self.settings, unpacker)
-        else:
-            destination.out[...], mask = self._read_and_convert(destination.patterns)
-            return mask
-        return None
+            if not conversion.may_have_overflowed(source.dtype, destination.out):
+                return None
+        destination.out[...], mask = self._read_and_convert(destination.patterns)
+        return mask
 
     def _is_serial(self, stored: StoredDataset) -> bool:
         """HDF5 applies filters on one core, so shares would gain nothing, and each would open the file."""
