@@ -83,7 +83,7 @@ def _entries(location: Location, with_attributes: bool) -> Iterator[_Entry]:
                 yield _dataset(path, member.info, variables, tree.settings)
             except ValueError as error:
                 yield _unreadable(path, member.info.attributes, message_of(error).partition(": ")[2])
-        for name, attribute, cause in contents.unreadable:
+        for name, attribute, cause, _ in contents.unreadable:
             problem = cause if attribute is None else f"its attribute {attribute!r}: {cause}"
             yield _unreadable(posixpath.join(group, name) if name else group, {}, problem)
 

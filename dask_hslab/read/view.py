@@ -171,7 +171,10 @@ class View:
                 read_into(source, destination.cut(spans), self.settings, unpacker)
             if not conversion.may_have_overflowed(source.dtype, destination.out):
                 return None
-        destination.out[...], mask = self._read_and_convert(destination.patterns)
+        patterns, out = destination
+        stored = out if source.dtype == out.dtype else np.empty(out.shape, source.dtype)
+        read_into(source, Destination(patterns, stored), self.settings)
+        out[...], mask = conversion.apply(stored, patterns)
         return mask
 
     def _is_serial(self, stored: StoredDataset) -> bool:

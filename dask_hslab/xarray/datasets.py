@@ -5,66 +5,93 @@ from __future__ import annotations
 import codecs
 import contextlib
 from collections.abc import Collection, Container, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from xarray.backends import AbstractDataStore, StoreBackendEntrypoint
+from xarray.coders import CFDatetimeCoder
 
 from ..cf import netcdf
 from ..cf.attributes import KINDS, PACKING, PLACEHOLDERS, Kind, linked_variables, text_in
 from ..cf.conversion import Conversion
-from ..cf.decoding import Decoding, decode_for_xarray
+from ..cf.decoding import decode_for_xarray
 from ..cf.units import TIME_STEPS, time_units
 from ..hints import Settings
-from ..manifest.derived import Values
 from ..manifest.tree import DatasetInfo
 from ..manifest.types import is_string
 from ..manifest.versions import relying_on
 from ..read.joining import has_netcdf_fill, whole_view
-from ..read.view import View
 from .arrays import lazy_data
-from .dates import Dates, is_missing
+from .dates import as_dates
 from .encoding import shown_dtype, storage_encoding
 
-_SHORT = 2**16  # coordinates and dates of up to so many elements are read on opening
+_SHORT_COORDINATE = 2**16
+
+
+class _Options(NamedTuple):
+    """Those of xarray's decoding options that concern numbers, for one variable."""
+
+    mask_and_scale: Any = True
+    decode_times: Any = True
+    decode_timedelta: Any = None
+    use_cftime: Any = None
+
+    @classmethod
+    def of(cls, name: str, options: Mapping[str, Any]) -> _Options:
+        """xarray takes an option for all variables, or a mapping with one for some of them."""
+        given = ((options.get(option, default), default) for option, default in cls._field_defaults.items())
+        return cls(
+            *(each.get(name, default) if isinstance(each, Mapping) else each for each, default in given)
+        )
+
+    def date_coder(self, attributes: Mapping[str, Any]) -> CFDatetimeCoder | None:
+        if not self.decode_times or not time_units(text_in(attributes, "units")):
+            return None
+        if not isinstance(self.decode_times, CFDatetimeCoder):
+            return CFDatetimeCoder(use_cftime=self.use_cftime)
+        # xarray calls a user's own kind of coder, and refuses a coder together with `use_cftime`.
+        return (
+            self.decode_times
+            if type(self.decode_times) is CFDatetimeCoder and self.use_cftime is None
+            else None
+        )
+
+    def is_duration(self, attributes: Mapping[str, Any]) -> bool:
+        """Tell whether xarray is sure to decode durations. "days" alone may as well count days of frost."""
+        coder = self.decode_timedelta
+        if text_in(attributes, "units") not in TIME_STEPS or not (
+            self.decode_times if coder is None else coder
+        ):
+            return False
+        marked = text_in(attributes, "dtype").startswith("timedelta64")
+        return bool(
+            getattr(coder, "decode_via_units", coder) or (marked and getattr(coder, "decode_via_dtype", True))
+        )
 
 
 def group_dataset(
     group: netcdf.Group, path: str, settings: Settings, dropped: Collection[str], options: Mapping[str, Any]
 ) -> xr.Dataset:
     """`options` are xarray's for decoding, and `path` is that of the file."""
-    inherited = _clocks_of_bounds(group)
-    variables, shown = {}, {}
+    clocks, variables, shown = _clocks_of_bounds(group), {}, {}
     for name, variable in group.variables.items():
-        if name in dropped:  # xarray looks at its axes to tell which characters make strings
-            view = whole_view(
-                variable.source, variable.subject, Conversion.unchanged(variable.source.dtype), settings
-            )
-            variables[name] = xr.Variable(variable.dimensions, lazy_data(view))
-            continue
-        chosen = {
-            option: value.get(name, _default(option)) if isinstance(value, Mapping) else value
-            for option, value in options.items()
-        }
-        if name in inherited and chosen.get("decode_times", True):
-            variable = variable._replace(attributes=inherited[name] | variable.attributes)
-        variables[name] = _variable(name, variable, group.variables[name].attributes, path, settings, chosen)
-        shown[name] = variables[name].attrs
-        variables[name].attrs = _sound(shown[name], variable.source.dtype)
-    sound = _sound(group.attributes, np.dtype(float))
-    store = _Store(variables, sound, {"unlimited_dims": group.unlimited, "source": path})
+        # A dropped one is still shown to xarray, which tells by all axes which characters make strings.
+        chosen = _Options(False, False) if name in dropped else _Options.of(name, options)
+        eager = variable.dimensions == (name,) and variable.source.shape[0] <= _SHORT_COORDINATE
+        clock = clocks.get(name, {}) if chosen.decode_times else {}
+        variables[name] = each = _variable(
+            variable, clock, eager and name not in dropped, path, settings, chosen
+        )
+        shown[name], each.attrs = each.attrs, _sound(each.attrs, variable.source.dtype)
+    encoding = {"unlimited_dims": group.unlimited, "source": path}
+    store = _Store(variables, _sound(group.attributes, np.dtype(float)), encoding)
     dataset = StoreBackendEntrypoint().open_dataset(store, drop_variables=dropped, **options)
     dataset.attrs = _unused(group.attributes, np.dtype(float), dataset.attrs)
     for name in shown.keys() & dataset.variables.keys():
         decoded = dataset.variables[name]
         decoded.attrs = _unused(shown[name], group.variables[name].source.dtype, decoded.attrs)
     return dataset
-
-
-def _default(option: str) -> bool | None:
-    return None if option in ("use_cftime", "decode_timedelta") else True
 
 
 def _clocks_of_bounds(group: netcdf.Group) -> dict[str, dict[str, Any]]:
@@ -78,84 +105,38 @@ def _clocks_of_bounds(group: netcdf.Group) -> dict[str, dict[str, Any]]:
 
 
 def _variable(
-    name: str,
     variable: netcdf.Variable,
-    own: Mapping[str, Any],
+    clock: dict[str, Any],
+    eager: bool,
     path: str,
     settings: Settings,
-    options: Mapping[str, Any],
+    options: _Options,
 ) -> xr.Variable:
-    """`own` are the attributes that the variable has in the file."""
-    stored, attributes, unpack = (
-        variable.source.dtype,
-        variable.attributes,
-        options.get("mask_and_scale", True),
-    )
-    coder = _date_coder(attributes, options) if stored.kind in "iuf" else None
-    if unpack:
+    """An `eager` one is read now: xarray is about to, and a remote file's bytes are still at hand."""
+    stored, attributes = variable.source.dtype, clock | variable.attributes
+    coder = options.date_coder(attributes) if stored.kind in "iuf" else None
+    relied_on = ["units", "calendar"] if coder else []
+    if options.mask_and_scale:
+        relied_on += [*PLACEHOLDERS, *PACKING, "_Encoding"]
         netcdf_fill = has_netcdf_fill(DatasetInfo(variable.unpadded, "", {}, variable.is_netcdf))
-        counts = coder is not None or _is_duration(attributes, options)
-        decoding = decode_for_xarray(variable.subject, stored, attributes, netcdf_fill, counts)
+        counts = coder is not None or options.is_duration(attributes)
+        conversion, attributes, moved = decode_for_xarray(
+            variable.subject, stored, attributes, netcdf_fill, counts
+        )
     else:
-        decoding = Decoding(Conversion.unchanged(stored), dict(attributes), {})
-    relied_on = [*(*PLACEHOLDERS, *PACKING, "_Encoding") * bool(unpack), *("units", "calendar") * bool(coder)]
-    source = relying_on(variable.source, own, relied_on)
-    view = whole_view(source, variable.subject, decoding.conversion, settings)
-    encoding = storage_encoding(variable, view, path) | decoding.moved
-    is_coordinate = variable.dimensions == (name,) and view.shape[0] <= _SHORT
+        conversion, moved = Conversion.unchanged(stored), {}
+    source = relying_on(variable.source, variable.attributes, relied_on)
+    view = whole_view(source, variable.subject, conversion, settings)
+    encoding = storage_encoding(variable, view, path) | moved
     if coder:
-        clock: dict[str, Any] = {
-            key: decoding.attributes.pop(key) for key in ("units", "calendar") if key in attributes
-        }
-        if (units := time_units(text_in(clock, "units"))) and units.multiple == 1:
-            clock["units"] = units.text
-        encoding |= clock
-        sample, complete = _sample(view)
-        dates = Dates(variable.subject, clock, coder)
-        data = dates(sample)
-        if complete and "_FillValue" not in own and not is_missing(sample).any():
+        data, has_gaps = as_dates(view, eager, attributes, encoding, coder)
+        if not has_gaps and "_FillValue" not in variable.attributes:
             encoding.pop("_FillValue", None)  # netCDF's default, which a copy does not need
-        if isinstance(source, Values) and source.dates is not None and data.dtype == source.dates.dtype:
-            data = source.dates
-        elif not is_coordinate:
-            data = lazy_data(view, data.dtype, partial(dates, dtype=data.dtype))
     else:
         data = lazy_data(view, shown_dtype(variable) if stored.names else None)
-        if is_coordinate:  # xarray is about to read it, and a remote file's bytes are still at hand
-            with contextlib.suppress(OSError):
-                data = np.asarray(data)
-    return xr.Variable(variable.dimensions, data, decoding.attributes, encoding, fastpath=True)
-
-
-def _date_coder(
-    attributes: Mapping[str, Any], options: Mapping[str, Any]
-) -> xr.coders.CFDatetimeCoder | None:
-    chosen = options.get("decode_times", True)
-    if not chosen or not time_units(text_in(attributes, "units")):
-        return None
-    if isinstance(chosen, xr.coders.CFDatetimeCoder):
-        return chosen
-    return xr.coders.CFDatetimeCoder(use_cftime=options.get("use_cftime"))
-
-
-def _is_duration(attributes: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
-    """Tell whether xarray is sure to decode durations. "days" alone may as well count days of frost."""
-    chosen = options.get("decode_timedelta")
-    if text_in(attributes, "units") not in TIME_STEPS or not (
-        options.get("decode_times", True) if chosen is None else chosen
-    ):
-        return False
-    marked = text_in(attributes, "dtype").startswith("timedelta64") and getattr(
-        chosen, "decode_via_dtype", True
-    )
-    return bool(marked or getattr(chosen, "decode_via_units", chosen))
-
-
-def _sample(view: View) -> tuple[Any, bool]:
-    """Return the elements that decide the type of dates, and whether those are all. xarray takes the ends."""
-    if np.prod(view.shape) <= _SHORT:
-        return view.read(), True
-    return np.array([view.index((end,) * len(view.shape)).read() for end in (0, -1)]), False
+        with contextlib.suppress(OSError):
+            data = np.asarray(data) if eager else data
+    return xr.Variable(variable.dimensions, data, attributes, encoding, fastpath=True)
 
 
 def _sound(attributes: Mapping[Any, Any], dtype: np.dtype[Any]) -> dict[str, Any]:

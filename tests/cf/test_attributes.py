@@ -93,5 +93,12 @@ def test_xarray_reads_every_spelling(units, one, calendar):
 def test_other_units_are_left_alone():
     for units in ("days since 1-1-1 0:0:0", "months since 2000-01-01", "days since the start"):
         assert time_units(units).text == units
-    for units in ("days", "K @ 273.15", "days after sowing", "Counts Since Reset", "metres from 2000-01-01", ""):
+    for units in (
+        "days",
+        "K @ 273.15",
+        "days after sowing",
+        "Counts Since Reset",
+        "metres from 2000-01-01",
+        "",
+    ):
         assert time_units(units) is None

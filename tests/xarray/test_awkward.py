@@ -103,7 +103,9 @@ def test_only_what_holds_no_values_is_left_out_and_one_warning_names_it(path):
 
 def test_an_unreadable_attribute_that_affects_values_is_an_error(path):
     with h5py.File(path, "w") as file:
-        h5a.create(file.create_dataset("v", data=[1]).id, b"add_offset", h5t.UNIX_D32LE, h5s.create(h5s.SCALAR))
+        h5a.create(
+            file.create_dataset("v", data=[1]).id, b"add_offset", h5t.UNIX_D32LE, h5s.create(h5s.SCALAR)
+        )
     with pytest.raises(ValueError, match=r"add_offset.*/v.*file\.nc"):
         opened(path)
 

@@ -65,6 +65,14 @@ def test_missing_times_are_missing(stored, dtype, fill, chunks, units, calendar,
     assert first == expected and pd.isnull(second)
 
 
+@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
+@pytest.mark.parametrize("length", [3, 2000])
+def test_each_block_of_dates_has_the_type_of_the_whole(stored, length):
+    path = stored("f8", np.linspace(0, 200_000, length), units="days since 2015-01-01")
+    times = xr.open_dataarray(path, engine="hslab")
+    assert times.dtype == object and times[0].item() == cftime.DatetimeGregorian(2015, 1, 1)
+
+
 def test_a_time_without_gaps_gets_no_fill_value(stored):
     time = xr.load_dataset(stored("i4", [1], name="x", units="days since 2015-01-01"), engine="hslab")["x"]
     assert "_FillValue" not in time.encoding and time.encoding["dtype"] == "i4"
