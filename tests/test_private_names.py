@@ -14,6 +14,7 @@ import xarray as xr
 from h5py import defs
 
 import dask_hslab
+from dask_hslab.parsers.hdf5 import links
 from dask_hslab.parsers.hdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
 from dask_hslab.parsers.hdf5.symbols import address_of
 from dask_hslab.read import threads
@@ -52,6 +53,15 @@ def test_hdf5s_functions_are_found():
     wanted = re.findall(r'function\("(\w+)"\)', (PACKAGE / "parsers/hdf5/_headers.pyx").read_text())
     assert wanted and set(wanted) <= defs.__pyx_capi__.keys()
     assert address_of("H5Dchunk_iter") and address_of("H5Pget_chunk_opts")
+
+
+def test_hdf5_can_be_told_to_follow_only_hard_links(write):
+    with h5py.File(write([1]), "r+") as file:
+        file["soft"], file["outside"] = h5py.SoftLink("x"), h5py.ExternalLink(write([2], "b.h5"), "x")
+        assert h5py.h5o.open(file.id, b"x", links._hard_links_only())
+        for name in b"soft", b"outside":
+            with pytest.raises((KeyError, RuntimeError), match="too many links"):
+                h5py.h5o.open(file.id, name, links._hard_links_only())
 
 
 def test_s3fs_makes_any_call():

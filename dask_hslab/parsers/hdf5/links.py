@@ -6,9 +6,11 @@ HDF5 would look for the target of an external link in a remote file inside that 
 
 from __future__ import annotations
 
+import ctypes
 import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 from h5py import h5, h5d, h5f, h5g, h5l, h5o, h5p
@@ -17,11 +19,12 @@ from ...errors import HslabError, near_matches, where
 from ...hints import Settings
 from ...manifest.types import decode, encode
 from ...storage.file import File
-from ...storage.local import LocalFile
+from ...storage.local import DatasetAccess, LocalFile
 from .access import access_properties, folders_in
 from .drivers import is_writable
 from .held import HeldFile
 from .opening import open_file
+from .symbols import address_of
 
 _MOST_LINKS = 16  # HDF5's limit on soft and external links in one path
 _MOST_SUGGESTIONS = 2000
@@ -90,26 +93,39 @@ def follow(group: OpenObject, path: str, settings: Settings) -> Iterator[OpenObj
 def _along_hard_links(group: OpenObject, path: str) -> OpenObject | None:
     """Open the object, but not the groups on the way. None leaves other links, and errors, to `_Walk`."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
-    if not parts or "\0" in path:
-        return None
     start, name = (group.handle, "/") if path.startswith("/") else (group.id, group.name)
-    if not isinstance(start, h5g.GroupID):
+    if (
+        not (parts and isinstance(start, h5g.GroupID) and _hard_links_only())
+        or "\0" in path
+        or _access(group.file)
+    ):
         return None
-    key = b"."
+    relative = "/".join(parts)
     try:
-        for part in parts:
-            key += b"/" + encode(part)
-            if start.links.get_info(key).type != h5l.TYPE_HARD:
-                return None
-        found = _open(group.file, start, key)
+        found = h5o.open(start, encode(relative), _hard_links_only())
     except (KeyError, RuntimeError, TypeError, ValueError):
         return None
-    return OpenObject(group.file, group.handle, "/".join([name.rstrip("/"), *parts]), found)
+    return OpenObject(group.file, group.handle, f"{name.rstrip('/')}/{relative}", found)
+
+
+@cache
+def _hard_links_only() -> h5p.PropLAID | None:
+    """Return properties with which HDF5 follows no other link. H5Pset_nlinks would insist on allowing one."""
+    access = h5p.create(h5p.LINK_ACCESS)
+    if address := address_of("H5Pset"):
+        set_property = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)(
+            address
+        )
+        set_property(access.id, b"max soft links", ctypes.byref(ctypes.c_size_t(0)))
+    return access if access.get_nlinks() == 0 else None
+
+
+def _access(file: File) -> DatasetAccess | None:
+    return file.access if isinstance(file, LocalFile | HeldFile) else None
 
 
 def _open(file: File, group: h5g.GroupID, key: bytes) -> Any:
-    access = file.access if isinstance(file, LocalFile | HeldFile) else None
-    if access and h5g.get_objinfo(group, key).type == h5g.DATASET:
+    if (access := _access(file)) and h5g.get_objinfo(group, key).type == h5g.DATASET:
         return h5d.open(group, key, access_properties(access))
     return h5o.open(group, key)
 
