@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -20,6 +21,7 @@ from ..parsers.hdf5.held import is_handle
 from ..storage.threads import fan_out
 
 _T = TypeVar("_T")
+_Reader = TypeVar("_Reader", bound=Callable[[Tree], Any])
 
 
 class Listed(NamedTuple, Generic[_T]):
@@ -90,13 +92,20 @@ def as_lists(paths: Any) -> Any:
 
 
 def without_indexes(listed: Sequence[Listed[Any]], visit: Callable[[Tree], _T]) -> list[Listed[_T]]:
-    """Put the files of each index in its place, and visit them."""
+    """Put the files of each index in its place, and visit them, but for any that are listed beside it."""
+    saved = {
+        n: _files_of(each.tree, visit) for n, each in enumerate(listed) if isinstance(each.tree, IndexTree)
+    }
+    if not saved or len(listed) == 1:
+        return saved.get(0) or list(listed)
+    beside = {os.path.realpath(each.tree.file.path) for each in listed}
     rows: dict[tuple[int, ...], list[tuple[Tree, _T]]] = {}
-    for tree, position, result in listed:
-        files = _files_of(tree, visit) if isinstance(tree, IndexTree) else [Listed(tree, (), result)]
-        if isinstance(tree, IndexTree) and len(listed) == 1:
-            return files
-        rows.setdefault(position[:-1], []).extend((file.tree, file.result) for file in files)
+    for number, each in enumerate(listed):
+        files = [
+            file for file in saved.get(number, ()) if os.path.realpath(file.tree.file.path) not in beside
+        ]
+        row = rows.setdefault(each.position[:-1], [])
+        row += [(file.tree, file.result) for file in (files if number in saved else [each])]
     return [
         Listed(tree, (*prefix, place), result)
         for prefix, row in rows.items()
@@ -125,6 +134,18 @@ def spec_for(listed: Sequence[Listed[Any]], given: ConcatSpec) -> ConcatSpec:
     )
 
 
+def visit_with_spec(
+    paths: Any, spec: ConcatSpec, reader_for: Callable[[ConcatSpec], _Reader], *reading: Any
+) -> tuple[list[Listed[Any]], ConcatSpec, _Reader]:
+    """Like `visit_archive`, with a reader that suits the options of any index. Also return both of those."""
+    listed = visit_archive(paths, reader := reader_for(spec), *reading)
+    full = spec_for(listed, spec)
+    if (full.group, full.dropped, full.dimensions) != (spec.group, spec.dropped, spec.dimensions):
+        reader = reader_for(full)
+        listed = visit_archive(paths, reader, *reading) if listed[1:] else listed
+    return listed, full, reader
+
+
 def open_archive(
     paths: Any,
     spec: ConcatSpec,
@@ -133,21 +154,17 @@ def open_archive(
     errors: str = "raise",
 ) -> ArchiveTree:
     """Join files, one index, or indexes and files. A lone index keeps the variables that `spec` drops."""
-    reader = MetadataReader(spec.group, spec.dropped, spec.dimensions)
-    listed = visit_archive(paths, reader, settings, storage_options, errors)
+    listed, spec, reader = visit_with_spec(paths, spec, MetadataReader, settings, storage_options, errors)
     if isinstance(saved := listed[0].tree, IndexTree) and len(listed) == 1:
-        asked = spec.dimensions in ((), saved.archive.joined, saved.archive.spec.dimensions)
-        if asked and spec.group in ("/", saved.archive.spec.group):
+        own = saved.archive.spec
+        if spec.dimensions in (own.dimensions, saved.archive.joined) and spec.group == own.group:
             return saved
-    if (full := spec_for(listed, spec))[:3] != spec[:3]:
-        reader = MetadataReader(full.group, full.dropped, full.dimensions)
-        listed = visit_archive(paths, reader, settings, storage_options, errors)
-    return _joined(listed, reader, full)
+    return _joined(listed, reader, spec)
 
 
 def join_trees(trees: Sequence[Tree], spec: ConcatSpec) -> ArchiveTree:
     """Like `open_archive`, for a list of files that have been found."""
-    reader = MetadataReader(spec.group, spec.dropped, spec.dimensions)
+    reader = MetadataReader(spec)
     files = fan_out(
         lambda tree: None if isinstance(tree, IndexTree) else reader(tree),
         trees,

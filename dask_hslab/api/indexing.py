@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from ..archive.arranging import ConcatSpec
 from ..archive.joining import join_files
-from ..archive.metadata import RELIED_ON, FileMetadata, MetadataReader, digest_of
+from ..archive.labels import digest_of
+from ..archive.metadata import RELIED_ON, FileMetadata, MetadataReader
 from ..archive.tree import Archive
 from ..errors import RefusedError
 from ..hints import Settings, resolve_hints
@@ -93,7 +94,7 @@ def save_index(
     old = _existing(target, path, settings, options)
     paths = as_lists(paths)
     listed = visit_archive(paths, lambda tree: None, settings, options)
-    if not _names(paths, target):  # a glob may match the index that is being replaced
+    if _only_matched(paths, target):  # a glob may match the index that is being replaced
         listed = [
             file
             for file in listed
@@ -108,7 +109,7 @@ def save_index(
     show = sys.stderr.isatty() if progress is None else progress
     scanned |= zip(unread, _scan_all([trees[number] for number in unread], spec, show), strict=True)
 
-    reader, files = MetadataReader(spec.group, spec.dropped, ()), [scanned[n][0] for n in range(len(trees))]
+    reader, files = MetadataReader(spec), [scanned[n][0] for n in range(len(trees))]
     archive = join_files(files, positions, spec, lambda number: reader.all_attributes(trees[number]))
     if spec.compare:
         _compare_repeats(archive, files, settings)
@@ -119,11 +120,12 @@ def save_index(
         write_index(temporary, archive, files, records)
 
 
-def _names(paths: Any, target: Target) -> bool:
-    """Tell whether the index is given by its own name."""
+def _only_matched(paths: Any, target: Target) -> bool:
+    """Tell whether there is a glob among the paths, and the index is not given by its own name."""
     items = paths if isinstance(paths, list) else [paths]
     names = [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]
-    return any(not WILDCARD.search(name) and name.endswith(posixpath.basename(target.path)) for name in names)
+    plain = [name for name in names if not WILDCARD.search(name)]
+    return plain != names and posixpath.basename(target.path) not in map(posixpath.basename, plain)
 
 
 def _existing(target: Target, path: Any, settings: Settings, options: Mapping[str, Any]) -> Index | None:
@@ -147,7 +149,7 @@ def _unchanged(
 ) -> dict[int, _Scanned]:
     """Return what the old index has of these files. What is damaged in it is read again."""
     saved, known = old.spec("/"), dict[int, _Scanned]()
-    if saved[:2] != spec[:2] or not set(spec.dimensions) <= {
+    if (saved.group, saved.dropped) != (spec.group, spec.dropped) or not set(spec.dimensions) <= {
         *saved.dimensions,
         *old.tree("/").archive.joined,
     }:
@@ -180,7 +182,7 @@ def _scan_all(trees: Sequence[Tree], spec: ConcatSpec, progress: bool | Report) 
 
 
 def _scan_batch(trees: list[Tree], spec: ConcatSpec) -> list[_Scanned]:
-    reader, settings = MetadataReader(spec.group, spec.dropped, spec.dimensions), trees[0].settings
+    reader, settings = MetadataReader(spec), trees[0].settings
 
     def scan(tree: Tree) -> _Scanned:
         metadata = with_tables(reader(tree), settings)

@@ -7,13 +7,14 @@ import math
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import RefusedError
-from .labels import AS_GIVEN, UnalignedError, line_up
+from .labels import AS_GIVEN, ConflictError, UnalignedError, line_up
 
 Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a length along each of some dimensions
 
@@ -100,8 +101,13 @@ def arrange(files: Sequence[Extent], spec: ConcatSpec) -> dict[str, Placement]:
         return _as_listed(files, spec.dimensions)
     families = _families(files)
     layout: dict[str, Placement] = {}
-    for name in filter(None, spec.dimensions or _differing(files, spec.align)):
-        layout[name] = _place(name, files, families, layout)
+    names = list(filter(None, spec.dimensions or _differing(files)))
+    for name in names:
+        try:
+            layout[name] = _place(name, files, families, layout)
+        except UnalignedError:
+            if spec.align or len(names) == 1:
+                raise
     if not spec.dimensions:
         # Files that still share a place may follow each other without a coordinate, or differ in a scalar.
         unlimited = [name for file in files for name in sorted(file.unlimited) if name in file.sizes]
@@ -116,7 +122,7 @@ def arrange(files: Sequence[Extent], spec: ConcatSpec) -> dict[str, Placement]:
     return layout
 
 
-def _differing(files: Sequence[Extent], align: bool) -> list[str]:
+def _differing(files: Sequence[Extent]) -> list[str]:
     """Return the dimensions whose labels differ for some variable, or differ and are unlimited."""
     seen: dict[tuple[str, str], set[int]] = defaultdict(set)
     for file in files:
@@ -125,8 +131,6 @@ def _differing(files: Sequence[Extent], align: bool) -> list[str]:
             for user in users + [""] * (name in file.unlimited or not file.fields):
                 seen[name, user].add(id(file.labels[name]))
     differing = {name for (name, _), labels in seen.items() if len(labels) > 1}
-    if not align:  # the first file's grid stands for the others
-        differing = differing & {name for file in files for name in file.unlimited} or differing
     return [
         name for name in dict.fromkeys(name for file in files for name in file.sizes) if name in differing
     ]
@@ -166,7 +170,9 @@ def _place(
             raise RefusedError(
                 f"{files[lacking].path!r}: it lacks the coordinate {name!r} of {files[min(labels)].path!r}"
             )
-        return Placement(*line_up(name, labels, [file.path for file in files]), new)
+        return Placement(
+            *line_up(name, labels, [file.path for file in files], partial(_advice, name, files)), new
+        )
     starts, ends = {}, defaultdict[Any, int](int)
     for number in range(len(files)) if new else along:
         row = families[number], *(other.starts.get(number) for other in layout.values())
@@ -178,6 +184,15 @@ def _place(
             f"{sorted(set(ends.values()))} along {name!r}, and no coordinate says which steps belong together"
         )
     return Placement(max(ends.values()), starts, new)
+
+
+def _advice(name: str, files: Sequence[Extent], *numbers: int) -> str:
+    ours, theirs = (files[number] for number in numbers)
+    if ours.fields.keys().isdisjoint(theirs.fields):
+        return 'to put their variables on the labels of both, pass join="outer"'
+    if any(other != name and labels is not theirs.labels.get(other) for other, labels in ours.labels.items()):
+        return 'to take the grid of the first file for all, pass join="override"; or regrid with preprocess'
+    return AS_GIVEN.format(name)
 
 
 def _as_listed(files: Sequence[Extent], dimensions: Sequence[str | None]) -> dict[str, Placement]:
@@ -206,7 +221,7 @@ def _as_listed(files: Sequence[Extent], dimensions: Sequence[str | None]) -> dic
         layout[name] = Placement(
             ends[-1], {n: starts[each.position[depth]] for n, each in along.items()}, new
         )
-    return dict(reversed(layout.items()))  # each new dimension goes before those that were joined earlier
+    return layout
 
 
 def box_of(number: int, file: Extent, layout: Mapping[str, Placement], names: Iterable[str]) -> Box:
@@ -252,7 +267,7 @@ def check_tiling(boxes: Sequence[Box], paths: Sequence[str], names: Sequence[str
         len({cell for span in each.tolist() for cell in range(*span)}) for each in cells.swapaxes(0, 1)
     ]
     if math.prod(spanned) > np.diff(cells).prod(axis=1).sum():
-        odd = next(n for n in filled[::-1] if sum(map(tuple.__ne__, boxes[n], boxes[filled[0]])) > 1)
+        odd = max(filled[::-1], key=lambda n: sum(map(tuple.__ne__, boxes[n], boxes[filled[0]])))
         raise UnalignedError(
             f"{paths[odd]!r}: its values differ from those of {paths[filled[0]]!r} in {along}, but the files "
             "do not cover all combinations of those; add the missing files, or name the one dimension to "
@@ -262,7 +277,7 @@ def check_tiling(boxes: Sequence[Box], paths: Sequence[str], names: Sequence[str
     for number, spans in zip(filled, cells.tolist(), strict=True):
         for cell in itertools.product(*itertools.starmap(range, spans)):
             if (other := owners.setdefault(cell, number)) != number:
-                raise RefusedError(
+                raise ConflictError(
                     f"{paths[number]!r}: some of what it holds along {along} is also "
                     f"in {paths[other]!r}; leave one out, or {AS_GIVEN.format(names[0])}"
                 )

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..cf.attributes import CELL_BOUNDS, linked_variables
 from ..cf.encoding import default_fill
-from ..cf.units import time_units
+from ..cf.units import TIME_STEPS, time_units
 from ..errors import RefusedError
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Values
@@ -134,15 +134,11 @@ def _labelled(name: str, labels: NDArray[Any], size: int, owner: int) -> JoinedV
         raise ValueError(f"concat_dim has {len(labels)} labels for {name!r}, which has the length {size}")
     attributes = {}
     if labels.dtype.kind in "Mm":
-        step = "seconds" if (labels == labels.astype(f"{labels.dtype.kind}8[s]")).all() else "nanoseconds"
-        is_date, labels = (
-            labels.dtype.kind == "M",
-            labels.astype(f"{labels.dtype.kind}8[{step[0].replace('n', 'ns')}]"),
-        )
-        attributes = (
-            {"units": f"{step} since 1970-01-01"} if is_date else {"units": step, "dtype": "timedelta64[ns]"}
-        )
-        labels = labels.view(np.int64)
+        kind = labels.dtype.kind
+        counts = labels.astype(f"{kind}8[ns]").view(np.int64)
+        step = next(name for name, length in TIME_STEPS.items() if not (counts % length).any())
+        labels, duration = counts // TIME_STEPS[step], {"units": step, "dtype": "timedelta64[ns]"}
+        attributes = duration if kind == "m" else {"units": f"{step} since 1970-01-01"}
     elif labels.dtype.kind not in "biuf":
         labels = np.array(list(map(str, labels)), np.dtype(object, metadata={"vlen": str}))
     encoding = CommonEncoding("store", labels.dtype)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import RefusedError, where
-from .metadata import digest_of
 
 _ULPS = 4
 AS_GIVEN = 'to join the files in the order given, pass combine="nested" and concat_dim={!r}'
@@ -18,6 +18,17 @@ AS_GIVEN = 'to join the files in the order given, pass combine="nested" and conc
 
 class UnalignedError(RefusedError):
     """The files' coordinates differ in a way that only reindexing can join."""
+
+
+class ConflictError(RefusedError):
+    """Two files hold values for one place, and they are not known to be the same."""
+
+
+def digest_of(values: NDArray[Any], context: Any = None) -> str:
+    content = ascii(values.tolist()).encode() if values.dtype.hasobject else values.tobytes()
+    return hashlib.sha256(ascii([values.shape, values.dtype.str, context]).encode() + content).hexdigest()[
+        :32
+    ]
 
 
 def precision_of(*dtypes: np.dtype[Any]) -> float:
@@ -66,11 +77,12 @@ def unified(arrays: Sequence[NDArray[Any]], precision: float) -> list[NDArray[An
 
 
 def line_up(
-    name: str, labels: Mapping[int, NDArray[Any]], paths: Sequence[str]
+    name: str, labels: Mapping[int, NDArray[Any]], paths: Sequence[str], advice: Callable[[int, int], str]
 ) -> tuple[int, dict[int, int]]:
     """Return the length of a dimension, and where the labels of each file start in it. They are `unified`.
 
     Stretches may repeat each other, as where one variable has a file a year and another a file a decade.
+    `advice` says what to do about two files that do not fit.
     """
     files = {id(array): number for number, array in [*labels.items()][::-1]}
     stretches = {number: labels[number].ravel().tolist() for number in sorted(files.values())}
@@ -91,11 +103,9 @@ def line_up(
         shared, new = stretch[: len(line) - start], stretch[len(line) - start :]
         turns = line and new and runs_one_way and (new[0] > line[-1]) != (runs_one_way > 0)
         if shared != line[start : start + len(shared)] or turns or any(label in places for label in new):
-            raise UnalignedError(
-                f"{where(paths[number], f'/{name}')}: its values differ from those of "
-                f"{where(paths[other], f'/{name}')}, and it overlaps them; if the files continue each other "
-                f'along it, {AS_GIVEN.format(name)}; if they hold other variables, pass join="outer"'
-            )
+            ours, theirs = (where(paths[each], f"/{name}") for each in (number, other))
+            fact = f"{ours}: its values differ from those of {theirs}, and it overlaps them"
+            raise UnalignedError(f"{fact}; {advice(number, other)}")
         for place, label in enumerate(new, len(line)):
             places.setdefault(label, (place, number))
         line += new

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Collection, Container, Hashable, Mapping
 from dataclasses import replace
@@ -27,6 +26,8 @@ from ..manifest.tree import Location, Tree
 from ..parsers.hdf5.tree import HDF5Tree
 from ..read.sources import read
 from ..storage.file import File
+from .arranging import ConcatSpec
+from .labels import digest_of
 from .times import clock_of
 
 # The attributes that decide what a variable's elements mean, or which role it has.
@@ -68,9 +69,9 @@ class GroupReader:
     Of a file with the same fingerprint as an earlier one, only what may differ is looked up.
     """
 
-    def __init__(self, path: str, dropped: Collection[str], wanted: Container[str] | None) -> None:
-        self._path, self._wanted = path, wanted
-        self._options = netcdf.GroupOptions(dropped=dropped, attributes=wanted, strict=True)
+    def __init__(self, spec: ConcatSpec, wanted: Container[str] | None = None) -> None:
+        self._path, self._wanted = spec.group, wanted
+        self._options = netcdf.GroupOptions(dropped=spec.dropped, attributes=wanted, strict=True)
         self._models: dict[Hashable, netcdf.Group] = {}
         self._shown: dict[Hashable, dict[str, Any]] = {}
 
@@ -100,11 +101,11 @@ class GroupReader:
 
 
 class MetadataReader:
-    """Describes files, and reads their coordinates, and the scalars that are `named` as dimensions."""
+    """Describes files, and reads their coordinates, and the scalars that are named as dimensions."""
 
-    def __init__(self, path: str, dropped: Collection[str], named: Collection[str | None]) -> None:
-        self._dropped, self._named = dropped, named
-        self._briefly, self._in_full = GroupReader(path, dropped, DECIDING), GroupReader(path, dropped, None)
+    def __init__(self, spec: ConcatSpec) -> None:
+        self._dropped, self._named = spec.dropped, spec.dimensions
+        self._briefly, self._in_full = GroupReader(spec, DECIDING), GroupReader(spec)
         self._values: dict[Hashable, NDArray[Any]] = {}
 
     def __call__(self, tree: Tree) -> FileMetadata:
@@ -154,10 +155,3 @@ def _units_of_bounds(group: netcdf.Group) -> dict[str, dict[str, Any]]:
         for name in linked_variables(variable.attributes, *CELL_BOUNDS)
         if clock_of(variable.attributes)
     }
-
-
-def digest_of(values: NDArray[Any], context: Any = None) -> str:
-    content = ascii(values.tolist()).encode() if values.dtype.hasobject else values.tobytes()
-    return hashlib.sha256(ascii([values.shape, values.dtype.str, context]).encode() + content).hexdigest()[
-        :32
-    ]

@@ -14,12 +14,8 @@ from ..manifest.mosaic import Source
 from ..read.sources import read
 from ..selection.patterns import Pattern
 from ..storage.threads import fan_out
-from .labels import UnalignedError, precision_of, same_values
+from .labels import ConflictError, UnalignedError, precision_of, same_values
 from .metadata import Part
-
-
-class ConflictError(RefusedError):
-    """Two files hold other values for one place."""
 
 
 class Compared(Elementwise):
@@ -49,6 +45,6 @@ def differs_from(other: Part, first: Part, is_axis: bool = False) -> RefusedErro
         )
     option = "coords" if first.is_coordinate else "data_vars"
     return ConflictError(
-        f'{fact}; to keep those of each file pass {option}="different", or to keep the first, '
-        'compat="override"; or name it in drop_variables'
+        f'{fact}; to keep the first, pass compat="override"; to keep it for each step of the same variables, '
+        f'{option}="different"; or name it in drop_variables'
     )

@@ -215,7 +215,7 @@ class _InItsFile(Elementwise):
 
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
         spec, tree = self._index.spec(self._name), self._index.open_tree(self._file)
-        part = MetadataReader(spec.group, spec.dropped, ())(tree).parts.get(self._name)
+        part = MetadataReader(spec)(tree).parts.get(self._name)
         if not part or part.source.shape != self.shape or len(distinct([part, self._indexed], RELIED_ON)) > 1:
             raise self._file.changed(self._name)
         return read(part.source, patterns, settings)

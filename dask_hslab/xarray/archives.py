@@ -9,11 +9,10 @@ from typing import Any
 
 import xarray as xr
 
-from ..api.archives import Listed, as_lists, open_archive, spec_for, visit_archive, without_indexes
+from ..api.archives import Listed, as_lists, open_archive, visit_with_spec, without_indexes
 from ..archive.arranging import ConcatSpec
-from ..archive.labels import UnalignedError
+from ..archive.labels import ConflictError, UnalignedError
 from ..archive.metadata import GroupReader
-from ..archive.repeats import ConflictError
 from ..archive.tree import Archive, ArchiveTree
 from ..cf import netcdf
 from ..errors import near_matches
@@ -100,40 +99,41 @@ def open_mfdataset(
 
     # Where xarray would do no more than place the files side by side, that is done before they become
     # Datasets, which takes a third of the time.
+    refusal = None
     if not preprocess and attrs_file is None and combine_attrs == "override":
         try:
             tree = open_archive(paths, spec, settings, storage, errors)
         except UnalignedError as error:
             if options.get("join", "exact") == "exact":
                 raise xr.AlignmentError(str(error)) from None
-        except ConflictError:
+            refusal = str(error)
+        except ConflictError as error:
             if not (combine or options):
                 raise
+            refusal = str(error)
         else:
             if _is_as_asked(tree.archive, combine, options):
                 return _chunked(_joined_dataset(tree, spec, concat_dim, decoding), chunks)
         errors = "ignore" if errors == "warn" else errors  # once is enough
 
-    reader = GroupReader(spec.group, spec.dropped, None)
-    listed = visit_archive(paths, reader, settings, storage, errors)
-    if (full := spec_for(listed, spec))[:2] != spec[:2]:
-        reader = GroupReader(full.group, full.dropped, None)
-        listed = visit_archive(paths, reader, settings, storage, errors)
+    listed, full, reader = visit_with_spec(paths, spec, GroupReader, settings, storage, errors)
     files = without_indexes(listed, reader)
     datasets = _file_datasets(files, full, settings, decoding)
     if preprocess:
-        datasets = [
-            each.to_dataset() if isinstance(each, xr.DataArray) else each
-            for each in map(preprocess, datasets)
-        ]
+        results = map(preprocess, datasets)
+        datasets = [each.to_dataset() if isinstance(each, xr.DataArray) else each for each in results]
     places = [(file.tree.file.path, file.position) for file in files]
-    attributes = (
-        None if attrs_file is None else datasets[_number_of(attrs_file, [path for path, _ in places])].attrs
-    )
-    concat_dim = list(full.dimensions) if concat_dim is None and full.dimensions else concat_dim
-    dataset = combine_datasets(
-        datasets, places, full, concat_dim, combine, options | {"combine_attrs": combine_attrs}
-    )
+    attributes = None if attrs_file is None else datasets[_number_of(attrs_file, places)].attrs
+    if concat_dim is None:  # an index may bring its own
+        labels = {name: xr.DataArray(each, dims=name) for name, each in full.labels.items()}
+        concat_dim = [name and labels.get(name, name) for name in full.dimensions]
+    try:
+        options["combine_attrs"] = combine_attrs
+        dataset = combine_datasets(datasets, places, full, concat_dim, combine, options)
+    except ValueError as error:
+        if refusal:  # xarray names no file
+            error.add_note(refusal)
+        raise
     dataset.attrs = dataset.attrs if attributes is None else attributes
     return _chunked(dataset, chunks)
 
@@ -223,8 +223,8 @@ def _file_datasets(
     return list(map(_indexed, datasets))
 
 
-def _number_of(attrs_file: str | os.PathLike[str], paths: list[str]) -> int:
-    given = os.fspath(attrs_file)
+def _number_of(attrs_file: str | os.PathLike[str], places: list[tuple[str, tuple[int, ...]]]) -> int:
+    given, paths = os.fspath(attrs_file), [path for path, _ in places]
     for path in {os.path.abspath(given), without_secrets(given)} & set(paths):
         return paths.index(path)
     raise ValueError(f"attrs_file {without_secrets(given)!r} is not among the paths")

@@ -16,7 +16,7 @@ import xarray as xr
 
 from ..archive.arranging import ConcatSpec, Extent, Placement, arrange, groups_of
 from ..archive.encodings import STORAGE, attribute_key, check_meaning, differs_in, promoted
-from ..archive.labels import precision_of, unified
+from ..archive.labels import UnalignedError, precision_of, unified
 from ..archive.metadata import DECIDING
 from ..cf.attributes import CELL_BOUNDS, VALID_RANGE, Kind, differing, linked_variables, same_meaning
 from ..errors import where
@@ -46,7 +46,12 @@ def combine_datasets(
         combined: xr.Dataset = xr.combine_nested(nested, dimensions, **options)
         return combined
     extents = [_extent(*each) for each in zip(datasets, files, labels, strict=True)]
-    layout = arrange(extents, spec)
+    try:
+        layout = arrange(extents, spec)
+    except UnalignedError:
+        if options["join"] in ("exact", "override"):
+            raise
+        return xr.combine_by_coords(datasets, **options)  # type: ignore[return-value]
     joined = [_concatenated(datasets, group, layout, options) for group in groups_of(extents, layout)]
     if len(joined) == 1:
         return joined[0]

@@ -12,6 +12,7 @@ import shutil
 import zipfile
 from collections import Counter
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -23,7 +24,7 @@ from dask_hslab.storage.cache import CACHE
 
 from ..archives import PACKED, archive, assert_identical, by_xarray, days, save
 from ..oracle import assert_same
-from .index_samples import SAMPLES
+from .index_samples import VERSION_1, VERSION_1_UNLIKE
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_every_front_end_takes_it_and_none_enters_hdf5(paths, index, opened, cap
     warm = np.flatnonzero(expected.sst.max(["x", "y"]) > 15)
     assert hs.query(index, "sst.max > 15", mask=True, scale=True).tolist() == warm.tolist()
     assert main(["info", str(index)]) == main(["stats", str(index), "sst"]) == 0
-    assert re.search(r"(?s)/sst +\(8, 3, 4\) +int16.*missing +4", capsys.readouterr().out)
+    assert re.search(r"(?s)/sst +\(time: 8, y: 3, x: 4\) +int16.*missing +4", capsys.readouterr().out)
     assert not opened
 
 
@@ -250,11 +251,71 @@ def test_records_that_lie_give_an_error_or_an_array_of_the_described_shape(index
     assert min(outcomes["read"], outcomes["refused"]) > 5
 
 
-@pytest.mark.parametrize("version", SAMPLES)
-def test_an_index_of_each_version_still_opens(tmp_path, only_direct, version):
-    with zipfile.ZipFile(io.BytesIO(base64.b64decode(SAMPLES[version]))) as folder:
-        folder.extractall(tmp_path)
-    paths = sorted(tmp_path.glob("*.nc"))
-    for path in paths:
+def unpacked(sample, folder):
+    with zipfile.ZipFile(io.BytesIO(base64.b64decode(sample))) as container:
+        container.extractall(folder)
+    for path in folder.glob("*.nc"):
         os.utime(path, (10**9, 10**9))
-    assert_identical(hs.open_mfdataset(tmp_path / "all.hslab"), by_xarray(paths))
+    return sorted(folder.glob("*.nc"))
+
+
+def test_version_1_opens_and_can_be_updated(tmp_path, only_direct):
+    expected, index = by_xarray(unpacked(VERSION_1, tmp_path)), tmp_path / "all.hslab"
+    assert_identical(hs.open_mfdataset(index), expected)
+    hs.save_index(index, index)
+    assert json.loads(members_of(index)["hslab-index.json"])["version"] == 2
+    assert_identical(hs.open_mfdataset(index), expected)
+
+
+def test_version_1_of_files_that_differ(tmp_path):
+    paths, index = unpacked(VERSION_1_UNLIKE, tmp_path), tmp_path / "all.hslab"
+    xr.testing.assert_equal(hs.open_mfdataset(index).compute(), by_xarray(paths[:2]))
+    assert hs.open_array(index, "limited", mask=True).read().tolist() == [3, None, 3, 7]
+    levels = xr.concat(list(map(xr.load_dataset, paths[:1:-1])), "level", data_vars="all")
+    assert_identical(hs.open_mfdataset(tmp_path / "stacked.hslab"), levels)
+
+
+def test_an_index_among_the_paths_adds_its_files(paths, index, opened):
+    paths.append(save(days(8), paths[0].with_name("4.nc")))
+    assert_identical(hs.open_mfdataset([paths[-1], index]), by_xarray(paths))
+    opened.clear()
+    hs.save_index([index, paths[-1]], index)
+    assert opened == {"4.nc"}
+    assert_identical(hs.open_mfdataset(index), by_xarray(paths))
+    assert_identical(hs.open_mfdataset([index, *paths[1:]]), by_xarray(paths))
+
+
+def repack(path):
+    """Change the scale, and neither the size nor the time."""
+    before = path.stat()
+    with netCDF4.Dataset(path, "a") as file:
+        file["sst"].scale_factor = np.float32(0.02)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+
+
+def test_a_file_of_the_same_size_and_time_is_noticed(paths, index, server):
+    repack(paths[1])
+    for place in index, f"{server.url}/sst/all.hslab":
+        with pytest.raises(hs.FileChangedError, match=r"1\.nc"):
+            hs.open_mfdataset(place).compute()
+    hs.save_index(index, index)
+    assert_identical(hs.open_mfdataset(index), by_xarray(paths))
+
+
+def test_a_change_far_into_a_local_file_is_noticed(tmp_path):
+    xr.Dataset({"sst": ("x", np.zeros(10**5))}, {"x": np.arange(10**5)}).to_netcdf(path := tmp_path / "0.nc")
+    hs.save_index(path, index := tmp_path / "all.hslab")
+    before, content = path.stat(), path.read_bytes()
+    path.write_bytes(content.replace(np.int64([50_000, 50_001]).tobytes(), bytes(16)))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.read_bytes()[: 2**16] == content[: 2**16]
+    with pytest.raises(hs.FileChangedError):
+        hs.open_array(index, "sst").read()
+
+
+@pytest.mark.parametrize("archiver", ["tar", "zip"])
+def test_an_archiver_changes_nothing(paths, index, tmp_path, archiver, opened):
+    shutil.unpack_archive(shutil.make_archive(tmp_path / "packed", archiver, index.parent), tmp_path / "new")
+    assert_identical(hs.open_mfdataset(tmp_path / "new" / index.name), by_xarray(paths))
+    assert not opened
