@@ -44,11 +44,13 @@ class Packing:
         check_kinds(self.subject, values.dtype, self.dtype)
         if mask is not None and self.fill is None:
             raise NoFillValueError(
-                f"{self.subject}: some values are masked, and there is no _FillValue for them"
+                f"{self.subject}: some values are masked, and there is no _FillValue for them; "
+                "create it with one, or fill them"
             )
         encoding, given = self.encoding or Encoding(native(self.dtype)), self.given
         if mask is None and self.keeps(values.dtype) and not is_string(self.dtype):
-            return np.asarray(values)
+            # The kernel swaps bytes as it encodes, but only native values can go on to anything else.
+            return np.asarray(values, None if values.dtype.isnative else self.dtype)
         values = values.astype(native(values.dtype), copy=False)
         was_missing = None if given is None else given.missing(values)
         if given is not None and self._has_the_same_scale(values.dtype):
@@ -68,7 +70,7 @@ class Packing:
         if mask is not None:
             if self.fill is None:
                 self._refuse(values, mask, f"is missing, and {self.dtype} has no fill value here")
-            stored = np.where(mask, np.array(self.fill).astype(stored.dtype), stored)
+            stored = _with(self.fill, mask, stored, values)
         return stored.astype(self.dtype, copy=False)
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
@@ -97,7 +99,7 @@ class Packing:
         if scaled is values and dtype == values.dtype:
             stored = values
         else:
-            scaled = scaled if mask is None else np.where(mask, scaled.dtype.type(0), scaled)
+            scaled = scaled if mask is None else _with(0, mask, scaled, values)
             stored = (self._as_floats if dtype.kind in "fc" else self._as_integers)(values, scaled, dtype)
         if self.given is None and (members := enum_members(self.dtype)):
             strangers = _without(~np.isin(stored, list(members.values())), mask)
@@ -107,13 +109,15 @@ class Packing:
     def _as_integers(self, values: NDArray[Any], scaled: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         if not scaled.size or np.can_cast(scaled.dtype, dtype):
             return scaled.astype(dtype)
-        whole = np.asarray(np.rint(scaled)) if scaled.dtype.kind == "f" else scaled
+        whole, packs = scaled, self.encoding is not None and self.encoding.scales
+        if scaled.dtype.kind == "f":
+            whole = np.rint(scaled, out=scaled if packs and scaled is not values else np.empty_like(scaled))
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         for end in whole.min(), whole.max():
             if not least <= end.item() <= most:  # Python compares a float with a large integer exactly
                 holds = " to ".join(sorted((self._unpacked(least), self._unpacked(most)), key=float))
                 self._refuse(values, whole == end, f"does not fit {dtype}, which holds {holds} here")
-        if whole is not scaled and not (self.encoding and self.encoding.scales):
+        if whole is not scaled and not packs:
             cause = f"is not whole, as {dtype} needs; round it, or pack it with a scale_factor"
             self._refuse(values, whole != scaled, cause)
         return whole.astype(dtype)
@@ -171,6 +175,13 @@ def _scaled(values: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
         scaled: NDArray[Any] = np.asarray(values - np.float64(encoding.offset or 0))
         scaled /= np.float64(encoding.factor or 1)
     return scaled
+
+
+def _with(element: Any, mask: NDArray[np.bool], array: NDArray[Any], given: NDArray[Any]) -> NDArray[Any]:
+    """Put an element under the mask: in place, unless the array is the one that we were given."""
+    array = array.copy() if np.may_share_memory(array, given) else array
+    np.copyto(array, np.array(element).astype(array.dtype), where=mask)
+    return array
 
 
 def _either(first: Any, second: Any) -> Any:

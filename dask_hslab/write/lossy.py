@@ -27,10 +27,15 @@ def spared_chunks(destination: OutputDataset, corner: tuple[int, ...], block: ND
         near = 10.0 ** -filters[0].parameters[1] if dtype.kind == "f" and padding else 0
         delicate = (delicate | (np.abs(block - np.float64(padding)) < near)) & (block != padding)
         padding = 0
+    low = high = block
     for axis, (start, size, length) in enumerate(zip(corner, block.shape, chunks, strict=True)):
-        delicate = np.logical_or.reduceat(delicate, np.arange(0, size, length), axis)
+        firsts = np.arange(0, size, length)
+        delicate = np.logical_or.reduceat(delicate, firsts, axis)
+        low, high = np.minimum.reduceat(low, firsts, axis), np.maximum.reduceat(high, firsts, axis)
         if start + size == shape[axis] and size % length and (lossy.can_grow[axis] or (by_hdf5 and padding)):
             np.moveaxis(delicate, axis, 0)[-1] = True
+    if filters[0].id == SCALE_OFFSET and dtype.kind != "f":  # it wraps what its bits cannot hold
+        delicate |= high.astype(float) - low >= 2 ** filters[0].parameters[1] - 1
     if by_hdf5 and not delicate.any():
         return None
     places, data = [], []

@@ -158,6 +158,11 @@ def test_missing_values_pass_through_lossy_filters(tmp_path, options, hole):
         )
 
 
+def test_scaleoffset_does_not_wrap_integers(tmp_path):
+    hs.to_hdf(path := tmp_path / "a.h5", "x", np.arange(1, 201), scaleoffset=4, chunks=(100,))
+    assert decoded(path) == list(range(1, 201))
+
+
 @pytest.mark.parametrize("options", LOSSY)
 def test_appended_rows_pass_through_a_lossy_filter_once(tmp_path, options):
     for rows in np.split(FIELD, 7):

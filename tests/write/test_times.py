@@ -172,6 +172,20 @@ def test_appended_times_follow_the_files(tmp_path, old, good, bad):
     assert stored(path)[0] == [*old, good]
 
 
+def test_packed_times_are_not_rounded_to_their_step(tmp_path):
+    path = file_with(tmp_path / "a.nc", "days since 2020-01-01", [0], dtype="i2", scale_factor=0.5)
+    with pytest.raises(ValueError, match=r"finer than steps of 0\.5"):
+        hs.to_netcdf(series(NOON + HOUR), path, append_dim="time")
+    hs.to_netcdf(series(NOON), path, append_dim="time")
+    assert stored(path)[0] == [0, 0.5]
+
+
+def test_a_range_in_other_units_is_dropped(tmp_path):
+    path = file_with(tmp_path / "a.nc", "days since 2020-01-01", [2], valid_max=5.0)
+    hs.to_netcdf(xr.load_dataset(path), path, encoding={"time": {"units": "hours since 2020-01-01"}})
+    assert stored(path)[0] == [48]
+
+
 def test_units_that_are_too_coarse_for_a_new_file_get_finer(tmp_path):
     encoding = {"time": {"units": "days since 2020-01-01", "dtype": "i4"}}
     with pytest.warns(UserWarning, match="finer than 'days since"):

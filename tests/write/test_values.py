@@ -53,9 +53,7 @@ time_encodings = st.fixed_dictionaries(
 @st.composite
 def rows(draw):
     """Mostly values that every encoding holds, so that sequences get far."""
-    items = draw(
-        st.lists(st.integers(2, 20).map(float), min_size=2, max_size=6).filter(lambda x: len(x) % 2 == 0)
-    )
+    items = [float(draw(st.integers(2, 20))) for _ in range(2 * draw(st.integers(1, 3)))]
     if draw(st.integers(0, 2)) == 0:
         items[-1] = draw(st.sampled_from([*EDGES, np.nan, np.nan, np.inf]))
     values = np.reshape(items, (-1, 2))
@@ -92,6 +90,7 @@ def assert_netcdf4_reads(path, parts, float_times):
     "ignore:.*the times are finer than", "ignore:variable .* dask array with dtype=object"
 )
 @pytest.mark.filterwarnings("ignore:Ambiguous reference date", "ignore:.*multiple fill values")
+@pytest.mark.filterwarnings("ignore:String dimension naming mismatch")
 @settings(max_examples=settings().max_examples // 2)
 @given(st.data(), encodings, attributes, time_encodings, st.sampled_from(["bounds", "climatology"]))
 def test_sequences_of_saves_and_appends(tmp_path_factory, data, encoding, attrs, time_encoding, link):
@@ -102,7 +101,7 @@ def test_sequences_of_saves_and_appends(tmp_path_factory, data, encoding, attrs,
     options = {"format": form, "encoding": {"v": encoding, "time": time_encoding, "label": {"dtype": "S8"}}}
     if form == "NETCDF4" and data.draw(st.booleans(), label="strings of any length"):
         del options["encoding"]["label"]
-    actions = st.sampled_from(["append", "append", "append", "again", "overwrite", "resave"])
+    actions = st.sampled_from(["append", "resave", "append", "overwrite", "again"])
     for action in ["append", *data.draw(st.lists(actions, max_size=3), label="actions")]:
         values, step = data.draw(rows(), label="values"), data.draw(st.sampled_from(STEPS), label="step")
         first = parts[-1].time.values[-1] + np.timedelta64(step, "us") if parts else START
@@ -271,6 +270,13 @@ def test_records_sequences_and_other_things_that_xarray_does_not_save(tmp_path):
         assert file["r"][:].tolist() == records.tolist()
         assert ([each.tolist() for each in file["s"][:]], file["v"].ok) == ([[1, 2], [3]], 1)
     assert hs.open_array(path, "v").read().tolist() == [1, 2]
+
+
+def test_numbers_in_an_array_of_objects_are_checked_too(tmp_path):
+    hs.to_netcdf(vector(np.array([2**60 + 1], object)), path := tmp_path / "a.nc")
+    with pytest.raises(ValueError, match="would be stored as the fill value"):
+        hs.to_netcdf(vector(np.array([-9.0, None])), path, encoding={"v": {"_FillValue": -9}})
+    assert read(path) == [2**60 + 1]
 
 
 def test_rows_without_elements_are_counted(tmp_path):

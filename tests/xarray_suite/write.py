@@ -20,6 +20,7 @@ def our_writer(monkeypatch):
         monkeypatch.setattr(kind, "to_netcdf", to_netcdf)
 
 
+@pytest.mark.filterwarnings("ignore:variable .* dask array with dtype=object")
 class TestSavedInBlocks(test_backends.TestNetCDF4Data):
     """xarray's data is small, and would never reach our tasks."""
 

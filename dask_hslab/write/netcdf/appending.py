@@ -19,7 +19,7 @@ from ...cf.netcdf import GroupOptions, read_groups
 from ...cf.packing import Packing, check_kinds, packing_for, stored_encoding
 from ...errors import where
 from ...manifest.tree import Location, Tree
-from ...manifest.types import text_of
+from ...manifest.types import native, text_of
 from ...xarray.backend import HslabBackendEntrypoint
 from ..layouts import storable
 from ..pieces import map_elements
@@ -136,7 +136,7 @@ def _as_numbers(
 ) -> Any:
     """Return the elements for a variable that the file has, undecoded as `stored`."""
     data, attributes, source = variable.data, stored.attrs, None
-    dtype = stored.dtype if stored.dtype.kind == "b" else np.dtype(stored.encoding["dtype"])
+    dtype = stored.dtype if stored.dtype.kind == "b" else native(np.dtype(stored.encoding["dtype"]))
     if is_time(variable):
         data = as_least_integer(Clock.of(subject, attributes).counted(data, dtype, attributes))
     else:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,6 +117,10 @@ def _counted(
             encoding = {k: v for k, v in encoding.items() if k not in (*_STORAGE, "dtype")}
         elif clashing := shared.keys() & variable.attrs.keys():
             raise ValueError(f"{subject}: it is decoded, so its {min(clashing)} belongs in the encoding")
+        if not any(
+            same_clock(each, shared) for each in (context.given[name].encoding, context.asked.get(name, {}))
+        ):
+            variable.attrs = {k: v for k, v in variable.attrs.items() if kind_of(k) != Kind.STORED_UNITS}
         encoding = {"dtype": "f8"} | {k: v for k, v in encoding.items() if k not in ("units", "calendar")}
         dtype = _storable(np.dtype(encoding["dtype"]), context.classic)
         numbers = Clock.of(subject, shared).counted(data, dtype, encoding)
@@ -156,12 +161,13 @@ def _stored(name: Hashable, variable: xr.Variable, context: Context) -> xr.Varia
     subject, given, classic = context.subject(name), context.given[name], context.classic
     variable.attrs = writable(variable.attrs)
     wanted = variable.encoding.get("dtype")
-    is_ragged = variable.dtype == object and isinstance(first_object(variable), np.ndarray)
-    if is_ragged or (variable.dtype.kind == "V" and variable.dtype.names):
+    sample = first_object(variable) if variable.dtype == object else None
+    if isinstance(sample, np.ndarray) or variable.dtype.names:
         return with_user_type(variable)
-    if variable.dtype.kind == "O" and wanted is not None and np.dtype(wanted).kind in "biuf":
-        variable = variable.to_base_variable().copy(data=np.array(variable.values.tolist(), float))
-    if not isinstance(variable.dtype, np.dtype) or variable.dtype.kind not in "biufc":
+    if isinstance(sample, Real):
+        numbers = np.array(np.where(is_null(variable.values), np.nan, variable.values).tolist())
+        variable = variable.to_base_variable().copy(data=numbers)
+    if variable.dtype.kind not in "biufc":
         return _text(subject, variable, _is_as_read(variable))
     dtype = _storable(np.dtype(variable.dtype if wanted is None else wanted), classic)
     data, attributes = variable.data, dict(variable.attrs)

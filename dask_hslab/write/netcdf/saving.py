@@ -210,6 +210,10 @@ def _node(path: str, group: str, dataset: xr.Dataset, encoding: Mapping[Any, Any
             raise ValueError(f"cannot write {path!r}: '' is no name, for the string must be length 1 or more")
         subject = where(path, posixpath.join(group, str(name)))
         _check_attributes(subject, variable.attrs)
+        if not isinstance(variable.dtype, np.dtype):
+            raise TypeError(
+                f"{subject}: netCDF lacks the type {variable.dtype}; convert it to one of NumPy's"
+            )
         if np.isnan(variable.shape).any():
             raise ValueError(f"{subject}: the sizes of the blocks are unknown")
     for names, known, kind, error in (

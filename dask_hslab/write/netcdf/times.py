@@ -126,11 +126,24 @@ class Clock:
     def counted(self, times: Any, dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> Any:
         """Like `numbers`, for a NumPy or a dask array and a variable with these attributes."""
         self._parts(times.dtype)
-        if attributes.get("scale_factor", 1) != 1 or attributes.get("add_offset", 0) != 0:
-            dtype = _FLOATS
+        factor, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
+        if factor != 1 or offset != 0:
+            return map_elements(partial(self._to_be_packed, dtype, factor, offset), times, _FLOATS)
         return map_elements(
             partial(self.numbers, dtype=dtype), times, _FLOATS if dtype.kind == "f" else _INTEGERS
         )
+
+    def _to_be_packed(
+        self, dtype: np.dtype[Any], factor: Any, offset: Any, times: NDArray[Any]
+    ) -> NDArray[Any]:
+        numbers = self.numbers(times, _FLOATS)
+        if dtype.kind != "f":
+            error = np.abs(np.rint((numbers - offset) / factor) * factor + offset - numbers)
+            # Times that were read from such a file were unpacked in the type of the factor.
+            noise = 4 * np.finfo(np.result_type(factor, 1.0)).eps * (np.abs(numbers) + abs(offset))
+            finer = (error - noise) * self._parts(times.dtype)[0] > _TOLERANCE
+            self._refuse(times, np.asarray(finer), f"is finer than steps of {factor} in")
+        return numbers
 
     def dates(self, numbers: Any, encoding: Encoding | None) -> Any:
         """Return the dates that numbers in these units stand for. `encoding` unpacks them first."""
