@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections import Counter
+from contextlib import ContextDecorator
 
 SMALL_FILE = 2 * 2**20
 _HEAD = 16 * 2**10
@@ -22,25 +23,23 @@ _numbers = itertools.count(1)
 
 class _ThisThread(threading.local):
     def __init__(self) -> None:
-        self.work = 0  # the number of the outermost `KeepingOpen`, if any
+        self.depth = self.work = 0  # how many `KeepingOpen` are entered, and the number of the outermost
         self.kept: dict[str, OpenFile] = {}
 
 
 _THIS_THREAD = _ThisThread()
 
 
-class KeepingOpen:
-    """Within this context, the files that this thread used last stay open."""
-
-    __slots__ = ("_outermost",)
+class KeepingOpen(ContextDecorator):
+    """Within this context or function, the files that this thread used last stay open."""
 
     def __enter__(self) -> None:
-        self._outermost = not _THIS_THREAD.work
-        if self._outermost:
-            _THIS_THREAD.work = next(_numbers)
+        _THIS_THREAD.depth += 1
+        _THIS_THREAD.work = _THIS_THREAD.work or next(_numbers)
 
     def __exit__(self, *_: object) -> None:
-        if self._outermost:
+        _THIS_THREAD.depth -= 1
+        if not _THIS_THREAD.depth:
             _THIS_THREAD.work = 0
             _keep_only(0)
 

@@ -13,6 +13,7 @@ from ..cf import netcdf
 from ..hints import resolve_hints
 from ..locating import locate_one
 from ..manifest.tree import Location
+from ..storage.descriptors import KeepingOpen
 from . import DECODING_OPTIONS
 from .anndata import with_columns
 from .datasets import group_dataset
@@ -20,6 +21,7 @@ from .dense import dense_dataset, is_directory
 from .protection import protect
 
 
+@KeepingOpen()
 def open_groups(
     source: Any,
     *,

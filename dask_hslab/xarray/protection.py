@@ -119,6 +119,11 @@ def _search(pending: list[Any], kind: Any) -> Iterator[Any]:
         seen.add(id(item))
         if isinstance(item, kind):
             yield item
-        # Functions, modules and the futures of a cluster would lead to everything else in the process.
-        elif isinstance(item, _CONTAINERS) or str(type(item).__module__).partition(".")[0] in _LAZY_PACKAGES:
+        elif _may_hold_data(type(item)):  # type: ignore[arg-type]
             pending += gc.get_referents(item)
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_hold_data(kind: type) -> bool:
+    """Functions, modules and the futures of a cluster would lead to everything else in the process."""
+    return issubclass(kind, _CONTAINERS) or str(kind.__module__).partition(".")[0] in _LAZY_PACKAGES

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 import psutil
 import pytest
+import xarray as xr
 
 import dask_hslab as hs
 from dask_hslab.parsers.hdf5 import opening
@@ -106,6 +107,13 @@ def test_an_archive_is_opened_and_read_with_few_calls_many_at_once(tmp_path, sto
     assert storage.most >= 4
     storage.delay = 0
     np.testing.assert_array_equal(values, by_xarray(paths)["sst"])
+
+
+def test_the_engine_opens_a_file_once_for_its_description_and_coordinates(tmp_path, storage):
+    (path,) = archive(tmp_path, 1)
+    storage.forget()
+    xr.open_dataset(path, engine="hslab")
+    assert (storage.opens, storage.stats) == ({path.name: 1}, {})
 
 
 def test_the_sources_of_a_virtual_dataset_are_opened_once_and_together(pattern, tmp_path, storage):
