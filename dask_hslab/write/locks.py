@@ -22,8 +22,7 @@ from ..parsers.hdf5.drivers import inodes_written_here
 from ..parsers.hdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
 from ..storage.targets import LocalTarget, Target
 
-PATIENCE_AT_THE_CALL = 1.0  # seconds: enough for a read to end
-
+_PATIENCE_AT_THE_CALL = 1.0  # seconds: enough for a read to end
 _INTERVAL = 0.02
 _WRITERS_BYTE = 2**62  # past the end of any file
 _RANGE_LOCK = struct.Struct("hhqqi4x")  # Linux's `struct flock`
@@ -41,7 +40,7 @@ def turn_of_this_thread(target: Target) -> Iterator[None]:
     with _new_turn:
         turn = _turns.setdefault((os.getpid(), target.path), threading.Lock())
     # They cannot finish while this thread holds HDF5's lock.
-    if not turn.acquire(timeout=PATIENCE_AT_THE_CALL if this_thread_holds_the_lock() else -1):
+    if not turn.acquire(timeout=_PATIENCE_AT_THE_CALL if this_thread_holds_the_lock() else -1):
         raise HslabError(f"cannot write {target.path!r}: another thread is writing it")
     try:
         yield
@@ -50,9 +49,9 @@ def turn_of_this_thread(target: Target) -> Iterator[None]:
 
 
 @contextmanager
-def locked(target: LocalTarget, settings: Settings, patience: float, dry_run: bool = False) -> Iterator[int]:
+def locked(target: LocalTarget, settings: Settings, dry_run: bool = False) -> Iterator[int]:
     """Yield a descriptor. A dry run lets readers in again, once it is known that a writer could have it."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + (_PATIENCE_AT_THE_CALL if dry_run else settings.timeout)
 
     def wait_for(take: Callable[[], object], cause: str) -> bool:
         """Return False if the file system has no such lock."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 
 from ..hints import Settings
 from ..storage import journal
@@ -14,7 +14,7 @@ from ..storage.local import is_open_as
 from ..storage.targets import ANY_VERSION, LocalTarget, Target
 from ..storage.transport import without_secrets
 from .layouts import Grow, Layout
-from .locks import PATIENCE_AT_THE_CALL, lock_folder, locked, turn_of_this_thread
+from .locks import lock_folder, locked, turn_of_this_thread
 from .writer import Piece, Stream, Writer
 
 _EVERYTHING = 2**62
@@ -45,15 +45,13 @@ class Output:
         """Yield a writer whose changes never reach the file, to learn what they would be."""
         target = self.target
         with target.explaining(), ExitStack() as stack:
-            if not self.adds():
-                descriptor = stack.enter_context(_opened(os.devnull, os.O_RDONLY))
-            elif isinstance(target, LocalTarget):
-                descriptor = stack.enter_context(
-                    locked(target, self.settings, PATIENCE_AT_THE_CALL, dry_run=True)
-                )
+            if self.adds() and isinstance(target, LocalTarget):
+                descriptor = stack.enter_context(locked(target, self.settings, dry_run=True))
             else:
-                target.download(path := stack.enter_context(target.temporary()))
-                descriptor = stack.enter_context(_opened(path, os.O_RDONLY))
+                path = os.devnull
+                if self.adds():
+                    target.download(path := stack.enter_context(target.temporary()))
+                descriptor = stack.enter_context(open(path, "rb")).fileno()
             stream = stack.enter_context(closing(Stream(descriptor, _EVERYTHING, target.scratch)))
             yield stack.enter_context(closing(Writer(stream, layout, target.path)))
 
@@ -68,16 +66,15 @@ class Output:
             if self.adds():
                 target.download(path)
             yield path
-            lock: AbstractContextManager[object] = nullcontext()
-            if self.adds() and isinstance(target, LocalTarget):
-                lock = locked(target, self.settings, self.settings.timeout)
-            with target.explaining(), lock:
+            with target.explaining(), ExitStack() as stack:
+                if self.adds() and isinstance(target, LocalTarget):
+                    stack.enter_context(locked(target, self.settings))
                 target.publish(path, ANY_VERSION if self.mode == "w" else self.base)
 
     @contextmanager
     def writer_of(self, temporary: str, layout: Layout) -> Iterator[Writer]:
         """Yield the writer of a temporary file, which is finished unless the block fails."""
-        with _opened(temporary, os.O_RDWR) as descriptor, self._writer(descriptor, 0, layout) as writer:
+        with open(temporary, "r+b") as file, self._writer(file.fileno(), 0, layout) as writer:
             yield writer
 
     def write(self, layout: Layout, pieces: Iterable[Piece], folder: str | None) -> None:
@@ -96,7 +93,7 @@ class Output:
             with now.rewriting(folder) as path, self.writer_of(path, layout) as writer:
                 writer.put_all(pieces)
             return
-        with locked(target, self.settings, self.settings.timeout) as descriptor:
+        with locked(target, self.settings) as descriptor:
             self._checked(layout)
             journal.repair(descriptor)
             with self._writer(descriptor, os.fstat(descriptor).st_size, layout) as writer:
@@ -130,17 +127,8 @@ def repair(path: str, settings: Settings) -> bool:
     with target.explaining():
         if os.path.isdir(folder := lock_folder(target)):
             os.rmdir(folder)
-        with _opened(target.real, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
-            if journal.Journal.of(descriptor) is None:  # and then it need not be writable
+        with open(target.real, "rb") as file:
+            if journal.Journal.of(file.fileno()) is None:  # and then it need not be writable
                 return False
-        with locked(target, settings, PATIENCE_AT_THE_CALL) as descriptor:
+        with locked(target, settings) as descriptor:
             return journal.repair(descriptor)
-
-
-@contextmanager
-def _opened(path: str, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -65,10 +65,11 @@ def _wrap_writers() -> None:
 
 
 def _checking(write: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(data: xr.Dataset | xr.DataTree, path: Any = None, *arguments: Any, **options: Any) -> Any:
+    def checked(*arguments: Any, **options: Any) -> Any:
+        data, path, *_ = *arguments, None, None  # xarray passes both by position
         if isinstance(path, str | os.PathLike) and os.path.exists(os.path.expanduser(path)):
             _refuse_source(data, os.path.abspath(os.path.expanduser(path)))
-        return write(data, path, *arguments, **options)
+        return write(*arguments, **options)
 
     # xarray warns in the name of its first caller outside its own folder, which must remain the user.
     place = os.path.join(os.path.dirname(writers.__file__), "<checked by dask_hslab>")
