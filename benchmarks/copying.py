@@ -50,10 +50,10 @@ def measure(command, output):
         output.unlink(missing_ok=True)
         os.sync()  # so that nobody waits for what another has left to write
         launch = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command), str(output)]
-        printed = subprocess.run(
-            launch, env=environment, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-        seconds, peak = map(float, printed.split()[-2:])
+        done = subprocess.run(launch, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
+        seconds, peak = map(float, done.stdout.split()[-2:])
         times.append(seconds)
         peaks.append(peak)
     return statistics.median(times), max(peaks)
