@@ -45,6 +45,11 @@ def test_examples_in_docstrings_run(docstring, tmp_path, monkeypatch):
     assert runner.run(docstring).failed == 0
 
 
+def test_every_public_function_has_an_example():
+    functions = {name for name in hs.__all__ if name.islower()}
+    assert functions - {docstring.name for docstring in DOCSTRINGS} == set()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

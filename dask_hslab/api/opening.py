@@ -59,6 +59,12 @@ def open_array(
         I/O hints; see `Hints`.
     storage_options
         Passed to fsspec.
+
+    Examples
+    --------
+    >>> hs.to_hdf("t.h5", "t", np.int16([20, -1, 30]), attrs={"_FillValue": np.int16(-1)})
+    >>> hs.open_array("t.h5", "t", mask="nan")[:2].read()
+    array([20., nan], dtype=float32)
     """
     return Slab(
         *_open(
@@ -126,6 +132,12 @@ def from_hdf(
         Axes are indexed independently. A name, or a list of names, selects fields of records.
     transpose
         `True` reverses the axes; a tuple permutes them.
+
+    Examples
+    --------
+    >>> hs.to_hdf("ramp.h5", "x", np.arange(12).reshape(4, 3))
+    >>> hs.from_hdf("ramp.h5", "x", select=[0, 3]).sum(axis=0).compute()
+    array([ 9, 11, 13])
     """
     if unknown := options.keys() - open_array.__kwdefaults__.keys():  # type: ignore[union-attr]
         raise TypeError(f"from_hdf() got an unexpected keyword argument {min(unknown)!r}")

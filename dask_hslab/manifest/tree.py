@@ -30,6 +30,7 @@ class DatasetInfo(NamedTuple):
     subject: str
     attributes: Mapping[str, Any]
     is_netcdf: bool = False  # a netCDF variable, so netCDF's default fill value marks missing elements
+    dimensions: Sequence[Dimension | None] = ()  # of each axis, if the file names any
 
 
 class GroupInfo(NamedTuple):

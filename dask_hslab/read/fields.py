@@ -50,7 +50,7 @@ def dataset_of_fields(
             dataset.source.dtype, native(value.dtype)
         ):
             attributes[name] = _only(np.asarray(value), names)[()]
-    return DatasetInfo(fields, dataset.subject, attributes)
+    return DatasetInfo(fields, dataset.subject, attributes, dimensions=dataset.dimensions)
 
 
 def with_fields(source: Source, names: str | Sequence[str]) -> Fields:

@@ -52,8 +52,10 @@ def make_view(
     source, subject = sources[0], first.subject
     if several := len(datasets) > 1 or stack:
         axis = _joined_axis(first, axis, stack)
-        for other in datasets[1:]:
+        for before, other in itertools.pairwise(datasets):
             _check_joinable(first, other, None if stack else axis)
+            if not stack:
+                _check_complete(before, axis)
         source = concatenated(sources, axis, stack)
         subject += f" and {len(datasets) - 1} more" * (len(datasets) > 1)
     elif axis != 0:
@@ -107,6 +109,22 @@ def _check_joinable(first: DatasetInfo, other: DatasetInfo, free_axis: int | Non
         raise ValueError(
             f"{other.subject}: its type {theirs.dtype}{_kind(theirs.dtype)} differs from "
             f"{ours.dtype}{_kind(ours.dtype)} of {first.subject}"
+        )
+    for axis, (our, their) in enumerate(zip(first.dimensions, other.dimensions, strict=False)):
+        if our and their and our.name != their.name and axis != free_axis:
+            raise ValueError(
+                f"{other.subject}: its axis {axis} is {their.name!r}, and that of {first.subject} is "
+                f"{our.name!r}; hs.open_mfdataset joins by the names of dimensions"
+            )
+
+
+def _check_complete(dataset: DatasetInfo, axis: int) -> None:
+    """A netCDF variable may end before its dimension does, and all that follows it would then be shifted."""
+    dimension = dataset.dimensions[axis] if dataset.is_netcdf and axis < len(dataset.dimensions) else None
+    if dimension and dimension.size > (length := dataset.source.shape[axis]):
+        raise ValueError(
+            f"{dataset.subject}: only {length} of the {dimension.size} steps of {dimension.name!r} are "
+            "written; hs.open_mfdataset joins it with missing values for the others"
         )
 
 

@@ -1,6 +1,7 @@
 """Lists and globs of files."""
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 from hypothesis import given
@@ -136,3 +137,30 @@ def test_more_files_than_descriptors(write, tmp_path, reader):
             print(hs.from_hdf(source, "x", stack=True, hints={{"reader": "{reader}"}}).sum().compute())
     """
     assert in_new_process(code, tmp_path).split() == ["400.0", "400.0"]
+
+
+def netcdf(path, dimensions, steps=2, format="NETCDF4", name="v"):
+    with netCDF4.Dataset(path, "w", format=format) as file:
+        for dimension, size in zip(dimensions, (None, 2, 2), strict=True):
+            file.createDimension(dimension, size)
+        file.createVariable(dimensions[0], "i4", dimensions[0])[:] = [0, 1]
+        file.createVariable(name, "f4", tuple(dimensions))[:steps] = np.ones((steps, 2, 2))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("format", "name"), [("NETCDF4", "v"), ("NETCDF4", "/a/b/v"), ("NETCDF3_CLASSIC", "v")]
+)
+@pytest.mark.parametrize("stack", [False, True])
+def test_the_names_of_dimensions_must_agree(tmp_path, format, name, stack):
+    a, b, c = (netcdf(tmp_path / f"{each}.nc", each, 2, format, name) for each in ("tyx", "txy", "syx"))
+    assert hs.from_hdf([a, a], name, stack=stack).size == hs.from_hdf([a, c], name).size == 16
+    with pytest.raises(ValueError, match=r"txy\.nc.*axis 1 is 'x'.*tyx\.nc.*'y'"):
+        hs.from_hdf([a, b], name, stack=stack)
+
+
+def test_a_variable_that_ends_early_does_not_shift_the_next_file(tmp_path):
+    whole, short = netcdf(tmp_path / "whole.nc", "tyx"), netcdf(tmp_path / "short.nc", "tyx", steps=1)
+    assert len(hs.from_hdf([whole, short], "v")) == 3
+    with pytest.raises(ValueError, match=r"short\.nc.*1 of the 2 steps of 't'.*open_mfdataset"):
+        hs.from_hdf([short, whole], "v")

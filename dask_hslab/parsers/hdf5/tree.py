@@ -18,7 +18,7 @@ from .describing import header_of
 from .fingerprints import LayoutFingerprint, read_fingerprint
 from .links import follow, member_names, open_object, open_root
 from .lock import ask
-from .netcdf import NetCDFMarks
+from .netcdf import NetCDFMarks, attached_dimensions
 from .opening import is_written_here
 from .virtual import Resolver, describe_alone
 
@@ -61,7 +61,11 @@ class HDF5Tree:
                         header = header_of(opened)
                         source, own = resolver.resolve(opened, header), attribute_names(opened.id, header)
                         values = read_attributes(opened.id, own, attributes)
-                        infos.append(DatasetInfo(source, opened.where, values, marks.on(opened, own)))
+                        named = "DIMENSION_LIST" in own and attributes != ()
+                        dimensions = attached_dimensions(opened, header) if named else ()
+                        infos.append(
+                            DatasetInfo(source, opened.where, values, marks.on(opened, own), dimensions)
+                        )
 
         if names:
             ask(question)

@@ -94,7 +94,8 @@ class NetCDF3Tree:
         if not name:
             return GroupInfo(where(self.file.path, "/"), attributes, list(header.variables))
         stored = self._stored(header, name)
-        return DatasetInfo(stored, stored.where, attributes, is_netcdf=True)
+        dimensions = list(map(Dimension, header.variables[name].dimensions, stored.shape))
+        return DatasetInfo(stored, stored.where, attributes, True, dimensions)
 
     def _stored(self, header: Header, name: str) -> StoredDataset:
         variable = header.variables[name]
