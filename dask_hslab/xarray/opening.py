@@ -39,6 +39,8 @@ def open_groups(
     """Return the dataset of `group`, and if `nested` of each group below it, by their paths."""
     if unknown := decoding.keys() - DECODING_OPTIONS:
         raise TypeError(f'the engine "hslab" has no option {min(unknown)!r}')
+    if not isinstance(group, str | None):
+        raise ValueError(f"group must be a string, not {group!r}")
     if auto_complex is False:
         raise ValueError('the engine "hslab" always reads pairs of r and i as complex numbers')
     if phony_dims not in (None, "access", "sort", "hdfeos"):

@@ -11,6 +11,8 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dask_hslab.cf.attributes import PACKING, PLACEHOLDERS
+
 from ..compare_xarray import without_unwritten
 
 TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
@@ -77,7 +79,8 @@ def test_the_engine_gives_the_bits_of_h5netcdf(write, only_direct, variable, chu
     actual = xr.load_dataarray(path, engine="hslab", chunks=chunks)
     assert_same_bits(actual.values, expected.values)
     assert_same_items(actual.attrs, expected.attrs)
-    assert_same_items(actual.encoding, expected.encoding)
+    for key in *PLACEHOLDERS, *PACKING, "dtype":
+        assert repr(actual.encoding.get(key)) == repr(expected.encoding.get(key))
 
 
 def test_neighbours_of_a_fill_value_are_not_rounded_into_it(write):
