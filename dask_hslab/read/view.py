@@ -31,7 +31,7 @@ from .points import Points, group_by_chunk
 from .sources import read, read_into
 from .threads import CORES, core_count
 
-_OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
+OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
 _TINY = 32 * 2**10  # reading a dataset of so few bytes is mostly Python, which a second thread only slows
 
 
@@ -119,7 +119,7 @@ class View:
     def _element_cost(self) -> int:
         """Return the bytes that are held or decoded for one element, whichever are more."""
         source, dtypes = self.source, (self.dtype, self.source.dtype)
-        cost: int = max(_OBJECT_SIZE if dtype.hasobject else dtype.itemsize for dtype in dtypes)
+        cost: int = max(OBJECT_SIZE if dtype.hasobject else dtype.itemsize for dtype in dtypes)
         if isinstance(source, Points):
             return cost * source.decoded_per_point()
         if isinstance(source, Fields) and source.shape == source.source.shape:

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from ..hints import Settings
 from ..manifest.chunks import ABSENT, POSITION, SKIPPED
 from ..manifest.dataset import StoredDataset
-from ..manifest.mosaic import Mosaic
+from ..manifest.mosaic import Mosaic, TileRead
 from ..manifest.versions import current
 from ..parsers.hdf5.chunks import fetch_singly
+from ..read.sources import for_each_tile
 from ..read.view import View
 from ..selection.patterns import Indices, Pattern
+from ..storage.descriptors import KeepingOpen
 from ..storage.file import ADDRESS, SIZE
 from .layouts import OutputDataset
 from .writer import Chunks
@@ -73,22 +75,27 @@ def _chunks_in(
     if not all(pattern.contiguous for pattern in patterns):
         raise _NeedsDecoding
     if isinstance(source, StoredDataset):
-        return _stored_chunks(current(source, settings), patterns, list(axes), corner, destination, settings)
+        with KeepingOpen():
+            stored = current(source, settings)
+            return _stored_chunks(stored, patterns, list(axes), corner, destination, settings)
     if not isinstance(source, Mosaic) or source.virtual or not source.disjoint:
         raise _NeedsDecoding
-    reads = list(source.tile_reads(patterns))
-    covered = sum(math.prod(along.length for along in read.positions) for read in reads)
-    if covered < math.prod(pattern.length for pattern in patterns):
+    if source.count_covered(patterns) < math.prod(pattern.length for pattern in patterns):
         raise _NeedsDecoding
-    found = []
-    for tile, positions, selection in reads:
-        partners = [(own, axis) for own, axis in zip(tile.axes, axes, strict=True) if own is not None]
-        if [own for own, _ in partners] != list(range(len(selection))):
+    found: list[_Chunk] = []
+
+    def in_tile(tile_read: TileRead, settings: Settings) -> None:
+        tile, positions, selection = tile_read
+        partners = {own: axis for own, axis in zip(tile.axes, axes, strict=True) if own is not None}
+        if list(partners) != list(range(len(selection))):
             raise _NeedsDecoding
         start = np.array(corner)
         start[list(axes)] += [along.first for along in positions]
-        inner = [axis for _, axis in partners]
-        found += _chunks_in(tile.source, selection, inner, start.tolist(), destination, settings)
+        found.extend(
+            _chunks_in(tile.source, selection, [*partners.values()], start.tolist(), destination, settings)
+        )
+
+    for_each_tile(source, patterns, in_tile, settings)
     return found
 
 

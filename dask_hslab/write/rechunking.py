@@ -21,6 +21,7 @@ from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from ..hints import Settings
+from ..read.view import OBJECT_SIZE
 from .aligning import Blocks, borders_of, largest, steps_between
 from .budget import RESERVATIONS, block_limit
 from .spill import Spilled, SpillStore
@@ -31,7 +32,6 @@ _Borders: TypeAlias = Sequence[Sequence[int]]
 # Below these sizes, handling a part costs more than moving its bytes, and then more than another pass.
 _GOOD_PART, _SMALLEST_PART = 128 * 2**10, 16 * 2**10
 _FEW_PARTS = 16
-_OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
 
 
 class Tasks(NamedTuple):
@@ -83,7 +83,7 @@ def shape_of(box: Box) -> tuple[int, ...]:
 
 def element_size(dtype: np.dtype[Any]) -> int:
     """Return the bytes of memory that an element takes."""
-    return _OBJECT_SIZE if dtype.hasobject else max(dtype.itemsize, 1)
+    return OBJECT_SIZE if dtype.hasobject else max(dtype.itemsize, 1)
 
 
 def spilled_block_size(total: int, settings: Settings) -> int:

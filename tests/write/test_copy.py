@@ -347,6 +347,16 @@ def test_labels(ocean, out, name, labels, indices):
     np.testing.assert_array_equal(stored(out, "sst"), SST.take(indices, DIMENSIONS.index(name)))
 
 
+def test_labels_of_a_packed_regional_coordinate(tmp_path, out):
+    with netCDF4.Dataset(source := tmp_path / "region.nc", "w") as file:
+        file.createDimension("lon", 5)
+        packed = {"units": "degrees_east", "scale_factor": np.float32(0.1)}
+        add(file, "lon", ("lon",), np.int16([1001, 1003, 1005, 1007, -1]), packed, fill_value=-1)
+    for labels, expected in (slice(100.5, 100.3), [1003, 1005]), (slice(None, 100.1), [1001]):
+        hs.copy(source, out, sel={"lon": labels}, mode="w")
+        assert stored(out, "lon").tolist() == expected
+
+
 def test_dates_in_other_calendars_and_units_and_names(tmp_path, out):
     hs.copy(
         write_ocean(tmp_path / "360.nc", calendar="360_day"),
