@@ -22,8 +22,7 @@ class Unfetched(BaseException):
 class PendingFetches:
     """What the runs of one function wait for, and what they have got so far."""
 
-    def __init__(self, confirm: bool) -> None:
-        self.confirm = confirm  # whether files that needed no request are to be checked for changes
+    def __init__(self) -> None:
         self.misses = 0
         self.kept: dict[Hashable, Any] = {}
         self.closing: list[Callable[[], None]] = []  # run once, after the last run

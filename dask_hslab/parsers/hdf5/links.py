@@ -56,10 +56,7 @@ class OpenObject(NamedTuple):
 @contextmanager
 def open_object(file: File, name: str, settings: Settings) -> Iterator[OpenObject]:
     """Open the group or dataset at `name`."""
-    with (
-        open_file(file, name, settings) as (file, handle),
-        follow(OpenObject(file, handle, "/", handle), name, settings) as opened,
-    ):
+    with open_root(file, name, settings) as root, follow(root, name, settings) as opened:
         yield opened
 
 

@@ -50,13 +50,10 @@ def uninterrupted() -> Iterator[None]:
             handler(signal.SIGINT, held[0])
 
 
-def ask(question: Callable[[], _T], confirm: bool = True) -> _T:
+def ask(question: Callable[[], _T]) -> _T:
     """Run a function that opens files with HDF5, closes them, and returns plain data.
 
     It is run again whenever it needs bytes of a remote file that have not been fetched. Remote files that
-    it read only from the cache are then checked to be unchanged. A question that returns no values of a
-    dataset can do without: `confirm=False` leaves that to the read that follows.
+    it read only from the cache are then checked to be unchanged.
     """
-    if PENDING.get():
-        return question()
-    return repeating(question, PendingFetches(confirm))
+    return question() if PENDING.get() else repeating(question, PendingFetches())

@@ -76,7 +76,7 @@ class _FetchedBytes:
         self._reads = 0  # in this run
         self._last_fetch: Span = 0, 0
         self._may_fetch_whole = file.is_small(settings)
-        self._unconfirmed = not file.is_new() and pending.confirm
+        self._unconfirmed = not file.is_new()
         self._unproved = False
         pending.closing.append(self._close)
 
