@@ -152,10 +152,10 @@ def describe_matches(
     (overtaken, first), *others = visit_files(
         source, start, settings, storage_options, visit, missing_sources
     )
-    return [
-        *(in_file(overtaken, True) if overtaken else first),
-        *(each for _, infos in others for each in infos),
-    ]
+    if overtaken:  # another thread came first, so this file still lacks its other attributes
+        with overtaken.tree.file.opening():
+            first = in_file(overtaken, True)
+    return [*first, *(each for _, infos in others for each in infos)]
 
 
 def _once(matches: list[Location], infos: list[DatasetInfo]) -> list[DatasetInfo]:
