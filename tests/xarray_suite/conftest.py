@@ -62,3 +62,9 @@ def any_wording(monkeypatch):
     """Compare the class of an expected error, and not its text."""
     raises = pytest.raises
     monkeypatch.setattr(pytest, "raises", lambda *arguments, match=None: raises(*arguments))
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(monkeypatch, tmp_path_factory):
+    """Some write to the working directory."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
