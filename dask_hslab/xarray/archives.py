@@ -29,7 +29,11 @@ from .protection import protect
 
 _OMITTED: Any = ...
 # Scripts pass these to xarray, for its engines, its cache or its graphs. None changes a value.
-_WITHOUT_EFFECT = ("lock", "cache", "inline_array", "autoclose", "phony_dims", "decode_vlen_strings")
+_WITHOUT_EFFECT = (
+    *("lock", "autoclose", "format", "mode", "mmap", "invalid_netcdf", "phony_dims", "decode_vlen_strings"),
+    *("cache", "inline_array", "from_array_kwargs"),
+)
+_ALWAYS = {"auto_complex": True, "chunked_array_type": "dask", "create_default_indexes": True}
 _SHORT = 4096  # elements of a file's variable that are read at once, since a graph for them costs more
 
 
@@ -149,9 +153,12 @@ def _check_choices(options: Mapping[str, Any]) -> None:
 
 
 def _decoding(keywords: dict[str, Any]) -> dict[str, Any]:
-    if unknown := keywords.keys() - {*DECODING_OPTIONS, *_WITHOUT_EFFECT, "decode_cf"}:
+    if unknown := keywords.keys() - {*DECODING_OPTIONS, *_WITHOUT_EFFECT, *_ALWAYS, "decode_cf"}:
         advice = near_matches(min(unknown), DECODING_OPTIONS)
         raise TypeError(f"open_mfdataset() has no option {min(unknown)!r}{advice}")
+    for name, value in _ALWAYS.items():
+        if keywords.get(name) not in (None, value):
+            raise ValueError(f"open_mfdataset() always works as with {name}={value!r}; leave that option out")
     if keywords.get("decode_cf") is False:
         return dict.fromkeys(DECODING_OPTIONS, False) | {"use_cftime": None}
     return {name: keywords[name] for name in DECODING_OPTIONS if keywords.get(name) is not None}

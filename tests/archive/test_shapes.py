@@ -163,6 +163,15 @@ def test_options_mean_what_they_do_in_xarray(data_vars, combine):
         assert_identical(hs.open_mfdataset(paths, parallel=True, lock=False, **options), expected)
 
 
+def test_options_of_other_engines_are_taken_if_they_change_nothing():
+    paths = saved([field(2000), field(2001)])
+    options = {"mode": "r", "format": "NETCDF4", "auto_complex": True, "chunked_array_type": "dask"}
+    with xr.open_mfdataset(paths, engine="netcdf4", **options) as expected:
+        assert_identical(hs.open_mfdataset(paths, **options), expected)
+    with pytest.raises(ValueError, match="chunked_array_type='dask'"):
+        hs.open_mfdataset(paths, chunked_array_type="cubed")
+
+
 def test_the_usual_options_make_no_dataset_for_each_file(monkeypatch):
     paths = saved([field(year).assign(land=("lat", [0, 1])) for year in (2000, 2001)])
     monkeypatch.delattr(archives, "combine_datasets")

@@ -302,6 +302,14 @@ def test_groups_are_joined_in_the_order_of_the_times_that_they_inherit(seasons, 
     np.testing.assert_array_equal(stored(out, "soil"), -SST[4:6, :, 0])
 
 
+def test_a_group_that_the_first_file_lacks_is_not_lost_in_silence(seasons, out):
+    with netCDF4.Dataset(seasons[1], "a") as file:
+        add(file.createGroup("land"), "soil", ("time", "lat"), file["ice"][..., 0])
+    with pytest.raises(ValueError, match=f"'/land' in .*{seasons[1].name}.*name the variables"):
+        hs.copy(seasons, out)
+    hs.copy(seasons, out, variables=["ice"])
+
+
 def test_variables_that_are_left_out_need_not_fit_together(seasons, out):
     with netCDF4.Dataset(seasons[1], "a") as file:
         file["ice"].units = "m"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from pickle import dumps
 from typing import Any
 
@@ -16,10 +17,11 @@ from ...cf.attributes import as_netcdf_shows
 from ...cf.conversion import Conversion
 from ...cf.netcdf import Group, GroupOptions, read_groups
 from ...errors import where
-from ...manifest.tree import NOT_A_COORDINATE, Location, Tree
+from ...manifest.tree import NOT_A_COORDINATE, Location, Tree, walk
 from ...parsers.hdf5.tree import HDF5Tree
 from ...parsers.netcdf3.tree import NetCDF3Tree
 from ...read.joining import whole_view
+from ...storage.threads import fan_out
 from .catalog import Catalog, Dimension, Variable, as_array, lineage, visible
 from .subsetting import matching, with_variables
 
@@ -101,6 +103,8 @@ def _joined(
     joined = {leader: join(leader, trees, concat_dim, None)}
     archive = joined[leader].archive
     is_listed = len(archive.order) == len(trees)  # and none is an index
+    if names is None:
+        _refuse_other_groups(trees, [path for path in groups if top in lineage(path)], {leader, *used})
     for path in (path for path in used if path != leader):
         if len(archive.joined) != 1 or not is_listed:
             raise ValueError(
@@ -117,6 +121,24 @@ def _joined(
         for path, group in groups.items()
     }
     return _catalog(archive.shown, trees[archive.order[0] if is_listed else 0], members, groups)
+
+
+def _refuse_other_groups(trees: Sequence[Tree], groups: Sequence[str], joined: Collection[str]) -> None:
+    """Raise if a file has variables in a group that the first has none in, since they would be left out."""
+
+    def members(tree: Tree) -> Hashable:
+        with contextlib.suppress(KeyError):
+            return tuple(tuple(getattr(info, "members", ())) for info in tree.describe(groups, ()))
+        return tree.file.path
+
+    found = fan_out(members, trees, trees[0].settings.concurrency)
+    for key, tree in dict(zip(found, trees, strict=True)).items():
+        for path, contents in walk(tree, groups[0]) if key != found[0] else ():
+            if path not in joined and any(member.is_variable for member in contents.datasets.values()):
+                raise ValueError(
+                    f"{contents.subject}: {trees[0].file.path!r} has no variables in this group, so it "
+                    "cannot be joined; name the variables or groups to copy"
+                )
 
 
 def _catalog(subject: str, tree: Tree, groups: Mapping[str, Group], before: Mapping[str, Group]) -> Catalog:
