@@ -30,7 +30,10 @@ from ..selection.patterns import Indices
 from ..storage.file import File
 from .records import Array, Attributes, EncodingRecord, Storage, TilingRecord
 
-MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error)
+MALFORMED = (
+    *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError),
+    *(msgspec.ValidationError, zlib.error),
+)
 
 
 def type_record(dtype: np.dtype[Any]) -> Any:
