@@ -103,7 +103,7 @@ def ways_to_open(paths, index):
     return {
         "netcdf4": (partial(xr.open_mfdataset, paths, engine="netcdf4", **FASTEST), by_xarray),
         "files": (partial(hs.open_mfdataset, str(index.with_name("*.nc"))), hs.to_netcdf),
-        "index": (partial(xr.open_dataset, index, engine="hslab", chunks="auto"), hs.to_netcdf),
+        "index": (partial(hs.open_mfdataset, index), hs.to_netcdf),
         "engine": (partial(xr.open_mfdataset, paths, engine="hslab", **FASTEST), hs.to_netcdf),
     }
 
