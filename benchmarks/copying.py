@@ -107,7 +107,8 @@ def run():
         rows += compare("One variable in a box, from all files", arguments, peers, other, "2x")
 
         arguments = [joined, "--chunks", f"time={DAYS},lat=20,lon=20"]
-        peers = {"nccopy -h 1G": [nccopy, "-h", "1G", "-c", f"time/{DAYS},lat/20,lon/20", joined]}
+        cache = "-h", "1G", "-e", "100003"  # in the default number of slots, chunks push each other out
+        peers = {"nccopy -h 1G": [nccopy, *cache, "-c", f"time/{DAYS},lat/20,lon/20", joined]}
         rows += compare(f"The joined file to chunks of {DAYS}×20×20", arguments, peers, other, "4x")  # noqa: RUF001
 
         for count in MAPS, 3 * MAPS:
