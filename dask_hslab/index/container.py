@@ -104,7 +104,10 @@ class IndexFile:
         key = "index member", self.file.token, member
         if (content := CACHE.get(key)) is None:
             with self.checking(name), zipfile.ZipFile(_Ranges(self.file, name, self.settings)) as archive:
-                if (size := archive.getinfo(member).file_size) > _LARGEST_MEMBER:
+                info = archive.getinfo(member)
+                if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError(f"{member} is not deflated")
+                if (size := info.file_size) > _LARGEST_MEMBER:
                     raise ValueError(f"{member} has over {_LARGEST_MEMBER} bytes")
                 with archive.open(member) as stream:
                     content = parse(json.loads(stream.read(size + 1)))

@@ -205,6 +205,15 @@ def test_damaged_bytes_give_an_error_or_the_right_values(paths, index):
     assert len(outcomes) == 2
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, 93, 255])
+def test_another_compression_method_is_damage(index, method):
+    damaged = bytearray(index.read_bytes())
+    damaged[damaged.rindex(b"hslab-index.json") - 36] = method  # in the ZIP's directory
+    index.write_bytes(damaged)
+    with pytest.raises(hs.HslabError, match=r"all\.hslab.*damaged.*not deflated"):
+        hs.open_array(index, "sst")
+
+
 def places_in(record):
     for key, value in record.items() if isinstance(record, dict) else enumerate(record):
         yield record, key
