@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from ..errors import HslabError, NotHDF5Error, message_of, where
 from ..parsers.hdf5.lock import uninterrupted
 from ..parsers.hdf5.messages import Cause, cause_of
-from ..parsers.hdf5.types import uncut_type
+from ..parsers.hdf5.types import type_to_write
 from ..storage.journal import write_at
 from .editing import Edit, start_write_back
 from .layouts import Create, Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
+from .precision import check_range
 
 _FILL_BUFFER = 256 * 2**10  # HDF5 writes fill values in larger steps than this
 
@@ -235,12 +236,14 @@ def _put_chunks(dataset: h5py.Dataset, piece: Chunks) -> None:
 
 def _put_values(dataset: h5py.Dataset, corner: tuple[int, ...], data: NDArray[Any]) -> None:
     box = tuple(slice(start, start + size) for start, size in zip(corner, data.shape, strict=True))
-    if uncut := uncut_type(dataset.id.get_type(), dataset.dtype):
+    stored = dataset.id.get_type()
+    check_range(stored, data)
+    if memory := type_to_write(stored, dataset.dtype):
         elements, space = np.require(data, dataset.dtype.base, "C"), dataset.id.get_space()
         counts = data.shape[: dataset.ndim]
         if counts:
             space.select_hyperslab(corner[: dataset.ndim], counts)
-        dataset.id.write(h5s.create_simple(counts), space, elements, uncut)
+        dataset.id.write(h5s.create_simple(counts), space, elements, memory)
         return
     if not data.dtype.hasobject or h5py.check_string_dtype(dataset.dtype) or dataset.dtype.names:
         dataset[box] = data
@@ -248,7 +251,7 @@ def _put_values(dataset: h5py.Dataset, corner: tuple[int, ...], data: NDArray[An
     # h5py would take an array of equally long sequences for one with another axis.
     elements, base = np.empty(data.shape, dataset.dtype), h5py.check_vlen_dtype(dataset.dtype)
     for index, element in np.ndenumerate(data):
-        elements[index] = stored = element if base is None else np.asarray(element).astype(base)
-        if base is not None and base.kind in "biu" and not np.array_equal(stored, element):
+        elements[index] = sequence = element if base is None else np.asarray(element).astype(base)
+        if base is not None and base.kind in "biu" and not np.array_equal(sequence, element):
             raise ValueError(f"the sequence {element} does not fit {base}")
     dataset.write_direct(elements, dest_sel=box or None)

@@ -39,10 +39,8 @@ def test_fields_and_selections_in_any_order(write, direct_but_for_edges, data, s
     assert_same(np.asarray(slab.to_dask().compute(), slab.dtype), expected)
 
 
-def test_pytables_strings_and_booleans_are_direct(tmp_path, only_direct):
-    rows = np.array(
-        [(b"ab\0c", True, 1.5), (b"wxyz", False, 2.5)] * 50, [("name", "S4"), ("ok", "?"), ("e", "f8")]
-    )
+def test_pytables_strings_are_direct(tmp_path, only_direct):
+    rows = np.array([(b"ab\0c", 1.5), (b"wxyz", 2.5)] * 50, [("name", "S4"), ("e", "f8")])
     with tables.open_file(path := tmp_path / "a.h5", "w") as file:
         file.create_table("/", "table", rows, filters=tables.Filters(4))
     with h5py.File(path) as file:

@@ -190,6 +190,13 @@ cdef class Header:
         return 0
 
 
+def fill_value(Id creation, Id memory):
+    """Return the fill value as the bytes of the type `memory`, which holds no pointers."""
+    value = bytearray(H5Tget_size(memory))
+    H5Pget_fill_value(creation, memory, <char*>value)
+    return bytes(value)
+
+
 cdef tuple read_filter(Id creation, unsigned number):
     """Return a filter's id, its parameters and its name."""
     cdef unsigned[MOST_PARAMETERS] parameters

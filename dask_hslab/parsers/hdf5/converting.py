@@ -15,6 +15,7 @@ from ...manifest.types import native
 from ...storage.cache import CACHE
 from .links import open_object
 from .lock import ask
+from .types import type_to_read
 
 _BATCH_BYTES = 256 * 2**10  # stays in the processor's cache
 
@@ -51,7 +52,7 @@ class TypeConverter:
         if out.dtype == self._dtype:  # NumPy would copy records field by field
             out, converted = (array.view((np.void, out.itemsize)) for array in (out, converted))
         try:
-            memory_type = h5t.py_create(self._dtype)
+            memory_type = type_to_read(self._stored_type, self._dtype)
             for stop in range(len(out), 0, -length):
                 count = min(length, stop)
                 given[:count] = elements[stop - count : stop]

@@ -13,7 +13,7 @@ from ...hints import Settings
 from ...manifest.dataset import Filter, StoredDataset
 from ...manifest.tree import ChunkLocator
 from ...manifest.types import decode, is_text
-from ._headers import Header
+from ._headers import Header, fill_value
 from .external import raw_files_of, raw_folder_of
 from .heap import string_heap
 from .links import OpenObject
@@ -118,9 +118,12 @@ def _fill(opened: OpenObject, header: Header, dtype: np.dtype[Any], converted: b
         return None
     if header.fill is not None and not converted:
         return header.fill
-    value = np.zeros(1, dtype)
-    opened.id.get_create_plist().get_fill_value(value)
-    return value.tobytes()
+    return _converted_fill(opened)
+
+
+def _converted_fill(opened: OpenObject) -> bytes:
+    creation, memory = opened.id.get_create_plist(), type_info(opened.id.get_type()).memory
+    return fill_value(creation.id, memory.id)
 
 
 def fill_element(opened: OpenObject, stored: StoredDataset) -> NDArray[Any]:
@@ -135,5 +138,5 @@ def fill_element(opened: OpenObject, stored: StoredDataset) -> NDArray[Any]:
         base = h5py.check_vlen_dtype(stored.dtype)
         element[()] = None if base is None else np.empty(0, base)
     elif not stored.dtype.hasobject:
-        element[()] = h5py.Dataset(opened.id).fillvalue
+        element[()] = np.frombuffer(_converted_fill(opened), stored.stored_dtype).reshape(())
     return element

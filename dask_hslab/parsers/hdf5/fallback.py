@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from h5py import h5d, h5s, h5t, h5z
+from h5py import h5d, h5s, h5z
 from numpy.typing import NDArray
 
 from ...errors import HslabError, UnsupportedFilterError
@@ -26,7 +26,7 @@ from .links import OpenObject, open_object
 from .lock import ask
 from .plugins import provide_filter
 from .requests import pieces, requests
-from .types import swap_sequences, type_info
+from .types import swap_sequences, type_info, type_to_read
 
 _Keeps: TypeAlias = list[tuple[int, Indices]]  # the axes of which only some positions are wanted, with these
 
@@ -73,7 +73,8 @@ class _Reader:
         if dtype == native(stored.stored_dtype):
             self._dtype, self._memory_type = stored.stored_dtype, type_info(dataset.get_type()).memory
         else:
-            self._dtype, self._memory_type = dtype, h5t.py_create(np.dtype((dtype, self._element_shape)))
+            element = np.dtype((dtype, self._element_shape))
+            self._dtype, self._memory_type = dtype, type_to_read(dataset.get_type(), element)
         self._is_text = is_text(self._dtype)
         # HDF5 leaves the buffer untouched where there is neither data nor a fill value, or no such field.
         creation = dataset.get_create_plist()

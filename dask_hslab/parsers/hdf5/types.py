@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import h5py
@@ -59,7 +60,7 @@ def _describe(stored: h5t.TypeID) -> TypeInfo:
         fallback_reason = "its elements are of variable length, or references"
     elif not _same_bytes(stored, dtype):
         fallback_reason = "HDF5 converts its type on reading"
-    return TypeInfo(dtype, h5t.py_create(dtype), fallback_reason)
+    return TypeInfo(dtype, type_to_read(stored, dtype), fallback_reason)
 
 
 def _dtype_of(stored: h5t.TypeID, in_record: bool = False) -> np.dtype[Any]:
@@ -104,21 +105,53 @@ def swap_sequences(values: NDArray[Any]) -> None:
                 sequence.byteswap(inplace=True)
 
 
-def uncut_type(stored: h5t.TypeID, dtype: np.dtype[Any]) -> h5t.TypeID | None:
-    """Return the type to write `dtype` from, if from h5py's own HDF5 would cut strings to terminate them.
+def type_to_read(stored: h5t.TypeID, dtype: np.dtype[Any]) -> h5t.TypeID:
+    """Return the type in memory through which HDF5 reads `stored` into `dtype`."""
+    memory = h5t.py_create(dtype)
+    return _with_leaves(stored, memory, _bit_field) or memory
 
-    netCDF's characters and PyTables' strings are marked as terminated, yet fill their whole width.
-    """
-    if dtype.kind == "S":
-        return stored if stored.get_strpad() == h5t.STR_NULLTERM else None
-    if dtype.subdtype:
-        element = uncut_type(stored.get_super(), dtype.subdtype[0])
-        return element and h5t.array_create(element, dtype.shape)
-    fields = [(dtype[name], dtype.fields[name][1]) for name in dtype.fields] if dtype.fields else []
-    members = [uncut_type(stored.get_member_type(number), field) for number, (field, _) in enumerate(fields)]
-    if not any(members):
+
+def type_to_write(stored: h5t.TypeID, dtype: np.dtype[Any]) -> h5t.TypeID | None:
+    """Return the type in memory to write `dtype` from, or None if h5py's own will do."""
+    return _with_leaves(stored, h5t.py_create(dtype), lambda *pair: _bit_field(*pair) or _uncut(*pair))
+
+
+def _bit_field(stored: h5t.TypeID, memory: h5t.TypeID) -> h5t.TypeID | None:
+    """A bit field with unused bits, such as PyTables' boolean, converts only to another bit field."""
+    if (stored.get_class(), memory.get_class()) != (h5t.BITFIELD, h5t.INTEGER):
         return None
-    record = h5t.create(h5t.COMPOUND, dtype.itemsize)
-    for number, (field, offset) in enumerate(fields):
-        record.insert(stored.get_member_name(number), offset, members[number] or h5t.py_create(field))
+    if memory.get_sign() != h5t.SGN_NONE or memory.get_size() != stored.get_size():
+        return None
+    order = "BE" if memory.get_order() == h5t.ORDER_BE else "LE"
+    return getattr(h5t, f"STD_B{8 * memory.get_size()}{order}")
+
+
+def _uncut(stored: h5t.TypeID, memory: h5t.TypeID) -> h5t.TypeID | None:
+    """netCDF's characters and PyTables' strings are marked as terminated, yet fill their whole width."""
+    return stored if memory.get_class() == h5t.STRING and stored.get_strpad() == h5t.STR_NULLTERM else None
+
+
+def _with_leaves(
+    stored: h5t.TypeID, memory: h5t.TypeID, replace: Callable[[h5t.TypeID, h5t.TypeID], h5t.TypeID | None]
+) -> h5t.TypeID | None:
+    """Return `memory` with the types that `replace` gives for its leaves, or None if it gives none."""
+    kinds = {stored.get_class(), memory.get_class()}
+    if kinds == {h5t.ARRAY}:
+        item = _with_leaves(stored.get_super(), memory.get_super(), replace)
+        return item and h5t.array_create(item, memory.get_array_dims())
+    if kinds != {h5t.COMPOUND}:
+        return replace(stored, memory)
+    in_file, in_memory = _members(stored), _members(memory)
+    replaced = {
+        name: _with_leaves(in_file[name], in_memory[name], replace) for name in in_memory.keys() & in_file
+    }
+    if not any(replaced.values()):
+        return None
+    record = h5t.create(h5t.COMPOUND, memory.get_size())
+    for number, (name, member) in enumerate(in_memory.items()):
+        record.insert(name, memory.get_member_offset(number), replaced.get(name) or member)
     return record
+
+
+def _members(record: h5t.TypeID) -> dict[bytes, h5t.TypeID]:
+    return {record.get_member_name(n): record.get_member_type(n) for n in range(record.get_nmembers())}

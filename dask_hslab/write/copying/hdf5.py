@@ -90,11 +90,19 @@ def _need_for_values(source: OpenObject, variable: Variable | None) -> str | Non
     return None
 
 
+def _fill_value(dataset: Any) -> Any:
+    has_fill = dataset.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+    return h5py.Dataset(dataset).fillvalue if has_fill else None
+
+
 def _is_writable(dataset: Any) -> bool:
     try:
-        return dataset.shape is not None and _survives_numpy(dataset.dtype)
-    except TypeError:  # NumPy has no type for one of its fields
+        if dataset.shape is None or not _survives_numpy(dataset.dtype):
+            return False
+        _fill_value(dataset)
+    except (OSError, RuntimeError, TypeError):  # h5py has no type for a field, or cannot convert the fill
         return False
+    return True
 
 
 def _survives_numpy(dtype: np.dtype[Any]) -> bool:
@@ -185,9 +193,7 @@ class _Cloner:
     def _create(
         self, source: OpenObject, group: h5py.Group, key: bytes, path: str, variable: Variable
     ) -> Any:
-        old = h5py.Dataset(source.id)
-        unlimited = [limit is None for limit in old.maxshape]
-        has_fill = source.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        unlimited = [limit is None for limit in h5py.Dataset(source.id).maxshape]
         dataset = create_dataset(
             group,
             key,
@@ -195,7 +201,7 @@ class _Cloner:
             unlimited,
             self._request.storage(variable, unlimited),
             dtype=h5py.Datatype(source.id.get_type().copy()),
-            fillvalue=old.fillvalue if has_fill else None,
+            fillvalue=_fill_value(source.id),
             track_order=_is_ordered(source),
         )
         self.left[path] = variable
