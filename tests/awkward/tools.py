@@ -132,6 +132,24 @@ def narrow_int(precision: int, offset: int = 0) -> h5t.TypeID:
     return tid
 
 
+def bfloat16_type(base: h5t.TypeID) -> h5t.TypeID:
+    """Return the upper two bytes of the four-byte float type ``base``."""
+    tid = base.copy()
+    tid.set_fields(15, 7, 8, 0, 7)
+    tid.set_precision(16)
+    tid.set_size(2)
+    return tid
+
+
+def narrow_float() -> h5t.TypeID:
+    """Return a 4-byte float type of 20 bits, whose largest value is under 2**32."""
+    tid = h5t.IEEE_F32LE.copy()
+    tid.set_fields(19, 13, 6, 0, 13)
+    tid.set_precision(20)
+    tid.set_ebias(31)
+    return tid
+
+
 def string_type(pad: int, size: int = 6) -> h5t.TypeID:
     """Return a fixed-length string type with the given padding."""
     tid = h5t.C_S1.copy()

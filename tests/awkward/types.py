@@ -12,10 +12,12 @@ from .tools import (
     CHUNKS,
     HDF5,
     SHAPE,
+    bfloat16_type,
     case,
     case_if,
     dataset,
     library_type,
+    narrow_float,
     narrow_int,
     noise,
     ramp,
@@ -50,11 +52,7 @@ def long_double(path: Path) -> None:
 @case
 def bfloat16(path: Path) -> None:
     """Two-byte floats that h5py widens to float32."""
-    tid = h5t.IEEE_F32LE.copy()
-    tid.set_fields(15, 7, 8, 0, 7)
-    tid.set_precision(16)
-    tid.set_size(2)
-    write_as(path, ramp("<f4"), tid)
+    write_as(path, ramp("<f4"), bfloat16_type(h5t.IEEE_F32LE))
 
 
 @case
@@ -68,11 +66,7 @@ def float_other_bias(path: Path) -> None:
 @case
 def float_short_mantissa(path: Path) -> None:
     """Four-byte floats with fields of other widths, which h5py reads as float32."""
-    tid = h5t.IEEE_F32LE.copy()
-    tid.set_fields(19, 13, 6, 0, 13)
-    tid.set_precision(20)
-    tid.set_ebias(31)
-    write_as(path, ramp("<f4"), tid)
+    write_as(path, ramp("<f4"), narrow_float())
 
 
 @case

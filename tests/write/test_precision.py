@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import dask_hslab as hs
 
-from ..awkward.tools import narrow_int
+from ..awkward.tools import narrow_float, narrow_int, write_bytes_as
 from ..oracle import assert_same
 
 ROWS = np.array(
@@ -26,14 +26,6 @@ AS_READ = ROWS.astype([("name", "S4"), ("ok", "u1"), ("pair", "u1", 2), ("e", "f
 def bit_field(precision, offset=0, base=h5t.STD_B8LE):
     """h5py has no setters for this class. The encoding ends with the two numbers."""
     return h5t.decode(base.encode()[:-4] + struct.pack("<HH", offset, precision))
-
-
-def short_float():
-    kind = h5t.IEEE_F32LE.copy()
-    kind.set_fields(19, 13, 6, 0, 13)
-    kind.set_precision(20)
-    kind.set_ebias(31)
-    return kind
 
 
 def record_of(member):
@@ -92,6 +84,15 @@ def test_the_fields_beside_them_are_direct(pytables, only_direct):
     assert columns.read().tolist() == ROWS[["name", "e"]].tolist()
 
 
+def test_the_whole_byte_booleans_of_older_pytables_are_direct(tmp_path, only_direct):
+    rows = np.array([(1,), (0,)], [("a", "u1")])
+    write_bytes_as(path := tmp_path / "a.h5", rows, record_of(h5t.STD_B8LE))
+    slab = hs.open_array(path, "x")
+    assert slab.plan().direct
+    assert_same(slab.read(), rows)
+    assert_same(slab["a"].read(), rows["a"])
+
+
 @pytest.mark.parametrize(("name", "values"), [("table", ROWS), ("growing", ROWS["ok"])])
 def test_pytables_reads_appended_booleans(pytables, name, values):
     hs.to_hdf(pytables, name, values, append_axis=0)
@@ -113,7 +114,7 @@ def test_pytables_reads_copied_booleans(pytables, tmp_path, options):
     [
         (narrow_int(20), 2**19 - 1, 2**19),
         (narrow_int(20, 5), -(2**19), -(2**19) - 1),
-        (short_float(), 2.0**30, 2.0**40),
+        (narrow_float(), 2.0**30, 2.0**40),
     ],
     ids=["high", "low", "float"],
 )

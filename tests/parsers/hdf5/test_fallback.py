@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import dask_hslab as hs
 from dask_hslab.parsers.hdf5 import converting, fallback, requests
 
-from ...awkward.tools import low_level, narrow_int, plist, ramp, string_type
+from ...awkward.tools import bfloat16_type, low_level, narrow_int, plist, ramp, string_type
 from ...oracle import assert_same, h5py_values
 from ...strategies import chain, chunk_shapes, shapes
 
@@ -78,14 +78,6 @@ def test_a_damaged_chunk_between_the_wanted_ones_is_not_read(write):
     assert_same(hs.open_array(path, "x", hints=THROUGH_H5PY)[wanted].read(), values[wanted])
 
 
-def bfloat16():
-    stored_type = h5t.IEEE_F32BE.copy()
-    stored_type.set_fields(15, 7, 8, 0, 7)
-    stored_type.set_precision(16)
-    stored_type.set_size(2)
-    return stored_type
-
-
 def record():
     stored_type = h5t.create(h5t.COMPOUND, 13)
     stored_type.insert(b"n", 0, h5t.STD_I32BE)
@@ -102,7 +94,7 @@ def wide_boolean():
 
 CONVERTED = {
     "narrow": lambda: narrow_int(20, 3),
-    "wider in memory": bfloat16,
+    "wider in memory": lambda: bfloat16_type(h5t.IEEE_F32BE),
     "narrower in memory": wide_boolean,
     "padded": lambda: string_type(h5t.STR_SPACEPAD),
     "record": record,
