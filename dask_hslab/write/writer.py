@@ -237,7 +237,7 @@ def _put_chunks(dataset: h5py.Dataset, piece: Chunks) -> None:
 def _put_values(dataset: h5py.Dataset, corner: tuple[int, ...], data: NDArray[Any]) -> None:
     box = tuple(slice(start, start + size) for start, size in zip(corner, data.shape, strict=True))
     stored = dataset.id.get_type()
-    check_range(stored, data)
+    check_range(stored, data, dataset.attrs)
     if memory := type_to_write(stored, dataset.dtype):
         elements, space = np.require(data, dataset.dtype.base, "C"), dataset.id.get_space()
         counts = data.shape[: dataset.ndim]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import dask_hslab as hs
 
-from ..awkward.tools import narrow_float, narrow_int, write_bytes_as
+from ..awkward.tools import bfloat16_type, narrow_float, narrow_int, write_bytes_as
 from ..oracle import assert_same
 
 ROWS = np.array(
@@ -139,6 +139,28 @@ def test_a_value_past_the_stored_bits_is_refused(tmp_path, kind, fits, too_much,
     with h5py.File(path) as file:
         (element,) = file["x"][:]
     np.testing.assert_array_equal(element, values(fits)[0])
+
+
+@pytest.mark.parametrize("base", [h5t.IEEE_F32LE, h5t.IEEE_F32BE], ids=["LE", "BE"])
+@pytest.mark.parametrize(
+    ("attrs", "value", "cause"),
+    [
+        ({"_FillValue": np.float32(-9999)}, np.ma.masked, "-9999.0 as -9984.0"),
+        ({"_FillValue": np.float32(-9984)}, -9985, "-9985.0 as -9984.0"),
+        ({"valid_max": np.float32(9983)}, 9980, "9980.0 as 9984.0"),
+    ],
+    ids=["from a fill value", "to a fill value", "out of range"],
+)
+def test_rounding_never_changes_what_is_missing(tmp_path, base, attrs, value, cause):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        kind = h5py.Datatype(bfloat16_type(base))
+        file.create_dataset("x", (0,), kind, maxshape=(None,), chunks=(4,)).attrs.update(attrs)
+    values = np.ma.array([1.001, 2], "f4")
+    hs.to_hdf(path, "x", values, append_axis=0)
+    values[1] = value
+    with pytest.raises(ValueError, match=f"would store {cause}"):
+        hs.to_hdf(path, "x", values, append_axis=0)
+    assert hs.open_array(path, "x", mask=True).read().tolist() == [1, 2]
 
 
 def test_one_bit_does_not_hold_two(tmp_path):
