@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .counting import counters
 from .errors import (
     CorruptChunkError,
     FileChangedError,
@@ -58,6 +59,7 @@ __all__ = [
     "Slab",
     "UnsupportedFilterError",
     "copy",
+    "counters",
     "from_dense_array",
     "from_hdf",
     "from_mat",

@@ -14,9 +14,10 @@ from .errors import FileChangedError, where
 from .hints import Settings
 from .index.container import HEAD, is_index
 from .index.reading import Index
-from .manifest.tree import DatasetInfo, GroupInfo, Location, Tree
-from .parsers.hdf5.held import is_handle, locate_handle
+from .manifest.model import Group, Variable
+from .manifest.tree import Location, Tree
 from .parsers.hdf5.tree import HDF5Tree
+from .parsers.libhdf5.held import is_handle, locate_handle
 from .parsers.netcdf3.header import SIGNATURES
 from .parsers.netcdf3.tree import NetCDF3Tree
 from .read.joining import describe_all
@@ -117,48 +118,36 @@ def describe_matches(
     settings: Settings,
     storage_options: Mapping[str, Any] | None,
     missing_sources: str,
-) -> list[DatasetInfo]:
-    """Describe the datasets of a name, a glob or a list of them in each file, while that is open.
-
-    The first has all of its attributes, and the others may have only those that decide values.
-    """
+) -> list[Variable]:
+    """Describe the datasets of a name, a glob or a list of them in each file, while that is open."""
     several = isinstance(name, list | tuple) or (isinstance(name, str) and WILDCARD.search(name))
     names: list[Any] = list(name) if isinstance(name, list | tuple) else [name]
     if several and not (names and all(isinstance(each, str) for each in names)):
         raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
-    start, turns = names[0].lstrip("/") if several else names[0], itertools.count()
+    start = names[0].lstrip("/") if several else names[0]
 
-    def described(location: Location, hopeful: bool, in_full: bool) -> list[DatasetInfo]:
+    def described(location: Location, hopeful: bool) -> list[Variable]:
         tree, first = location  # `first` may lie in an open h5py group
         matches = [
             [Location(tree, path) for path in _paths(tree, first.removesuffix(start), each, hopeful)]
             for each in names
         ]
-        infos = iter(describe_all(list(itertools.chain(*matches)), in_full))
+        infos = iter(describe_all(list(itertools.chain(*matches))))
         return [info for found in matches for info in _once(found, list(itertools.islice(infos, len(found))))]
 
-    def in_file(location: Location, in_full: bool) -> list[DatasetInfo]:
+    def in_file(location: Location) -> list[Variable]:
         if not several:
-            return describe_all([location], in_full)
+            return describe_all([location])
         # Every group in "reads/*/signal" usually has that member, and looking first would open each twice.
         with contextlib.suppress(KeyError):
-            return described(location, True, in_full)
-        return described(location, False, in_full)
+            return described(location, True)
+        return described(location, False)
 
-    def visit(location: Location) -> tuple[Location | None, list[DatasetInfo]]:
-        in_full = next(turns) == 0
-        return None if in_full else location, in_file(location, in_full)
-
-    (overtaken, first), *others = visit_files(
-        source, start, settings, storage_options, visit, missing_sources
-    )
-    if overtaken:  # another thread came first, so this file still lacks its other attributes
-        with overtaken.tree.file.opening():
-            first = in_file(overtaken, True)
-    return [*first, *(each for _, infos in others for each in infos)]
+    found = visit_files(source, start, settings, storage_options, in_file, missing_sources)
+    return list(itertools.chain(*found))
 
 
-def _once(matches: list[Location], infos: list[DatasetInfo]) -> list[DatasetInfo]:
+def _once(matches: list[Location], infos: list[Variable]) -> list[Variable]:
     """Keep one match of a dataset that links give several names: its own name, or else the first."""
     places: dict[str, int] = {}
     for place, ((tree, name), info) in enumerate(zip(matches, infos, strict=True)):
@@ -188,9 +177,9 @@ def _paths(tree: Tree, group: str, name: str, hopeful: bool) -> list[str]:
 def _matches(tree: Tree, paths: list[str], parts: list[str]) -> list[str]:
     """Go down one level of groups at a time, so that each level is one visit to the file."""
     for part in parts:
-        infos = tree.describe(paths, ())
+        infos = tree.describe(paths)
         members = {
-            path: info.members for path, info in zip(paths, infos, strict=True) if isinstance(info, GroupInfo)
+            path: info.members for path, info in zip(paths, infos, strict=True) if isinstance(info, Group)
         }
         paths = [
             posixpath.join(path, name)

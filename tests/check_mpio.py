@@ -16,7 +16,7 @@ from mpi4py import MPI
 
 import dask_hslab as hs
 from dask_hslab.hints import resolve_hints
-from dask_hslab.parsers.hdf5.drivers import open_with_driver
+from dask_hslab.parsers.libhdf5.drivers import open_with_driver
 
 DATA = np.arange(60 * 50, dtype="f8").reshape(60, 50)
 MPIO = {"driver": "mpio", "romio_ds_read": "disable", "ind_rd_buffer_size": "65536"}

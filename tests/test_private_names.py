@@ -14,9 +14,9 @@ import xarray as xr
 from h5py import defs
 
 import dask_hslab
-from dask_hslab.parsers.hdf5 import links
-from dask_hslab.parsers.hdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
-from dask_hslab.parsers.hdf5.symbols import address_of
+from dask_hslab.parsers.libhdf5 import links
+from dask_hslab.parsers.libhdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
+from dask_hslab.parsers.libhdf5.symbols import address_of
 from dask_hslab.read import threads
 
 PACKAGE = Path(dask_hslab.__file__).parent

@@ -17,7 +17,7 @@ from ..index.reading import IndexTree
 from ..index.records import FileRecord
 from ..locating import visit_files
 from ..manifest.tree import Location, Tree
-from ..parsers.hdf5.held import is_handle
+from ..parsers.libhdf5.held import is_handle
 from ..storage.threads import fan_out
 
 _T = TypeVar("_T")

@@ -13,7 +13,8 @@ from ..cf.options import ValueOptions
 from ..errors import NotHDF5Error
 from ..hints import Settings, resolve_hints
 from ..locating import locate, locate_one, open_tree
-from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.model import Group, Variable
+from ..manifest.tree import Location
 from ..manifest.types import text_of
 from ..parsers import dense_array, matlab
 from ..parsers.sparse import BIOCONDUCTOR_GROUP, describe_matrix, gene_names
@@ -85,7 +86,7 @@ def _joined(locations: list[Location], axis: int | None, dtype: Any, settings: S
     return joined
 
 
-def _read_whole(dataset: DatasetInfo, settings: Settings) -> NDArray[Any]:
+def _read_whole(dataset: Variable, settings: Settings) -> NDArray[Any]:
     return make_view([dataset], ValueOptions(), settings).read()
 
 
@@ -113,7 +114,7 @@ def from_mat(
     except NotHDF5Error as error:
         advice = "" if "loadmat" in str(error) else "; for MAT files before version 7.3, use scipy.io.loadmat"
         raise NotHDF5Error(f"{error}{advice}") from None
-    if isinstance(variable, GroupInfo):
+    if isinstance(variable, Group):
         return _joined([location], None, None, settings).index(select).to_dask(chunks)
     data, options = matlab.dense_variable(variable, partial(_read_whole, settings=settings))
     return to_dask(make_view([data], options, settings).transpose().index(select), chunks)

@@ -8,11 +8,12 @@ from typing import Any, Literal
 import dask.array as da
 from numpy.typing import DTypeLike
 
+from ..cf.attributes import as_h5py_shows
 from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
 from ..hints import resolve_hints
 from ..locating import describe_matches
-from ..manifest.tree import BARE_DIMENSION, NOT_A_COORDINATE
+from ..manifest.model import BARE_DIMENSION, NOT_A_COORDINATE
 from ..read.fields import dataset_of_fields, names_fields
 from ..read.graph import to_dask, transposed
 from ..read.joining import make_view
@@ -102,14 +103,14 @@ def _open(
     settings = resolve_hints(hints)
     options = ValueOptions(mask, placeholder, scale, dtype)
     datasets = describe_matches(source, name, settings, storage_options, missing_sources)
-    if BARE_DIMENSION in str(datasets[0].attributes.get("NAME")):
+    if BARE_DIMENSION in str(datasets[0].attrs.get("NAME")):
         raise ValueError(
             f"{datasets[0].subject}: this is a netCDF dimension without values; "
             f"a variable of the same name is stored with the prefix {NOT_A_COORDINATE!r}"
         )
     if fields is not None:
         datasets = [dataset_of_fields(dataset, fields, options.relied_on) for dataset in datasets]
-    return make_view(datasets, options, settings, axis, stack), datasets[0].attributes
+    return make_view(datasets, options, settings, axis, stack), as_h5py_shows(datasets[0].attrs)
 
 
 def from_hdf(

@@ -1,15 +1,13 @@
-"""What one file of an archive holds. Files that are laid out like an earlier one are described quickly."""
+"""What one file of an archive holds."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Container, Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ..cf import netcdf
 from ..cf.attributes import (
     CELL_BOUNDS,
     KINDS,
@@ -20,10 +18,10 @@ from ..cf.attributes import (
     as_netcdf_shows,
     linked_variables,
 )
-from ..manifest.dataset import StoredDataset
+from ..cf.netcdf import check_readable
+from ..manifest.model import Group, Variable
 from ..manifest.mosaic import Source, everything
-from ..manifest.tree import Location, Tree
-from ..parsers.hdf5.tree import HDF5Tree
+from ..manifest.tree import Tree
 from ..read.sources import read
 from ..storage.file import File
 from .arranging import ConcatSpec
@@ -64,40 +62,19 @@ class FileMetadata(NamedTuple):
 
 
 class GroupReader:
-    """Reads one group of many files, with all attributes or only those `wanted`.
+    """Reads one group of many files."""
 
-    Of a file with the same fingerprint as an earlier one, only what may differ is looked up.
-    """
+    def __init__(self, spec: ConcatSpec) -> None:
+        self._path, self._dropped = spec.group, spec.dropped
 
-    def __init__(self, spec: ConcatSpec, wanted: Container[str] | None = None) -> None:
-        self._path, self._wanted = spec.group, wanted
-        self._options = netcdf.GroupOptions(dropped=spec.dropped, attributes=wanted, strict=True)
-        self._models: dict[Hashable, netcdf.Group] = {}
-        self._shown: dict[Hashable, dict[str, Any]] = {}
-
-    def __call__(self, tree: Tree) -> netcdf.Group:
-        is_root = self._path == "/"
-        fingerprint = tree.fingerprint(self._wanted) if is_root and isinstance(tree, HDF5Tree) else None
-        if fingerprint and isinstance(tree, HDF5Tree) and (model := self._models.get(fingerprint.key)):
-            variables = {}
-            for name, like in model.variables.items():
-                assert isinstance(like.source, StoredDataset)
-                address, few_chunks, attributes, marks = fingerprint.datasets[like.source.name[1:]]
-                if marks not in self._shown:
-                    self._shown[marks] = as_netcdf_shows(attributes)
-                own = replace(like.source, tree=tree, file=tree.file, address=address, few_chunks=few_chunks)
-                variables[name] = like._replace(
-                    source=own, unpadded=own, subject=own.where, attributes=self._shown[marks]
-                )
-            return model._replace(variables=variables, attributes=as_netcdf_shows(fingerprint.attributes))
-        (group,) = netcdf.read_groups(Location(tree, self._path), self._options).values()
-        # Padding, external storage and the heap of strings have more to them than a fingerprint shows.
-        if fingerprint and all(
-            type(source) is StoredDataset and not (source.raw_folder or source.dtype.hasobject)
-            for source in (variable.source for variable in group.variables.values())
-        ):
-            self._models[fingerprint.key] = group
+    def __call__(self, tree: Tree) -> Group:
+        group = tree.netcdf_group(self._path)
+        check_readable(group, tree.file.path, self._dropped, strict=True)
         return group
+
+
+def _deciding(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return as_netcdf_shows({name: value for name, value in attrs.items() if name in DECIDING})
 
 
 class MetadataReader:
@@ -105,13 +82,13 @@ class MetadataReader:
 
     def __init__(self, spec: ConcatSpec) -> None:
         self._dropped, self._named = spec.dropped, spec.dimensions
-        self._briefly, self._in_full = GroupReader(spec, DECIDING), GroupReader(spec)
+        self._read = GroupReader(spec)
         self._values: dict[Hashable, NDArray[Any]] = {}
 
     def __call__(self, tree: Tree) -> FileMetadata:
         with tree.file.opening():
-            group = self._briefly(tree)
-            owners = group.attributes, *(variable.attributes for variable in group.variables.values())
+            group = self._read(tree)
+            owners = group.attrs, *(variable.attrs for variable in group.variables.values())
             listed = {name for each in owners for name in linked_variables(each, "coordinates")}
             inherited = _units_of_bounds(group)
             parts = {
@@ -119,17 +96,20 @@ class MetadataReader:
                 for name, variable in group.variables.items()
                 if name not in self._dropped
             }
-        return FileMetadata(tree.file, parts, group.unlimited, {})
+        return FileMetadata(
+            tree.file, parts, {name for name, each in group.dims.items() if each.unlimited}, {}
+        )
 
     def all_attributes(self, tree: Tree) -> dict[str, Mapping[str, Any]]:
         with tree.file.opening():
-            group = self._in_full(tree)
-        return {"": group.attributes} | {name: each.attributes for name, each in group.variables.items()}
+            group = self._read(tree)
+        own = {name: as_netcdf_shows(variable.attrs) for name, variable in group.variables.items()}
+        return {"": as_netcdf_shows(group.attrs)} | own
 
     def _part(
-        self, name: str, variable: netcdf.Variable, listed: bool, units: dict[str, Any] | None, tree: Tree
+        self, name: str, variable: Variable, listed: bool, units: dict[str, Any] | None, tree: Tree
     ) -> Part:
-        dimensions, own = variable.dimensions, variable.attributes
+        dimensions, own = variable.dim_names, _deciding(variable.attrs)
         source, attributes = variable.source, units | own if units else own
         values = None
         if (
@@ -146,12 +126,12 @@ class MetadataReader:
         )
 
 
-def _units_of_bounds(group: netcdf.Group) -> dict[str, dict[str, Any]]:
+def _units_of_bounds(group: Group) -> dict[str, dict[str, Any]]:
     """Return the units and the calendar that the bounds of each time take from it."""
     return {
-        name: {key: variable.attributes[key] for key in ("units", "calendar") if key in variable.attributes}
-        for variable in group.variables.values()
-        if not variable.attributes.keys().isdisjoint(CELL_BOUNDS)
-        for name in linked_variables(variable.attributes, *CELL_BOUNDS)
-        if clock_of(variable.attributes)
+        name: {key: attributes[key] for key in ("units", "calendar") if key in attributes}
+        for attributes in (_deciding(variable.attrs) for variable in group.variables.values())
+        if not attributes.keys().isdisjoint(CELL_BOUNDS)
+        for name in linked_variables(attributes, *CELL_BOUNDS)
+        if clock_of(attributes)
     }

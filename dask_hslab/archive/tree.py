@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..cf.attributes import as_arrays
-from ..errors import RefusedError, near_matches
+from ..errors import RefusedError
 from ..hints import Settings
 from ..manifest.concatenation import Concatenation, Sources
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Values
+from ..manifest.flat import group_at, member_at
+from ..manifest.model import Dimension, Group, Variable
 from ..manifest.mosaic import Mosaic, Source, padded
-from ..manifest.tree import Axes, Contents, DatasetInfo, Dimension, GroupInfo, GroupMember
 from ..selection.patterns import Indices
 from ..storage.file import File
 from .arranging import ConcatSpec
@@ -76,41 +77,26 @@ class ArchiveTree:
     settings: Settings
     archive: Archive
 
-    def contents(
-        self, group: str, inherited: Sequence[Dimension] = (), attributes: Container[str] | None = None
-    ) -> Contents:
+    def describe(self, names: Sequence[str]) -> list[Variable | Group]:
+        root = self._root(masked=True)
+        return [member_at(root, name, self.archive.shown) for name in names]
+
+    def netcdf_group(self, path: str, nested: bool = False, phony_dims: str | None = None) -> Group:
+        return group_at(self._root(masked=False), path, self.archive.shown)
+
+    def _root(self, masked: bool) -> Group:
         archive = self.archive
-        if self._find(group):
-            raise ValueError(f"{group!r} in {archive.shown}: this is not a group")
-        sizes, datasets = dict[str, int](), {}
+        dimensions: dict[str, Dimension] = {}
+        variables = {}
         for name, variable in archive.variables.items():
-            info = self._info(name, variable.encoding, attributes)
-            axes = Axes(name, variable.shape, variable.dimensions, variable.dimensions == (name,))
-            datasets[name] = GroupMember(info._replace(attributes=as_arrays(info.attributes)), axes, None)
-            sizes |= dict(zip(variable.dimensions, variable.shape, strict=True))
-        dimensions = [
-            Dimension(name, size, name in archive.unlimited, None, name) for name, size in sizes.items()
-        ]
-        own = as_arrays(_only(archive.attributes, attributes))
-        return Contents(f"'/' in {archive.shown}", archive.token, own, dimensions, datasets)
+            for dimension, size in zip(variable.dimensions, variable.shape, strict=True):
+                dimensions.setdefault(dimension, Dimension(dimension, size, dimension in archive.unlimited))
+            dims = tuple(dimensions[dimension] for dimension in variable.dimensions)
+            variables[name] = self._variable(name, dims, variable.masked if masked else variable.encoding)
+        subject = f"'/' in {archive.shown}"
+        return Group("/", as_arrays(archive.attributes), variables, dimensions, subject, archive.token)
 
-    def describe(
-        self, names: Sequence[str], attributes: Container[str] | None = None
-    ) -> list[DatasetInfo | GroupInfo]:
-        shown, variables = self.archive.shown, self.archive.variables
-        root = GroupInfo(f"'/' in {shown}", _only(self.archive.attributes, attributes), list(variables))
-        found = map(self._find, names)
-        return [self._info(name, variables[name].masked, attributes) if name else root for name in found]
-
-    def _find(self, path: str) -> str:
-        """Return the name of the variable at `path`, or "" for the group."""
-        name = "/".join(part for part in path.split("/") if part not in ("", "."))
-        if name and name not in self.archive.variables:
-            advice = near_matches(name, self.archive.variables)
-            raise KeyError(f"{path!r} in {self.archive.shown}: there is no {'/' + name!r}{advice}")
-        return name
-
-    def _info(self, name: str, encoding: CommonEncoding, only: Container[str] | None) -> DatasetInfo:
+    def _variable(self, name: str, dims: tuple[Dimension, ...], encoding: CommonEncoding) -> Variable:
         variable = self.archive.variables[name]
         source: Source | None = variable.values
         if tiling := variable.tiling:
@@ -128,12 +114,9 @@ class ArchiveTree:
                 f"{self.archive.token}{name}{encoding}",
             )
         assert source
-        attributes = _only(encoding.attributes(variable.attributes), only)
-        return DatasetInfo(source, f"{'/' + name!r} in {self.archive.shown}", attributes, variable.is_netcdf)
-
-
-def _only(attributes: Mapping[str, Any], wanted: Container[str] | None) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if wanted is None or name in wanted}
+        attributes = as_arrays(encoding.attributes(variable.attributes))
+        subject = f"{'/' + name!r} in {self.archive.shown}"
+        return Variable(dims, source, attributes, {}, subject, variable.is_netcdf)
 
 
 @dataclass(frozen=True, eq=False)

@@ -138,8 +138,13 @@ def linked_variables(attributes: Mapping[str, Any], *links: str) -> list[str]:
     return list(dict.fromkeys(words))
 
 
+def as_h5py_shows(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the model's attributes with scalars in place of arrays without axes."""
+    return {name: value[()] if isinstance(value, np.ndarray) else value for name, value in attributes.items()}
+
+
 def as_netcdf_shows(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Take attributes that are arrays, as a group's contents have them."""
+    """Return the model's attributes with text as `str`, and one item of anything as itself."""
     shown = {name: _simplified(value) for name, value in attributes.items()}
     return {  # on char data a placeholder is an element, so it stays bytes
         name: decode(value) if isinstance(value, bytes) and name not in PLACEHOLDERS[:2] else value

@@ -17,7 +17,7 @@ from ..cf.options import ValueOptions
 from ..errors import HslabError, message_of, where
 from ..hints import Settings, resolve_hints
 from ..locating import locate_one
-from ..parsers.hdf5.oracle import OracleError, dataset_shape, differing, is_hdf5, link_names, read_box
+from ..parsers.libhdf5.oracle import OracleError, dataset_shape, differing, is_hdf5, link_names, read_box
 from ..read.joining import make_view
 from ..read.view import View
 from ..storage.expanding import expand, is_url
@@ -89,7 +89,7 @@ class _Checker:
             return
         # h5py goes first, since an error of ours is no difference where it fails too.
         read_box(path, name, tuple(slice(0, min(size, 1)) for size in shape))
-        dataset = locate_one(path, name, self._settings, None, missing_sources="fill").dataset(())
+        dataset = locate_one(path, name, self._settings, None, missing_sources="fill").variable()
         view = make_view([dataset], ValueOptions(), self._settings)
         if view.shape != shape:
             raise ValueError(f"its shape is {view.shape}, and in h5py {shape}")

@@ -14,16 +14,16 @@ import cftime
 import numpy as np
 
 from ..api.slab import Slab, summary
-from ..cf import netcdf
 from ..cf.attributes import calendar_of, text_in
 from ..cf.conversion import NOT_A_TIME
-from ..cf.options import ATTRIBUTES, ValueOptions
+from ..cf.options import ValueOptions
 from ..cf.units import time_units
 from ..errors import message_of, printable
 from ..hints import Settings, resolve_hints
 from ..kernel.filters import filter_name
 from ..locating import locate
-from ..manifest.tree import DatasetInfo, Location, walk
+from ..manifest.model import HIDDEN, Variable
+from ..manifest.tree import Location
 from ..manifest.types import is_null, text_of
 from ..read.joining import make_view
 
@@ -70,31 +70,33 @@ def describe_files(
 
 def _entries(location: Location, with_attributes: bool) -> Iterator[_Entry]:
     tree, top = location.tree, posixpath.join("/", location.name)
-    (info,) = tree.describe([location.name], None if with_attributes else ())
-    if isinstance(info, DatasetInfo):
+    info = location.describe()
+
+    def shown(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {name: attrs[name] for name in attrs if with_attributes and name not in HIDDEN}
+
+    if isinstance(info, Variable):
+        info = info._replace(attrs=info.attrs if with_attributes else {})
         yield _dataset(top, info, _variables(Location(tree, posixpath.dirname(top)), False), tree.settings)
         return
     variables = _variables(Location(tree, top), True)
-    for group, contents in walk(tree, top, with_attributes):
-        yield _Entry(group, contents.attributes)
-        for name, member in contents.datasets.items():
-            path = posixpath.join(group, name)
+    for group in info.walk():
+        yield _Entry(group.path, shown(group.attrs))
+        for name, member in group.variables.items():
+            path, member = posixpath.join(group.path, name), member._replace(attrs=shown(member.attrs))
             try:
-                yield _dataset(path, member.info, variables, tree.settings)
+                yield _dataset(path, member, variables, tree.settings)
             except ValueError as error:
-                yield _unreadable(path, member.info.attributes, message_of(error).partition(": ")[2])
-        for name, attribute, cause, _ in contents.unreadable:
-            problem = cause if attribute is None else f"its attribute {attribute!r}: {cause}"
-            yield _unreadable(posixpath.join(group, name) if name else group, {}, problem)
+                yield _unreadable(path, member.attrs, message_of(error).partition(": ")[2])
+        for name, unreadable in group.unreadable.items():
+            yield _unreadable(posixpath.join(group.path, name), {}, unreadable.cause)
 
 
 def _unreadable(path: str, attributes: Mapping[str, Any], problem: str) -> _Entry:
     return _Entry(path, attributes, {"kind": "unreadable", "reason": problem}, (*"----", f"none: {problem}"))
 
 
-def _dataset(
-    path: str, info: DatasetInfo, variables: Mapping[str, netcdf.Variable], settings: Settings
-) -> _Entry:
+def _dataset(path: str, info: Variable, variables: Mapping[str, Variable], settings: Settings) -> _Entry:
     view = make_view([info], ValueOptions(), settings)
     cells, reason = summary(view), view.reason_for_h5py()
     fields = {name: str(view.dtype[name]) for name in view.dtype.names or ()}
@@ -113,25 +115,25 @@ def _dataset(
     if fields and len(cells["type"]) > _WIDEST_TYPE:
         cells["type"] = _cut(f"{len(fields)} fields: {', '.join(fields)}", _WIDEST_TYPE)
     if variable := variables.get(info.subject):
-        if not all(name.startswith("phony_dim_") for name in variable.dimensions):
-            facts["dimensions"] = variable.dimensions
-            cells["shape"] = f"({', '.join(map('{}: {}'.format, variable.dimensions, view.shape))})"
-        if times := _time_range(info._replace(attributes=variable.attributes), settings):
+        if not all(name.startswith("phony_dim_") for name in variable.dim_names):
+            facts["dimensions"] = variable.dim_names
+            cells["shape"] = f"({', '.join(map('{}: {}'.format, variable.dim_names, view.shape))})"
+        if times := _time_range(info._replace(attrs=variable.attrs), settings):
             facts["time_range"] = times
-    return _Entry(path, info.attributes, facts, list(cells.values()))
+    return _Entry(path, info.attrs, facts, list(cells.values()))
 
 
-def _variables(group: Location, nested: bool) -> dict[str, netcdf.Variable]:
+def _variables(group: Location, nested: bool) -> dict[str, Variable]:
     """Return the datasets as the xarray engine sees them, by subject. What it leaves out is listed anyway."""
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-        groups = netcdf.read_groups(group, netcdf.GroupOptions(nested=nested, attributes=ATTRIBUTES))
-        return {each.subject: each for group in groups.values() for each in group.variables.values()}
+        groups = group.tree.netcdf_group(group.name, nested).walk()
+        return {each.subject: each for group in groups for each in group.variables.values()}
     return {}
 
 
-def _time_range(dataset: DatasetInfo, settings: Settings) -> tuple[str, ...]:
+def _time_range(dataset: Variable, settings: Settings) -> tuple[str, ...]:
     """Return the earliest and the latest time, if the dataset holds any and they can be read."""
-    units = time_units(text_in(dataset.attributes, "units") or "")
+    units = time_units(text_in(dataset.attrs, "units") or "")
     if not units or math.prod(dataset.source.shape) > _MOST_TIMES:
         return ()
     try:
@@ -144,7 +146,7 @@ def _time_range(dataset: DatasetInfo, settings: Settings) -> tuple[str, ...]:
     if units.step == "nanoseconds":  # which cftime lacks
         ends, text = [end // 1000 for end in ends], f"microseconds since {units.origin}"
     with contextlib.suppress(OverflowError, TypeError, ValueError):
-        return tuple(map(str, cftime.num2date(ends, text, calendar_of(dataset.attributes))))
+        return tuple(map(str, cftime.num2date(ends, text, calendar_of(dataset.attrs))))
     return tuple(f"{end} {text}" for end in ends)
 
 

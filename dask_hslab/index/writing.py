@@ -13,7 +13,7 @@ from ..archive.metadata import FileMetadata, Part
 from ..archive.tree import Archive, JoinedVariable
 from ..errors import RefusedError
 from ..hints import Settings
-from ..parsers.hdf5.chunks import all_chunks
+from ..parsers.libhdf5.chunks import all_chunks
 from . import fields
 from .container import DESCRIPTION, TABLES, VERSION, variable_member
 from .records import (

@@ -68,7 +68,7 @@ def current(stored: StoredDataset, settings: Settings) -> StoredDataset:
         if file.may_change or not CACHE.get(key):
             names = [name for name, _ in stored.relied_on]
             tree = cast(Tree, fresh.tree)  # an index checks its files itself
-            now = _marks(Location(tree, stored.name).dataset(names).attributes, names)
+            now = _marks(Location(tree, stored.name).variable().attrs, names)
             if now != stored.relied_on:
                 changed = next(name for name, mark in now if (name, mark) not in stored.relied_on)
                 raise file.changed(stored.name, f"the attribute {changed}")

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cf.attributes import as_h5py_shows
 from ..cf.conversion import Utf8
 from ..cf.options import ValueOptions
 from ..errors import RefusedError, where
 from ..hints import Settings
+from ..manifest.model import Group, Variable
 from ..manifest.mosaic import Source
-from ..manifest.tree import DatasetInfo, GroupInfo, Location, Tree
+from ..manifest.tree import Location, Tree
 from ..manifest.types import is_text, text_of
 from ..selection.patterns import Pattern, from_ranges
 from ..storage.expanding import expand, is_url
@@ -36,7 +38,7 @@ _OTHER_TOOL = "dolomite_base.read_object in Python, or alabaster.base::readObjec
 
 
 class DenseArray(NamedTuple):
-    data: DatasetInfo
+    data: Variable
     options: ValueOptions
     transposed: bool
     has_names: bool
@@ -44,7 +46,7 @@ class DenseArray(NamedTuple):
 
 def describe_array(tree: Tree, read: _Read) -> DenseArray:
     """Strings that lie in a heap are fetched with `read`, when their pointers are."""
-    (group,) = tree.describe([GROUP], ("type", "transposed"))
+    (group,) = tree.describe([GROUP])
     kind, transposed = _declaration(group)
     data = _member(tree, "pointers" if kind == "vls" else "data")
     options = (
@@ -52,22 +54,22 @@ def describe_array(tree: Tree, read: _Read) -> DenseArray:
         if kind == "vls"
         else _options(kind, data)
     )
-    placeholder = data.attributes.get(PLACEHOLDER)
+    placeholder = as_h5py_shows(data.attrs).get(PLACEHOLDER)
     if isinstance(placeholder, bytes):
         placeholder = placeholder.partition(b"\0")[0]
     elif isinstance(placeholder, np.integer) and data.source.dtype.kind in "iu":
         # R's NA may stand beside a type that is too narrow for it.
         placeholder = placeholder if placeholder.astype(data.source.dtype) == placeholder else ()
-    has_names = isinstance(group, GroupInfo) and "names" in group.members
+    has_names = isinstance(group, Group) and "names" in group.members
     return DenseArray(data, ValueOptions(placeholder=placeholder, **options), transposed, has_names)
 
 
-def axis_names(tree: Tree, array: DenseArray) -> Iterator[tuple[int, DatasetInfo, ValueOptions]]:
+def axis_names(tree: Tree, array: DenseArray) -> Iterator[tuple[int, Variable, ValueOptions]]:
     """Yield each axis that has names, as the user counts it, with them and how to decode them."""
     if not array.has_names:
         return
-    shape, (group,) = array.data.source.shape, tree.describe([f"{GROUP}/names"], ())
-    if not isinstance(group, GroupInfo):
+    shape, (group,) = array.data.source.shape, tree.describe([f"{GROUP}/names"])
+    if not isinstance(group, Group):
         raise RefusedError(f"{group.subject}: this should be a group, with a dataset for each axis")
     for name in group.members:
         names = _member(tree, f"names/{name}")
@@ -77,8 +79,8 @@ def axis_names(tree: Tree, array: DenseArray) -> Iterator[tuple[int, DatasetInfo
         yield axis, names, ValueOptions(decoder=_strings(names))
 
 
-def _member(tree: Tree, name: str) -> DatasetInfo:
-    return Location(tree, f"{GROUP}/{name}").dataset([PLACEHOLDER])
+def _member(tree: Tree, name: str) -> Variable:
+    return Location(tree, f"{GROUP}/{name}").variable()
 
 
 def files_inside(
@@ -137,8 +139,8 @@ def _check_object(file: File, settings: Settings) -> None:
         )
 
 
-def _declaration(group: DatasetInfo | GroupInfo) -> tuple[str, bool]:
-    attributes = group.attributes
+def _declaration(group: Variable | Group) -> tuple[str, bool]:
+    attributes = as_h5py_shows(group.attrs)
     if "type" not in attributes:
         raise RefusedError(
             f"{group.subject}: the attribute type is missing; from_hdf opens the data as stored"
@@ -152,7 +154,7 @@ def _declaration(group: DatasetInfo | GroupInfo) -> tuple[str, bool]:
     return kinds[0], bool(transposed)
 
 
-def _options(kind: str, data: DatasetInfo) -> dict[str, Any]:
+def _options(kind: str, data: Variable) -> dict[str, Any]:
     stored = data.source.dtype
     if kind == "string":
         return {"decoder": _strings(data)}
@@ -163,13 +165,13 @@ def _options(kind: str, data: DatasetInfo) -> dict[str, Any]:
     return {"dtype": bool if kind == "boolean" else stored if stored.kind == "f" else np.float64}
 
 
-def _strings(data: DatasetInfo) -> _TerminatedStrings:
+def _strings(data: Variable) -> _TerminatedStrings:
     if data.source.dtype.kind != "S" and not is_text(data.source.dtype):
         raise RefusedError(f"{data.subject}: it should hold strings, but is stored as {data.source.dtype}")
     return _TerminatedStrings(data.subject)
 
 
-def _heap_strings(pointers: DatasetInfo, heap: DatasetInfo, read: _Read) -> _HeapStrings:
+def _heap_strings(pointers: Variable, heap: Variable, read: _Read) -> _HeapStrings:
     fields: Mapping[str, Any] = pointers.source.dtype.fields or {}
     if not all(name in fields and fields[name][0].kind in "iu" for name in ("offset", "length")):
         raise RefusedError(f"{pointers.subject}: pointers need the integer members offset and length")

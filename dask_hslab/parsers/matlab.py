@@ -9,14 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cf.attributes import as_h5py_shows
 from ..cf.conversion import Decoder
 from ..cf.options import ValueOptions
 from ..errors import RefusedError, near_matches
+from ..manifest.model import Group, Variable
 from ..manifest.mosaic import Mosaic
-from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.tree import Location
 from ..manifest.types import text_of
 
-Reader: TypeAlias = Callable[[DatasetInfo], NDArray[Any]]  # reads all of a small dataset
+Reader: TypeAlias = Callable[[Variable], NDArray[Any]]  # reads all of a small dataset
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "?", "char": "U1", **{name: name for name in _INTEGERS}}
@@ -25,12 +27,12 @@ _MOST_AXES = 32
 _OTHER_TOOL = "read it with mat73 or pymatreader"
 
 
-def find_variable(location: Location) -> tuple[Location, DatasetInfo | GroupInfo]:
+def find_variable(location: Location) -> tuple[Location, Variable | Group]:
     """Follow the fields of structs down to something that is no struct. A group is a sparse matrix."""
     tree, parts = location.tree, [part for part in location.name.replace(".", "/").split("/") if part]
-    (info,) = tree.describe(["/"], ())
+    (info,) = tree.describe(["/"])
     path, whole, member = "", "file", "variable"
-    while isinstance(info, GroupInfo) and (not path or _class_of(info) == "struct"):
+    while isinstance(info, Group) and (not path or _class_of(info) == "struct"):
         # Names such as #refs# are MATLAB's own storage for cells and objects, so they are never suggested.
         names = [name for name in info.members if not name.startswith("#")]
         if not parts:
@@ -41,24 +43,24 @@ def find_variable(location: Location) -> tuple[Location, DatasetInfo | GroupInfo
                 f"{info.subject}: this {whole} has no {member} {name!r}{near_matches(name, names)}"
             )
         path, whole, member = f"{path}/{name}", "struct", "field"
-        (info,) = tree.describe([path], _ATTRIBUTES)
+        (info,) = tree.describe([path])
     if problem := _why_unreadable(info):
         raise RefusedError(f"{info.subject}: {problem}")
-    if parts and isinstance(info, GroupInfo):
+    if parts and isinstance(info, Group):
         raise RefusedError(f"{info.subject}: this is a sparse matrix, so it has no field {parts[0]!r}")
     if parts:
         raise KeyError(f"{info.subject}: this is a {_class_of(info)} array, so it has no field {parts[0]!r}")
     return Location(tree, path), info
 
 
-def _class_of(info: DatasetInfo | GroupInfo) -> Any:
-    return text_of(info.attributes.get("MATLAB_class"))
+def _class_of(info: Variable | Group) -> Any:
+    return text_of(as_h5py_shows(info.attrs).get("MATLAB_class"))
 
 
-def dense_variable(variable: DatasetInfo, read_whole: Reader) -> tuple[DatasetInfo, ValueOptions]:
+def dense_variable(variable: Variable, read_whole: Reader) -> tuple[Variable, ValueOptions]:
     """Return the elements, whose axes are the reverse of MATLAB's, and how to decode them."""
-    data = variable._replace(attributes={})
-    if not variable.attributes.get("MATLAB_empty"):
+    data = variable._replace(attrs={})
+    if not variable.attrs.get("MATLAB_empty"):
         return data, value_options(variable, data)
     # An empty array stores its shape as its data, and that in MATLAB's order.
     sound = data.source.dtype.kind in "iu" and np.prod(data.source.shape) <= _MOST_AXES
@@ -68,30 +70,30 @@ def dense_variable(variable: DatasetInfo, read_whole: Reader) -> tuple[DatasetIn
     return empty(tuple(shape[::-1]), np.dtype(_DTYPES[_class_of(variable)]), data.subject), ValueOptions()
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any], subject: str) -> DatasetInfo:
-    return DatasetInfo(Mosaic(shape, np.zeros((), dtype), []), subject, {})
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any], subject: str) -> Variable:
+    return Variable((), Mosaic(shape, np.zeros((), dtype), []), {}, subject=subject)
 
 
-def _why_unreadable(info: DatasetInfo | GroupInfo) -> str | None:
-    kind, attributes = _class_of(info), info.attributes
-    if "MATLAB_sparse" in attributes and isinstance(info, GroupInfo):
+def _why_unreadable(info: Variable | Group) -> str | None:
+    kind, attributes = _class_of(info), as_h5py_shows(info.attrs)
+    if "MATLAB_sparse" in attributes and isinstance(info, Group):
         return None
     if kind == "cell":
         return f"this is a MATLAB cell array; {_OTHER_TOOL}"
     if kind == "struct":
         return f"this is an empty MATLAB struct; {_OTHER_TOOL}"
-    if kind is None and isinstance(info, DatasetInfo) and info.source.dtype.hasobject:
+    if kind is None and isinstance(info, Variable) and info.source.dtype.hasobject:
         return f"this is a field of a MATLAB struct array, which is stored as a cell is; {_OTHER_TOOL}"
     if kind is None:
         return "this has no MATLAB_class, so MATLAB did not write it; open it with from_hdf"
-    if isinstance(info, GroupInfo) or "MATLAB_object_decode" in attributes or str(kind) not in _DTYPES:
+    if isinstance(info, Group) or "MATLAB_object_decode" in attributes or str(kind) not in _DTYPES:
         return (
             f"this is a MATLAB object of class {kind!r}; convert it to a plain array in MATLAB, or try mat-io"
         )
     return None
 
 
-def value_options(variable: DatasetInfo | GroupInfo, data: DatasetInfo) -> ValueOptions:
+def value_options(variable: Variable | Group, data: Variable) -> ValueOptions:
     if (kind := str(_class_of(variable))) not in _DTYPES:
         raise RefusedError(f"{variable.subject}: a matrix cannot have the MATLAB_class {kind!r}")
     stored, dtype = data.source.dtype, np.dtype(_DTYPES[kind])

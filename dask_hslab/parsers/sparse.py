@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..cf.attributes import as_h5py_shows
 from ..cf.options import ValueOptions
 from ..errors import RefusedError, near_matches
-from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.model import Group, Variable
+from ..manifest.tree import Location
 from ..manifest.types import text_of
 from . import matlab
 from .dense_array import PLACEHOLDER
@@ -29,9 +31,9 @@ class StoredMatrix(NamedTuple):
     subject: str
     shape: tuple[int, ...]
     by_rows: bool
-    values: DatasetInfo
-    indices: DatasetInfo
-    pointers: DatasetInfo
+    values: Variable
+    indices: Variable
+    pointers: Variable
     options: ValueOptions  # for the values
     ascending: bool  # whether the format demands that the indices of a row or column ascend
     cell_axis: int = 0  # along which files are joined
@@ -39,14 +41,14 @@ class StoredMatrix(NamedTuple):
 
 def describe_matrix(location: Location, read_whole: matlab.Reader) -> StoredMatrix:
     (group,) = location.tree.describe([location.name])
-    if isinstance(group, DatasetInfo):
+    if isinstance(group, Variable):
         raise ValueError(f"{group.subject}: this is a dense dataset; open it with from_hdf")
-    attributes = group.attributes
+    attributes = as_h5py_shows(group.attrs)
 
-    def member(name: str) -> DatasetInfo:
+    def member(name: str) -> Variable:
         if name not in group.members:
             return matlab.empty((0,), np.dtype(np.uint8), group.subject)
-        return Location(location.tree, posixpath.join(location.name, name)).dataset([PLACEHOLDER])
+        return Location(location.tree, posixpath.join(location.name, name)).variable()
 
     if "MATLAB_sparse" in attributes:  # which has the number of rows. A matrix of zeros has only pointers.
         if "jc" not in group.members:
@@ -76,7 +78,7 @@ def describe_matrix(location: Location, read_whole: matlab.Reader) -> StoredMatr
     )
 
 
-def gene_names(location: Location, cell_axis: int) -> DatasetInfo | None:
+def gene_names(location: Location, cell_axis: int) -> Variable | None:
     """Return the names along the other axis than that of cells, where AnnData or 10x keeps such."""
     tree, path = location.tree, posixpath.join("/", location.name).rstrip("/")
     parent, name = posixpath.split(path)
@@ -84,26 +86,26 @@ def gene_names(location: Location, cell_axis: int) -> DatasetInfo | None:
     try:
         if not cell_axis and (name == "X" or parent.endswith("/layers")):
             table = posixpath.join(parent.removesuffix("layers"), "var")
-            index = f"{table}/{text_of(tree.describe([table], ['_index'])[0].attributes['_index'])}"
+            index = f"{table}/{text_of(tree.describe([table])[0].attrs['_index'][()])}"
             places = [index, f"{index}/values"]
     except KeyError:
         return None
     for place in places:
         with contextlib.suppress(KeyError, ValueError):
-            return Location(tree, place).dataset(())
+            return Location(tree, place).variable()
     return None
 
 
-def _shape(group: GroupInfo, lengths: Any) -> tuple[int, ...]:
+def _shape(group: Group, lengths: Any) -> tuple[int, ...]:
     shape = np.ravel(lengths)
     if shape.shape != (2,) or shape.dtype.kind not in "iu" or not 0 <= shape.min() <= shape.max() < 2**60:
         raise RefusedError(f"{group.subject}: its shape, {shape.tolist()!r:.60}, is not two lengths")
     return tuple(shape.tolist())
 
 
-def _is_by_rows(group: GroupInfo) -> bool:
+def _is_by_rows(group: Group) -> bool:
     for attribute, layouts in _LAYOUTS.items():
-        if attribute in group.attributes:
+        if attribute in group.attrs:
             layout = _word(group, attribute)
             if layout not in layouts:
                 raise RefusedError(
@@ -118,15 +120,17 @@ def _is_by_rows(group: GroupInfo) -> bool:
     )
 
 
-def _word(group: GroupInfo, attribute: str) -> str:
-    return " ".join(str(text_of(item)) for item in np.ravel(group.attributes.get(attribute, ())).tolist())
+def _word(group: Group, attribute: str) -> str:
+    return " ".join(str(text_of(item)) for item in np.ravel(group.attrs.get(attribute, ())).tolist())
 
 
-def _declared(group: GroupInfo, data: DatasetInfo) -> ValueOptions:
+def _declared(group: Group, data: Variable) -> ValueOptions:
     """Return the options for Bioconductor's type. SciPy has no masks, so missing values become NaN."""
     kind = _word(group, "type")
     if kind not in _BIOCONDUCTOR_TYPES:
         raise RefusedError(f"{group.subject}: its type is {kind!r}, not integer, boolean or number")
-    if PLACEHOLDER in data.attributes:
-        return ValueOptions("nan", data.attributes[PLACEHOLDER], dtype="f4" if kind == "boolean" else "f8")
+    if PLACEHOLDER in data.attrs:
+        return ValueOptions(
+            "nan", as_h5py_shows(data.attrs)[PLACEHOLDER], dtype="f4" if kind == "boolean" else "f8"
+        )
     return ValueOptions(dtype=_BIOCONDUCTOR_TYPES[kind], lossless=kind == "integer")

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..cf.attributes import items_of
+from ..cf.attributes import as_h5py_shows, items_of
 from ..cf.encoding import read_encoding
 from ..cf.options import Member, ValueOptions
 from ..errors import near_matches, where
 from ..hints import resolve_hints
 from ..locating import locate
-from ..manifest.tree import DatasetInfo, GroupInfo, Location
+from ..manifest.model import Group, Variable
+from ..manifest.tree import Location
 from ..manifest.types import enum_members, is_string, is_text, native, text_of, variable_item
 from ..parsers.anndata import describe_column
-from ..parsers.hdf5.held import group_of
+from ..parsers.libhdf5.held import group_of
 from ..read.anndata import JoinedColumn, join_columns
 from ..read.fields import dataset_of_fields
 from ..read.joining import describe_all, make_view
@@ -101,8 +102,8 @@ class Catalog:
     def _open_everywhere(self, path: str) -> tuple[Sequence[str], JoinedColumn | None]:
         """Return the members of `path` if it is a group, and its values in each file if it has any."""
         locations = [Location(tree, posixpath.join(group, path)) for tree, group in self._groups]
-        (info,) = locations[0].tree.describe([locations[0].name], ())
-        members = info.members if isinstance(info, GroupInfo) else ()
+        (info,) = locations[0].tree.describe([locations[0].name])
+        members = list(info.members) if isinstance(info, Group) else ()
         if first := describe_column(locations[0]):
             columns = [first, *map(describe_column, locations[1:])]
             for (tree, name), column in zip(locations, columns, strict=True):
@@ -110,7 +111,7 @@ class Catalog:
                     kind = type(first).__name__.lower()
                     raise ValueError(f"{where(tree.file.path, name)}: it is not {kind}, as in the first file")
             return members, join_columns(list(filter(None, columns)), self.settings)
-        return members, None if isinstance(info, GroupInfo) else JoinedColumn(describe_all(locations), [])
+        return members, None if isinstance(info, Group) else JoinedColumn(describe_all(locations), [])
 
     def _column(self, at: int, path: str, opened: JoinedColumn) -> Column:
         datasets, masks, categories = opened
@@ -126,7 +127,7 @@ class Catalog:
         else:  # they are stored as numbers, but the numbers mean nothing
             text, classes, options = True, dict(enumerate(categories)), ValueOptions()
 
-        bare = [dataset._replace(attributes={}) for dataset in datasets]  # `inner` heeds them instead
+        bare = [dataset._replace(attrs={}) for dataset in datasets]  # `inner` heeds them instead
         view = self._join(datasets, options) if item is None else self._join(bare, ValueOptions())
         end_to_end = not self._stack and self._axis % len(view.shape) == 0
         lengths = [dataset.source.shape[0] if end_to_end else 1 for dataset in datasets]
@@ -134,7 +135,8 @@ class Catalog:
         inner, shape = None, view.shape[1:]
         if item is not None:
             members = [
-                Member(d.subject, d.attributes, False, n) for d, n in zip(datasets, lengths, strict=True)
+                Member(d.subject, as_h5py_shows(d.attrs), False, n)
+                for d, n in zip(datasets, lengths, strict=True)
             ]
             inner, shape = options.conversion(element, members), shape + RAGGED
             if inner.borders is not None and self._axis % len(view.shape):
@@ -154,14 +156,14 @@ class Catalog:
             missing=self._join(masks, ValueOptions(dtype=bool)) if masks else None,
         )
 
-    def _join(self, datasets: list[DatasetInfo], options: ValueOptions) -> View:
+    def _join(self, datasets: list[Variable], options: ValueOptions) -> View:
         return make_view(datasets, options, self.settings, self._axis, self._stack)
 
-    def _classes(self, dataset: DatasetInfo, element: np.dtype[Any]) -> dict[int, str] | None:
+    def _classes(self, dataset: Variable, element: np.dtype[Any]) -> dict[int, str] | None:
         """Return the name of each label, if the dataset holds labels."""
         if members := enum_members(element):
             return {int(label): text_of(name) for name, label in members.items()}
-        names = [text_of(name) for name in np.ravel(dataset.attributes.get("class_names", ())).tolist()]
+        names = [text_of(name) for name in np.ravel(dataset.attrs.get("class_names", ())).tolist()]
         if not names or not all(isinstance(name, str) for name in names):
             return None
         # With a flag or a score for each class, the names are those of positions, and not of values.
@@ -174,7 +176,7 @@ class Catalog:
                 return None
         return dict(enumerate(names))
 
-    def _applicable(self, dataset: DatasetInfo, element: np.dtype[Any], plain: bool) -> ValueOptions:
+    def _applicable(self, dataset: Variable, element: np.dtype[Any], plain: bool) -> ValueOptions:
         """Leave out the options that are meant for other datasets. `plain` are numbers without names."""
         options = self._options
         if options.placeholder is not None:
@@ -183,7 +185,11 @@ class Catalog:
                 if isinstance(item, str | bytes) == is_string(element):
                     try:
                         read_encoding(
-                            dataset.subject, element, dataset.attributes, scale=False, placeholder=item
+                            dataset.subject,
+                            element,
+                            as_h5py_shows(dataset.attrs),
+                            scale=False,
+                            placeholder=item,
                         )
                     except ValueError as error:
                         self._held.setdefault(number, error)

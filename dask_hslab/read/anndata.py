@@ -13,8 +13,8 @@ from ..errors import CorruptChunkError, RefusedError
 from ..hints import Settings
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Derived, Values
+from ..manifest.model import Variable
 from ..manifest.mosaic import Source, everything
-from ..manifest.tree import DatasetInfo
 from ..manifest.types import is_string, text_of
 from ..parsers.anndata import Categorical, Nullable
 from ..selection.blocks import Grid
@@ -25,8 +25,8 @@ from .sources import read
 class JoinedColumn(NamedTuple):
     """A column in each file. Where its categories are strings, the values are indices into `names`."""
 
-    values: list[DatasetInfo]
-    masks: list[DatasetInfo]
+    values: list[Variable]
+    masks: list[Variable]
     names: list[str] | None = None
 
 
@@ -46,7 +46,7 @@ def join_columns(columns: Sequence[Categorical | Nullable], settings: Settings) 
     return joined
 
 
-def with_nan(column: Categorical | Nullable, settings: Settings) -> DatasetInfo:
+def with_nan(column: Categorical | Nullable, settings: Settings) -> Variable:
     """Return the values as floats or objects, with NaN for those that are missing."""
     subject = column[0].subject
     if isinstance(column, Categorical):
@@ -56,10 +56,10 @@ def with_nan(column: Categorical | Nullable, settings: Settings) -> DatasetInfo:
             column.codes, _nan_where(subject, np.append(table, np.zeros(1, table.dtype)), missing)
         )
     inputs = column.values.source, column.mask.source
-    return DatasetInfo(_Elementwise(partial(_nan_where, subject), "NaN", inputs), subject, {})
+    return Variable((), _Elementwise(partial(_nan_where, subject), "NaN", inputs), {}, subject=subject)
 
 
-def _read_categories(categories: DatasetInfo, settings: Settings) -> NDArray[Any]:
+def _read_categories(categories: Variable, settings: Settings) -> NDArray[Any]:
     table = read(categories.source, everything(categories.source.shape), settings)
     return np.array(list(map(text_of, table.tolist())), object) if is_string(table.dtype) else table
 
@@ -72,10 +72,10 @@ def _nan_where(subject: str, values: NDArray[Any], mask: NDArray[Any]) -> NDArra
     return shown
 
 
-def _looked_up(codes: DatasetInfo, table: NDArray[Any]) -> DatasetInfo:
+def _looked_up(codes: Variable, table: NDArray[Any]) -> Variable:
     """The last item of the table is for -1, the code of a missing value."""
     source = _Elementwise(partial(_look_up, codes.subject, table), Values(table).token, [codes.source])
-    return DatasetInfo(source, codes.subject, {})
+    return Variable((), source, {}, subject=codes.subject)
 
 
 def _look_up(subject: str, table: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:

@@ -12,8 +12,8 @@ import numpy as np
 from ..kernel.filters import slow_filter_note
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Missing, Mosaic, Reshaped, Source
-from ..parsers.hdf5.chunks import lookup_note
 from ..parsers.hdf5.tree import HDF5Tree
+from ..parsers.libhdf5.chunks import lookup_note
 from ..selection.chunks import count_touched, touched
 from ..selection.patterns import Indices, Pattern
 from ..selection.selection import Selection

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ..counting import LOGGER, count
 from ..hints import Settings
 from ..kernel._transfer import Unpacker
 from ..kernel.filters import filter_fallback_reason
 from ..manifest.dataset import StoredDataset
 from ..manifest.records import is_part_of
-from ..parsers.hdf5.fallback import read_through_h5py
+from ..parsers.libhdf5.fallback import read_through_h5py
 from ..selection.chunks import touched
 from ..selection.destination import Destination
 from ..selection.patterns import Pattern, from_sorted
@@ -43,7 +44,8 @@ def read_dataset(
 ) -> None:
     """Fill a non-empty destination from a description that is current."""
     dtype = unpacker.stored if unpacker else destination.out.dtype
-    if not check_reader(stored, dtype, settings):
+    reason = check_reader(stored, dtype, settings)
+    if not reason:
         if stored.heap:
             left = read_strings(stored, stored.heap, destination, settings)
         else:
@@ -53,6 +55,9 @@ def read_dataset(
     else:
         check_chunks(descriptors_of(stored) if stored.heap else stored, destination.patterns, settings)
         left = [destination]
+    if left:
+        count("fallbacks")
+        LOGGER.info("%s is read through h5py: %s", stored.where, reason or "only HDF5 can decide a chunk")
     if left and unpacker:
         packed = [Destination(patterns, np.empty(out.shape, unpacker.stored)) for patterns, out in left]
         read_through_h5py(stored, packed, settings)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..counting import count
 from ..hints import Settings
 from ..kernel._kernel import ChunkFault, read_chunks
 from ..kernel._pipeline import Pipeline
@@ -18,7 +19,7 @@ from ..kernel.filters import make_stage
 from ..kernel.transfer import make_transfer
 from ..manifest.chunks import POSITION, SKIPPED, UNDECIDED
 from ..manifest.dataset import StoredDataset
-from ..parsers.hdf5.chunks import fetch_singly
+from ..parsers.libhdf5.chunks import fetch_singly
 from ..selection.chunks import AxisTable
 from ..selection.patterns import Indices
 from ..storage.file import ADDRESS, SIZE
@@ -75,6 +76,10 @@ class ChunkDecoder:
         stored = self.stored
         if stored.filters and self.chunk_bytes in rows[:, SIZE].tolist():
             rows = self._without_doubtful_edges(rows)
+        written = rows[rows[:, ADDRESS] >= 0, SIZE]
+        count("chunks_decoded", len(written) if stored.chunks else 0)
+        if isinstance(origin, int):  # a server's bytes were counted as they came
+            count("bytes_read", int(written.sum()))
         try:
             incomplete = read_chunks(
                 self._placement, self._pipeline, rows, origin, stored.fill, self._settings.max_chunk_size

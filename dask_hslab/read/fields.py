@@ -16,9 +16,9 @@ from ..hints import Settings
 from ..kernel.transfer import has_fields
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Derived
+from ..manifest.model import Variable
 from ..manifest.mosaic import Source
 from ..manifest.records import is_part_of
-from ..manifest.tree import DatasetInfo
 from ..manifest.types import decode, is_text, native
 from ..manifest.versions import relying_on
 from ..selection.blocks import Grid
@@ -36,21 +36,19 @@ def names_fields(key: Any) -> bool:
     return isinstance(key, str)
 
 
-def dataset_of_fields(
-    dataset: DatasetInfo, names: str | Sequence[str], relied_on: Sequence[str]
-) -> DatasetInfo:
+def dataset_of_fields(dataset: Variable, names: str | Sequence[str], relied_on: Sequence[str]) -> Variable:
     """Like `with_fields`. Attributes that are records, such as a `_FillValue`, are narrowed too."""
     try:
-        fields = with_fields(relying_on(dataset.source, dataset.attributes, relied_on), names)
+        fields = with_fields(relying_on(dataset.source, dataset.attrs, relied_on), names)
     except KeyError as error:
         raise KeyError(f"{dataset.subject}: {message_of(error)}") from None
-    attributes = dict(dataset.attributes)
+    attributes = dict(dataset.attrs)
     for name, value in attributes.items():
         if isinstance(value, np.ndarray | np.generic) and is_part_of(
             dataset.source.dtype, native(value.dtype)
         ):
-            attributes[name] = _only(np.asarray(value), names)[()]
-    return DatasetInfo(fields, dataset.subject, attributes, dimensions=dataset.dimensions)
+            attributes[name] = _only(np.asarray(value), names)
+    return Variable(dataset.dims, fields, attributes, subject=dataset.subject)
 
 
 def with_fields(source: Source, names: str | Sequence[str]) -> Fields:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ..cf.attributes import as_h5py_shows
 from ..cf.conversion import Conversion
 from ..cf.encoding import is_netcdf_fill
-from ..cf.options import ATTRIBUTES, Member, ValueOptions
+from ..cf.options import Member, ValueOptions
 from ..hints import Settings
 from ..manifest.concatenation import concatenated
 from ..manifest.dataset import StoredDataset
+from ..manifest.model import Variable
 from ..manifest.mosaic import Source
-from ..manifest.tree import DatasetInfo, Location, Tree, as_dataset
+from ..manifest.tree import Location, Tree, as_variable
 from ..manifest.types import enum_members, is_string
 from ..manifest.versions import relying_on
 from ..selection.selection import Selection
@@ -25,22 +27,19 @@ from .datasets import check_reader
 from .view import View
 
 
-def describe_all(locations: Sequence[Location], first_in_full: bool = True) -> list[DatasetInfo]:
-    """Describe each dataset. Of all but the first, read only the attributes that decide values.
-
-    Neighbours in one file are described in one visit to it, and slow files side by side.
-    """
-    tree, name = locations[0]
-    visits: list[tuple[Tree, list[str], Container[str] | None]] = [(tree, [name], None)] * first_in_full
-    for _, alike in itertools.groupby(locations[first_in_full:], lambda location: id(location.tree)):
-        trees, names = zip(*alike, strict=True)
-        visits.append((trees[0], list(names), ATTRIBUTES))
-    described = fan_out(lambda visit: visit[0].describe(*visit[1:]), visits, tree.settings.concurrency)
-    return [as_dataset(info) for infos in described for info in infos]
+def describe_all(locations: Sequence[Location]) -> list[Variable]:
+    """Describe each dataset. Neighbours in one file take one visit to it, and slow files go side by side."""
+    visits: list[tuple[Tree, list[str]]] = []
+    for _, neighbours in itertools.groupby(locations, lambda location: id(location.tree)):
+        trees, names = zip(*neighbours, strict=True)
+        visits.append((trees[0], list(names)))
+    concurrency = locations[0].tree.settings.concurrency
+    described = fan_out(lambda visit: visit[0].describe(visit[1]), visits, concurrency)
+    return [as_variable(member) for members in described for member in members]
 
 
 def make_view(
-    datasets: Sequence[DatasetInfo],
+    datasets: Sequence[Variable],
     options: ValueOptions,
     settings: Settings,
     axis: int = 0,
@@ -48,7 +47,7 @@ def make_view(
 ) -> View:
     """Return the view of all of one dataset, or of several joined."""
     first = datasets[0]
-    sources = [relying_on(dataset.source, dataset.attributes, options.relied_on) for dataset in datasets]
+    sources = [relying_on(dataset.source, dataset.attrs, options.relied_on) for dataset in datasets]
     source, subject = sources[0], first.subject
     if several := len(datasets) > 1 or stack:
         axis = _joined_axis(first, axis, stack)
@@ -63,7 +62,7 @@ def make_view(
     members = [
         Member(
             dataset.subject,
-            dataset.attributes,
+            as_h5py_shows(dataset.attrs),
             has_netcdf_fill(dataset),
             dataset.source.shape[axis] if several and not stack else 1,
         )
@@ -80,7 +79,7 @@ def whole_view(source: Source, subject: str, conversion: Conversion, settings: S
     return View(source, Selection.everything(source.shape), conversion, settings, subject)
 
 
-def has_netcdf_fill(dataset: DatasetInfo) -> bool:
+def has_netcdf_fill(dataset: Variable) -> bool:
     return dataset.is_netcdf or is_netcdf_fill(_fill(dataset.source))
 
 
@@ -90,7 +89,7 @@ def _fill(source: Source) -> Any:
     return None if source.fill is None else np.frombuffer(source.fill, source.stored_dtype)[0]
 
 
-def _joined_axis(first: DatasetInfo, axis: int, stack: bool) -> int:
+def _joined_axis(first: Variable, axis: int, stack: bool) -> int:
     ndim = len(first.source.shape) + bool(stack)
     if not -ndim <= operator.index(axis) < ndim:
         advice = f"valid: 0 to {ndim - 1}" if ndim else "scalars are joined with stack=True"
@@ -98,7 +97,7 @@ def _joined_axis(first: DatasetInfo, axis: int, stack: bool) -> int:
     return operator.index(axis) % ndim
 
 
-def _check_joinable(first: DatasetInfo, other: DatasetInfo, free_axis: int | None) -> None:
+def _check_joinable(first: Variable, other: Variable, free_axis: int | None) -> None:
     ours, theirs = first.source, other.source
     lengths = enumerate(zip(ours.shape, theirs.shape, strict=False))
     if len(ours.shape) != len(theirs.shape) or any(a != b and axis != free_axis for axis, (a, b) in lengths):
@@ -110,17 +109,17 @@ def _check_joinable(first: DatasetInfo, other: DatasetInfo, free_axis: int | Non
             f"{other.subject}: its type {theirs.dtype}{_kind(theirs.dtype)} differs from "
             f"{ours.dtype}{_kind(ours.dtype)} of {first.subject}"
         )
-    for axis, (our, their) in enumerate(zip(first.dimensions, other.dimensions, strict=False)):
-        if our and their and our.name != their.name and axis != free_axis:
+    for axis, (our, their) in enumerate(zip(first.dims, other.dims, strict=False)):
+        if our.name and their.name and our.name != their.name and axis != free_axis:
             raise ValueError(
                 f"{other.subject}: its axis {axis} is {their.name!r}, and that of {first.subject} is "
                 f"{our.name!r}; hs.open_mfdataset joins by the names of dimensions"
             )
 
 
-def _check_complete(dataset: DatasetInfo, axis: int) -> None:
+def _check_complete(dataset: Variable, axis: int) -> None:
     """A netCDF variable may end before its dimension does, and all that follows it would then be shifted."""
-    dimension = dataset.dimensions[axis] if dataset.is_netcdf and axis < len(dataset.dimensions) else None
+    dimension = dataset.dims[axis] if dataset.is_netcdf and axis < len(dataset.dims) else None
     if dimension and dimension.size > (length := dataset.source.shape[axis]):
         raise ValueError(
             f"{dataset.subject}: only {length} of the {dimension.size} steps of {dimension.name!r} are "

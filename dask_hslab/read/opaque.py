@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..hints import Settings
 from ..manifest.dataset import StoredDataset
-from ..parsers.hdf5.converting import TypeConverter
+from ..parsers.libhdf5.converting import TypeConverter
 from ..selection.destination import Destination
 from .direct import fallback_reason, read_directly
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import dask.local
 from dask.callbacks import Callback
 
-from ..parsers.hdf5.lock import this_thread_holds_the_lock
+from ..parsers.libhdf5.lock import this_thread_holds_the_lock
 from .scheduling import client_of, current_scheduler
 
 Report: TypeAlias = Callable[[int, int], object]

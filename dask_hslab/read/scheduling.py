@@ -15,7 +15,7 @@ import dask.local
 import dask.threaded
 from dask.base import get_scheduler
 
-from ..parsers.hdf5.lock import this_thread_holds_the_lock
+from ..parsers.libhdf5.lock import this_thread_holds_the_lock
 
 
 @cache

@@ -10,6 +10,8 @@ import time
 from collections import Counter
 from contextlib import ContextDecorator
 
+from ..counting import count
+
 SMALL_FILE = 2 * 2**20
 _HEAD = 16 * 2**10
 _MOST_KEPT = 2  # such as a saved index and one of its files
@@ -49,9 +51,9 @@ def current_work() -> int:
     return _THIS_THREAD.work
 
 
-def _keep_only(count: int) -> None:
+def _keep_only(most: int) -> None:
     kept = _THIS_THREAD.kept
-    while len(kept) > count:
+    while len(kept) > most:
         os.close(kept.pop(next(iter(kept))).descriptor)
 
 
@@ -70,6 +72,7 @@ class OpenFile:
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would wait for a writer
         except BlockingIOError:  # a file server has a lease on it, and will give that up
             descriptor = os.open(path, os.O_RDONLY)
+        count("files_opened")
         slow = time.perf_counter() - start > _SLOW_OPEN
         try:
             self.status = os.fstat(descriptor)  # as it was on opening

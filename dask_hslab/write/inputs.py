@@ -16,8 +16,8 @@ from ..api.slab import Slab
 from ..cf.attributes import PACKING, PLACEHOLDERS, VALID_RANGE, Kind, kind_of
 from ..cf.encoding import is_unpacked_range
 from ..cf.packing import Packing
+from ..manifest.model import HIDDEN
 from ..manifest.types import is_text
-from ..parsers.hdf5.contents import HIDDEN
 from ..read.graph import to_dask
 from ..read.view import View
 from .layouts import storable

@@ -15,9 +15,9 @@ from h5py import h5d, h5p
 
 from ..cf.attributes import PLACEHOLDERS, items_of
 from ..manifest.dataset import Filter
-from ..parsers.hdf5.plugins import provide_filter
-from ..parsers.hdf5.symbols import address_of
-from ..parsers.hdf5.types import type_info
+from ..parsers.libhdf5.plugins import provide_filter
+from ..parsers.libhdf5.symbols import address_of
+from ..parsers.libhdf5.types import type_info
 
 _UNFILTERED_EDGES = 2
 _MOST_LINKS = 16

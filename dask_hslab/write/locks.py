@@ -18,8 +18,8 @@ from weakref import WeakValueDictionary
 
 from ..errors import HslabError
 from ..hints import Settings
-from ..parsers.hdf5.drivers import inodes_written_here
-from ..parsers.hdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
+from ..parsers.libhdf5.drivers import inodes_written_here
+from ..parsers.libhdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
 from ..storage.targets import LocalTarget, Target
 
 _PATIENCE_AT_THE_CALL = 1.0  # seconds: enough for a read to end

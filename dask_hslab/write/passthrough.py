@@ -14,7 +14,7 @@ from ..manifest.chunks import ABSENT, POSITION, SKIPPED
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Mosaic, TileRead
 from ..manifest.versions import current
-from ..parsers.hdf5.chunks import fetch_singly
+from ..parsers.libhdf5.chunks import fetch_singly
 from ..read.sources import for_each_tile
 from ..read.view import View
 from ..selection.patterns import Indices, Pattern

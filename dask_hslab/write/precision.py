@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..cf.packing import packing_for
 from ..manifest.types import native
-from ..parsers.hdf5.types import type_info
+from ..parsers.libhdf5.types import type_info
 
 _NUMBERS = (h5t.INTEGER, h5t.BITFIELD, h5t.FLOAT)
 

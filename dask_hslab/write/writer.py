@@ -13,9 +13,9 @@ from h5py import h5s
 from numpy.typing import NDArray
 
 from ..errors import HslabError, NotHDF5Error, message_of, where
-from ..parsers.hdf5.lock import uninterrupted
-from ..parsers.hdf5.messages import Cause, cause_of
-from ..parsers.hdf5.types import type_to_write
+from ..parsers.libhdf5.lock import uninterrupted
+from ..parsers.libhdf5.messages import Cause, cause_of
+from ..parsers.libhdf5.types import type_to_write
 from ..storage.journal import write_at
 from .editing import Edit, start_write_back
 from .layouts import Create, Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken

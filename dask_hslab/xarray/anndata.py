@@ -6,6 +6,7 @@ from collections.abc import Collection
 import xarray as xr
 
 from ..cf.options import ValueOptions
+from ..manifest.model import Group
 from ..manifest.tree import Location
 from ..parsers.anndata import ENCODING, describe_column
 from ..read.anndata import with_nan
@@ -17,9 +18,10 @@ def with_columns(dataset: xr.Dataset, group: Location, dropped: Collection[str])
     """Return the dataset of a group, with all its columns if it is a data frame."""
     if str(dataset.attrs.get(ENCODING)) != "dataframe":
         return dataset
-    tree, contents = group.tree, group.tree.contents(group.name, (), ())
+    tree, described = group.tree, group.describe()
+    assert isinstance(described, Group)
     rows = next((variable.dims for variable in dataset.variables.values() if variable.ndim == 1), ("row",))
-    for name in *contents.datasets, *contents.groups:
+    for name in *described.variables, *described.groups:
         if name not in dropped and (
             column := describe_column(Location(tree, posixpath.join(group.name, name)))
         ):

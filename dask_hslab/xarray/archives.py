@@ -14,18 +14,16 @@ from ..archive.arranging import ConcatSpec
 from ..archive.labels import ConflictError, UnalignedError
 from ..archive.metadata import GroupReader
 from ..archive.tree import Archive, ArchiveTree
-from ..cf import netcdf
 from ..errors import near_matches
 from ..hints import Settings, resolve_hints
-from ..manifest.tree import Location
-from ..read.arrays import ManifestArray, manifest_array
-from ..read.graph import to_dask
+from ..manifest.model import Group
+from ..read.arrays import manifest_array
 from ..storage.transport import without_secrets
 from . import DECODING_OPTIONS
 from .arrays import view_of
+from .blocks import as_dask, chunked, indexed
 from .combining import combine_datasets
 from .datasets import group_dataset
-from .protection import protect
 
 _OMITTED: Any = ...
 # Scripts pass these to xarray, for its engines, its cache or its graphs. None changes a value.
@@ -117,7 +115,7 @@ def open_mfdataset(
             refusal = str(error)
         else:
             if _is_as_asked(tree.archive, combine, options):
-                return _chunked(_joined_dataset(tree, spec, concat_dim, decoding), chunks)
+                return chunked(_joined_dataset(tree, spec, concat_dim, decoding), chunks)
         errors = "ignore" if errors == "warn" else errors  # once is enough
 
     listed, full, reader = visit_with_spec(paths, spec, GroupReader, settings, storage, errors)
@@ -139,7 +137,7 @@ def open_mfdataset(
             error.add_note(refusal)
         raise
     dataset.attrs = dataset.attrs if attributes is None else attributes
-    return _chunked(dataset, chunks)
+    return chunked(dataset, chunks)
 
 
 def _check_choices(options: Mapping[str, Any]) -> None:
@@ -188,7 +186,7 @@ def _is_as_asked(archive: Archive, combine: str | None, options: Mapping[str, An
 def _joined_dataset(
     tree: ArchiveTree, spec: ConcatSpec, concat_dim: Any, decoding: Mapping[str, Any]
 ) -> xr.Dataset:
-    (group,) = netcdf.read_groups(Location(tree, "/"), netcdf.GroupOptions()).values()
+    group = tree.netcdf_group("/")
     dataset = group_dataset(group, tree.file.path, tree.settings, spec.dropped, decoding)
     given = concat_dim if isinstance(concat_dim, list | tuple) else [concat_dim]
     for name, labels in zip(spec.dimensions, given, strict=False):
@@ -198,7 +196,7 @@ def _joined_dataset(
 
 
 def _file_datasets(
-    files: list[Listed[netcdf.Group]], spec: ConcatSpec, settings: Settings, decoding: Mapping[str, Any]
+    files: list[Listed[Group]], spec: ConcatSpec, settings: Settings, decoding: Mapping[str, Any]
 ) -> list[xr.Dataset]:
     datasets = [
         group_dataset(group, tree.file.path, settings, spec.dropped, decoding) for tree, _, group in files
@@ -224,10 +222,8 @@ def _file_datasets(
             if view := view_of(variable):
                 variable.data = manifest_array(view)
             else:
-                variable.data = (
-                    variable.values if variable.size <= _SHORT else _as_dask(variable, "auto").data
-                )
-    return list(map(_indexed, datasets))
+                variable.data = variable.values if variable.size <= _SHORT else as_dask(variable, "auto").data
+    return list(map(indexed, datasets))
 
 
 def _number_of(attrs_file: str | os.PathLike[str], places: list[tuple[str, tuple[int, ...]]]) -> int:
@@ -235,46 +231,3 @@ def _number_of(attrs_file: str | os.PathLike[str], places: list[tuple[str, tuple
     for path in {os.path.abspath(given), without_secrets(given)} & set(paths):
         return paths.index(path)
     raise ValueError(f"attrs_file {without_secrets(given)!r} is not among the paths")
-
-
-def _chunked(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:
-    """Return the dataset with an index for each dimension's coordinate, and dask arrays for all else."""
-    chunks = "auto" if chunks is None else chunks
-    if isinstance(chunks, Mapping) and (unknown := chunks.keys() - dataset.dims):
-        wrong = str(unknown.pop())
-        raise ValueError(
-            f"chunks: there is no dimension {wrong!r}{near_matches(wrong, map(str, dataset.dims))}"
-        )
-    dataset = _indexed(dataset).copy()
-    for name in dataset.variables.keys() - dataset.xindexes.keys():
-        dataset.variables[name].data = _as_dask(dataset.variables[name], chunks).data
-    return protect(dataset)
-
-
-def _indexed(dataset: xr.Dataset) -> xr.Dataset:
-    """An engine leaves it to xarray's `open_dataset` to give the coordinates of dimensions an index."""
-    if all(name in dataset.xindexes for name in dataset.dims if name in dataset.variables):
-        return dataset
-    indexed = xr.Dataset(dataset.variables, attrs=dataset.attrs)
-    indexed.encoding = dataset.encoding
-    return indexed.set_coords(others) if (others := dataset.coords.keys() - indexed.coords) else indexed
-
-
-def _as_dask(variable: xr.Variable, chunks: Any) -> xr.Variable:
-    sizes = tuple(
-        chunks.get(each, "auto") if isinstance(chunks, Mapping) else chunks for each in variable.dims
-    )
-    data = variable.data if variable.chunks is not None else None
-    if view := data.shown if isinstance(data, ManifestArray) else view_of(variable):
-        return xr.Variable(variable.dims, to_dask(view, sizes), variable.attrs, variable.encoding)
-    if data is not None:  # `preprocess` computes it, file by file
-        return variable.chunk(
-            {name: size for name, size in zip(variable.dims, sizes, strict=True) if size != "auto"}
-        )
-    # xarray decodes it further, as it does times. Its blocks are still those of the stored elements.
-    preferred = variable.encoding.get("preferred_chunks", {})
-    blocks = {
-        dimension: preferred.get(dimension, -1) if isinstance(size, str) else size
-        for dimension, size in zip(variable.dims, sizes, strict=True)
-    }
-    return variable.chunk(blocks)

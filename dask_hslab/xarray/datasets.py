@@ -12,13 +12,12 @@ import xarray as xr
 from xarray.backends import AbstractDataStore, StoreBackendEntrypoint
 from xarray.coders import CFDatetimeCoder
 
-from ..cf import netcdf
-from ..cf.attributes import KINDS, PACKING, PLACEHOLDERS, Kind, linked_variables, text_in
+from ..cf.attributes import KINDS, PACKING, PLACEHOLDERS, Kind, as_netcdf_shows, linked_variables, text_in
 from ..cf.conversion import Conversion
 from ..cf.decoding import decode_for_xarray
 from ..cf.units import TIME_STEPS, time_units
 from ..hints import Settings
-from ..manifest.tree import DatasetInfo
+from ..manifest.model import Group, Variable
 from ..manifest.types import is_string
 from ..manifest.versions import relying_on
 from ..read.joining import has_netcdf_fill, whole_view
@@ -71,41 +70,46 @@ class _Options(NamedTuple):
 
 
 def group_dataset(
-    group: netcdf.Group, path: str, settings: Settings, dropped: Collection[str], options: Mapping[str, Any]
+    group: Group, path: str, settings: Settings, dropped: Collection[str], options: Mapping[str, Any]
 ) -> xr.Dataset:
     """`options` are xarray's for decoding, and `path` is that of the file."""
     clocks, variables, shown = _clocks_of_bounds(group), {}, {}
-    for name, variable in group.variables.items():
+    stored = group.variables
+    for name, variable in stored.items():
         # A dropped one is still shown to xarray, which tells by all axes which characters make strings.
         chosen = _Options(False, False) if name in dropped else _Options.of(name, options)
-        eager = variable.dimensions == (name,) and variable.source.shape[0] <= _SHORT_COORDINATE
+        eager = variable.dim_names == (name,) and variable.source.shape[0] <= _SHORT_COORDINATE
         clock = clocks.get(name, {}) if chosen.decode_times else {}
         variables[name] = each = _variable(
             variable, clock, eager and name not in dropped, path, settings, chosen
         )
         shown[name], each.attrs = each.attrs, _sound(each.attrs, variable.source.dtype)
-    encoding = {"unlimited_dims": group.unlimited, "source": path}
-    store = _Store(variables, _sound(group.attributes, np.dtype(float)), encoding)
+    attributes = as_netcdf_shows(group.attrs)
+    encoding = {
+        "unlimited_dims": {each.name for each in group.dims.values() if each.unlimited},
+        "source": path,
+    }
+    store = _Store(variables, _sound(attributes, np.dtype(float)), encoding)
     dataset = StoreBackendEntrypoint().open_dataset(store, drop_variables=dropped, **options)
-    dataset.attrs = _unused(group.attributes, np.dtype(float), dataset.attrs)
+    dataset.attrs = _unused(attributes, np.dtype(float), dataset.attrs)
     for name in shown.keys() & dataset.variables.keys():
         decoded = dataset.variables[name]
-        decoded.attrs = _unused(shown[name], group.variables[name].source.dtype, decoded.attrs)
+        decoded.attrs = _unused(shown[name], stored[name].source.dtype, decoded.attrs)
     return dataset
 
 
-def _clocks_of_bounds(group: netcdf.Group) -> dict[str, dict[str, Any]]:
+def _clocks_of_bounds(group: Group) -> dict[str, dict[str, Any]]:
     """Return the units and the calendar that the bounds of each time have, unless they give their own."""
     return {
         bounds: {name: attributes[name] for name in ("units", "calendar") if name in attributes}
-        for attributes in (variable.attributes for variable in group.variables.values())
+        for attributes in (as_netcdf_shows(variable.attrs) for variable in group.variables.values())
         for bounds in linked_variables(attributes, "bounds")
         if time_units(text_in(attributes, "units"))
     }
 
 
 def _variable(
-    variable: netcdf.Variable,
+    variable: Variable,
     clock: dict[str, Any],
     eager: bool,
     path: str,
@@ -113,30 +117,30 @@ def _variable(
     options: _Options,
 ) -> xr.Variable:
     """An `eager` one is read now: xarray is about to, and a remote file's bytes are still at hand."""
-    stored, attributes = variable.source.dtype, clock | variable.attributes
+    stored, attributes = variable.source.dtype, clock | as_netcdf_shows(variable.attrs)
     coder = options.date_coder(attributes) if stored.kind in "iuf" else None
     relied_on = ["units", "calendar"] if coder else []
     if options.mask_and_scale:
         relied_on += [*PLACEHOLDERS, *PACKING, "_Encoding"]
-        netcdf_fill = has_netcdf_fill(DatasetInfo(variable.unpadded, "", {}, variable.is_netcdf))
+        netcdf_fill = has_netcdf_fill(variable._replace(source=variable.unpadded))
         counts = coder is not None or options.is_duration(attributes)
         conversion, attributes, moved = decode_for_xarray(
             variable.subject, stored, attributes, netcdf_fill, counts
         )
     else:
         conversion, moved = Conversion.unchanged(stored), {}
-    source = relying_on(variable.source, variable.attributes, relied_on)
+    source = relying_on(variable.source, variable.attrs, relied_on)
     view = whole_view(source, variable.subject, conversion, settings)
     encoding = storage_encoding(variable, view, path) | moved
     if coder:
         data, has_gaps = as_dates(view, eager, attributes, encoding, coder)
-        if not has_gaps and "_FillValue" not in variable.attributes:
+        if not has_gaps and "_FillValue" not in variable.attrs:
             encoding.pop("_FillValue", None)  # netCDF's default, which a copy does not need
     else:
         data = lazy_data(view, shown_dtype(variable) if stored.names else None)
         with contextlib.suppress(OSError):
             data = np.asarray(data) if eager else data
-    return xr.Variable(variable.dimensions, data, attributes, encoding, fastpath=True)
+    return xr.Variable(variable.dim_names, data, attributes, encoding, fastpath=True)
 
 
 def _sound(attributes: Mapping[Any, Any], dtype: np.dtype[Any]) -> dict[str, Any]:

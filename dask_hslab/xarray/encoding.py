@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..cf.netcdf import Variable
 from ..kernel.filters import filter_name
 from ..manifest.concatenation import Concatenation
 from ..manifest.dataset import Filter, StoredDataset
 from ..manifest.derived import Derived, Values
+from ..manifest.model import Variable
 from ..manifest.types import enum_members, is_text
 from ..read.view import View
 
@@ -22,13 +22,13 @@ _BLOSC_CODECS = {0: "lz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}
 def shown_dtype(variable: Variable) -> np.dtype[Any]:
     """Return the type of the stored elements as netCDF shows it."""
     dtype = variable.source.dtype
-    return _with_strings(dtype) if variable.type_name and dtype.names else dtype
+    return _with_strings(dtype) if variable.encoding.get("type_name") and dtype.names else dtype
 
 
 def storage_encoding(variable: Variable, view: View, path: str) -> dict[str, Any]:
     """Return the `encoding` of a variable before any CF decoding. `view` is all of it."""
     return _layout_encoding(variable, view) | {
-        "dtype": _encoded_dtype(shown_dtype(variable), variable.type_name),
+        "dtype": _encoded_dtype(shown_dtype(variable), variable.encoding.get("type_name")),
         "source": path,
         "original_shape": variable.source.shape,
     }
@@ -71,7 +71,7 @@ def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
         chunks = (1,) * (len(source.shape) - len(chunks)) + chunks
     encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)
     if preferred := chunks if isinstance(source, StoredDataset) else view.blocks("auto"):
-        encoding["preferred_chunks"] = dict(zip(variable.dimensions, preferred, strict=True))
+        encoding["preferred_chunks"] = dict(zip(variable.dim_names, preferred, strict=True))
     return encoding
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import xarray as xr
 
-from ..cf import netcdf
+from ..cf.netcdf import check_readable
 from ..hints import resolve_hints
 from ..locating import locate_one
 from ..manifest.tree import Location
@@ -51,15 +51,16 @@ def open_groups(
         source = io.BytesIO(source)
     try:
         location = locate_one(source, group or ".", settings, storage_options, missing_sources)
-        options = netcdf.GroupOptions(nested, phony_dims, dropped, lossless=True)
-        groups = netcdf.read_groups(location, options)
+        found = location.tree.netcdf_group(location.name, nested, phony_dims)
     except OSError as error:
         if not is_directory(source, error, settings, storage_options):
             raise
         datasets = {"/": dense_dataset(source, dropped, settings, storage_options)}
     else:
-        datasets, top, columns = {}, next(iter(groups)), set[str]()
-        for path, members in groups.items():
+        check_readable(found, location.tree.file.path, dropped)
+        datasets, top, columns = {}, found.path, set[str]()
+        for members in found.walk():
+            path = members.path
             if columns & {path, posixpath.dirname(path)}:  # AnnData stores some as groups
                 continue
             key = posixpath.relpath(path, top) if group or top != "/" else path

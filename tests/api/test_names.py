@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dask_hslab as hs
-from dask_hslab.parsers.hdf5 import opening
+from dask_hslab.parsers.libhdf5 import opening
 
 from ..oracle import assert_same
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from dask_hslab.cli import check, main
-from dask_hslab.parsers.hdf5.oracle import differing
+from dask_hslab.parsers.libhdf5.oracle import differing
 from dask_hslab.read.view import View
 
 

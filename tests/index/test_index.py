@@ -19,7 +19,7 @@ import xarray as xr
 
 import dask_hslab as hs
 from dask_hslab.cli import main
-from dask_hslab.parsers.hdf5 import opening
+from dask_hslab.parsers.libhdf5 import opening
 from dask_hslab.storage.cache import CACHE
 
 from ..archives import PACKED, archive, assert_identical, by_xarray, days, save

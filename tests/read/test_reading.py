@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.parsers.hdf5 import chunks as hdf5_chunks
 from dask_hslab.parsers.hdf5.tree import HDF5Tree
+from dask_hslab.parsers.libhdf5 import chunks as hdf5_chunks
 from dask_hslab.read import view
 from dask_hslab.selection import blocks
 

@@ -14,7 +14,7 @@ import xarray as xr
 
 import dask_hslab as hs
 from dask_hslab.cli import main
-from dask_hslab.parsers.hdf5.lock import HDF5_LOCK
+from dask_hslab.parsers.libhdf5.lock import HDF5_LOCK
 from dask_hslab.storage import remote, transport
 
 from ..conftest import in_new_process

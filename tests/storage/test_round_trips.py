@@ -15,13 +15,13 @@ import pytest
 import xarray as xr
 
 import dask_hslab as hs
-from dask_hslab.parsers.hdf5 import opening
+from dask_hslab.parsers.libhdf5 import opening
 from dask_hslab.read.decoder import ChunkDecoder
 from dask_hslab.storage import descriptors
 from dask_hslab.storage.threads import fan_out, overlap_waits
 
 from ..archives import archive, by_xarray
-from ..parsers.hdf5.test_virtual import virtual
+from ..parsers.libhdf5.test_virtual import virtual
 
 FILES = 24
 

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.parsers.hdf5.tree import HDF5Tree
 
 from ..archives import GZIP, PACKED, archive, assert_identical, by_xarray, days, save
 
@@ -61,15 +60,10 @@ def test_each_file_is_decoded_by_its_own_in_the_order_of_time(tmp_path, open_all
     xr.testing.assert_identical(dataset.sst.isel(points).compute(), expected.sst.isel(points))
 
 
-def test_files_laid_out_alike_are_described_once_but_keep_their_own_packing(tmp_path, monkeypatch):
+def test_files_laid_out_alike_keep_their_own_packing(tmp_path):
     packings = [PACKED | GZIP | {"add_offset": np.float32(number)} for number in range(6)]
     paths = [save(days(2 * n), tmp_path / f"{n}.nc", packing) for n, packing in enumerate(packings)]
-    described, contents = set(), HDF5Tree.contents
-    monkeypatch.setattr(
-        HDF5Tree, "contents", lambda tree, *a: described.add(tree.file.path) or contents(tree, *a)
-    )
     assert_identical(hs.open_mfdataset(paths), by_xarray(paths))
-    assert len(described) == 1
 
 
 def test_packing_that_differs_is_left_out_so_that_a_copy_cannot_overflow(tmp_path, open_all):

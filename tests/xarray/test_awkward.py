@@ -130,7 +130,7 @@ def test_groups_in_a_cycle(path):
 
 
 def test_groups_that_recur_without_end_are_refused(path, monkeypatch):
-    monkeypatch.setattr("dask_hslab.cf.netcdf._MOST_REPEATS", 100)
+    monkeypatch.setattr("dask_hslab.parsers.hdf5.netcdf._MOST_REPEATS", 100)
     with h5py.File(path, "w") as file:
         group = file
         for _ in range(40):

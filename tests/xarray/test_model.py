@@ -9,7 +9,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dask_hslab.parsers.hdf5 import contents
+from dask_hslab.parsers.libhdf5 import contents
 
 from .. import compare_xarray
 from ..compare_xarray import assert_identical, loaded, without_unwritten

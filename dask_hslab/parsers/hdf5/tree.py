@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+import posixpath
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ...errors import FileChangedError, HslabError, message_of
 from ...hints import Settings
+from ...manifest import model
 from ...manifest.chunks import ChunkIndex
 from ...manifest.dataset import StoredDataset
-from ...manifest.tree import Contents, DatasetInfo, Dimension, GroupInfo
+from ...manifest.model import Group, GroupMember, Unreadable, Variable
 from ...storage.cache import CACHE
 from ...storage.file import File
-from .attributes import attribute_names, read_attributes
-from .chunks import chunk_index
-from .contents import read_contents
-from .describing import header_of
-from .fingerprints import LayoutFingerprint, read_fingerprint
-from .links import follow, member_names, open_object, open_root
-from .lock import ask
-from .netcdf import NetCDFMarks, attached_dimensions
-from .opening import is_written_here
-from .virtual import Resolver, describe_alone
+from ..libhdf5.attributes import attribute_names, read_attributes
+from ..libhdf5.chunks import chunk_index
+from ..libhdf5.contents import _identity, read_contents
+from ..libhdf5.describing import header_of
+from ..libhdf5.links import follow, member_names, open_object, open_root
+from ..libhdf5.listed import Contents, Dimension
+from ..libhdf5.lock import ask
+from ..libhdf5.netcdf import NetCDFMarks, attached_dimensions
+from ..libhdf5.opening import is_written_here
+from ..libhdf5.virtual import Resolver, describe_alone
+from .netcdf import netcdf_group
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +46,12 @@ class HDF5Tree:
 
         return ask(question)
 
-    def describe(
-        self, names: Sequence[str], attributes: Container[str] | None = None
-    ) -> list[DatasetInfo | GroupInfo]:
+    def netcdf_group(self, path: str, nested: bool = False, phony_dims: str | None = None) -> Group:
+        return netcdf_group(self, path, nested, phony_dims)
+
+    def describe(self, names: Sequence[str]) -> list[Variable | Group]:
         resolver = self._resolver()
-        infos: list[DatasetInfo | GroupInfo] = []
+        infos: list[Variable | Group] = []
 
         def question() -> None:
             with open_root(self.file, names[0], self.settings) as root:
@@ -54,29 +59,24 @@ class HDF5Tree:
                 for name in names[len(infos) :]:
                     with follow(root, name, self.settings) as opened:
                         if opened.is_group:
-                            own = [] if attributes == () else attribute_names(opened.id)
-                            values = read_attributes(opened.id, own, attributes)
-                            infos.append(GroupInfo(opened.where, values, member_names(opened)))
+                            values = read_attributes(opened.id, attribute_names(opened.id), None)
+                            path = posixpath.join("/", name)
+                            members = _Members(self, path, dict.fromkeys(member_names(opened)))
+                            infos.append(Group(path, values, members, {}, opened.where, _identity(opened)))
                             continue
                         header = header_of(opened)
                         source, own = resolver.resolve(opened, header), attribute_names(opened.id, header)
-                        values = read_attributes(opened.id, own, attributes)
-                        named = "DIMENSION_LIST" in own and attributes != ()
-                        dimensions = attached_dimensions(opened, header) if named else ()
-                        infos.append(
-                            DatasetInfo(source, opened.where, values, marks.on(opened, own), dimensions)
+                        values = read_attributes(opened.id, own, None)
+                        scales = attached_dimensions(opened, header) if "DIMENSION_LIST" in own else ()
+                        dims = tuple(
+                            model.Dimension(*scale[:3]) if scale else model.Dimension("", size)
+                            for scale, size in zip(scales, source.shape, strict=False)
                         )
+                        infos.append(Variable(dims, source, values, {}, opened.where, marks.on(opened, own)))
 
         if names:
             ask(question)
         return infos
-
-    def fingerprint(self, attributes: Container[str] | None) -> LayoutFingerprint | None:
-        def question() -> LayoutFingerprint | None:
-            with open_root(self.file, "/", self.settings) as root:
-                return read_fingerprint(root, attributes, self.settings)
-
-        return ask(question)
 
     def chunk_index(self, stored: StoredDataset, wanted: int) -> ChunkIndex | None:
         return chunk_index(stored, wanted, self.settings)
@@ -122,3 +122,29 @@ class HDF5Tree:
             return False
         as_it_was = replace(now, file=stored.file, shape=stored.shape, raw_files=stored.raw_files)
         return not emptied and as_it_was == stored
+
+
+@dataclass(frozen=True, eq=False)
+class _Members(Mapping[str, GroupMember]):
+    tree: HDF5Tree
+    path: str
+    names: dict[str, None]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: str) -> GroupMember:
+        if name not in self.names:
+            raise KeyError(name)
+        try:
+            return self.tree.describe([posixpath.join(self.path, name)])[0]
+        except FileChangedError:
+            raise
+        except (KeyError, ValueError, HslabError) as error:
+            return Unreadable(message_of(error).partition(": ")[2], isinstance(error, HslabError))

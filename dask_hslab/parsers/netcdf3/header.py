@@ -31,7 +31,7 @@ class Attribute(NamedTuple):
     data: bytes
 
 
-class Variable(NamedTuple):
+class VariableEntry(NamedTuple):
     dimensions: tuple[str, ...]
     attributes: dict[str, Attribute]
     dtype: np.dtype[Any]
@@ -44,7 +44,7 @@ class Header(NamedTuple):
     dimensions: dict[str, int]
     unlimited: str | None
     attributes: dict[str, Attribute]
-    variables: dict[str, Variable]
+    variables: dict[str, VariableEntry]
     record_size: int
     length: int  # of the header itself
 
@@ -144,7 +144,7 @@ class _Parser:
         dtype = self._type()
         return Attribute(dtype, self._take(self._count() * dtype.itemsize))
 
-    def _variable(self) -> Variable:
+    def _variable(self) -> VariableEntry:
         rank = self._count()
         if rank > _MOST_AXES:
             raise RefusedError(
@@ -158,16 +158,16 @@ class _Parser:
             raise self._damaged("the unlimited dimension is not a variable's first")
         attributes, dtype = self._list(_ATTRIBUTES, self._attribute), self._type()
         self._count()  # the size, which the shape tells too, and which overflows for large variables
-        return Variable(dimensions, attributes, dtype, self._number(self._address_size))
+        return VariableEntry(dimensions, attributes, dtype, self._number(self._address_size))
 
-    def _size(self, variable: Variable) -> int:
+    def _size(self, variable: VariableEntry) -> int:
         """Return the bytes in a variable, or in one record of it."""
         size = math.prod(self._lengths[name] or 1 for name in variable.dimensions) * variable.dtype.itemsize
         if size >= _MOST_BYTES:
             raise self._damaged("a variable is impossibly large")
         return size
 
-    def _streamed_records(self, recorded: dict[str, Variable], record_size: int) -> int:
+    def _streamed_records(self, recorded: dict[str, VariableEntry], record_size: int) -> int:
         """Count the records of a file whose writer could not go back to put their number in the header."""
         if not recorded:
             return 0
@@ -176,7 +176,11 @@ class _Parser:
         return max(0, -((start - self._file_size) // record_size))
 
     def _check_extents(
-        self, variables: dict[str, Variable], recorded: dict[str, Variable], records: int, record_size: int
+        self,
+        variables: dict[str, VariableEntry],
+        recorded: dict[str, VariableEntry],
+        records: int,
+        record_size: int,
     ) -> None:
         extents = {
             name: (variable.address, variable.address + self._size(variable))

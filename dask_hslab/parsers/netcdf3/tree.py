@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...cf.encoding import default_fill
-from ...errors import near_matches, where
+from ...errors import where
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
-from ...manifest.tree import Axes, Contents, DatasetInfo, Dimension, GroupInfo, GroupMember
+from ...manifest.flat import group_at, member_at
+from ...manifest.model import Dimension, Group, Variable
 from ...manifest.types import native
 from ...storage.cache import CACHE
 from ...storage.file import File
@@ -28,29 +29,12 @@ class NetCDF3Tree:
     file: File
     settings: Settings
 
-    def contents(
-        self, group: str, inherited: Sequence[Dimension] = (), attributes: Container[str] | None = None
-    ) -> Contents:
-        header = self._header(group)
-        if self._find(header, group):
-            raise ValueError(f"{where(self.file.path, group)}: this is not a group")
-        dimensions = [
-            Dimension(name, size, name == header.unlimited, number, (self.file.path, name))
-            for number, (name, size) in enumerate(header.dimensions.items())
-        ]
-        datasets = {}
-        for name, variable in header.variables.items():
-            stored = self._stored(header, name)
-            info = DatasetInfo(stored, stored.where, _arrays(variable.attributes, attributes), is_netcdf=True)
-            axes = Axes(name, stored.shape, variable.dimensions, is_scale=variable.dimensions == (name,))
-            datasets[name] = GroupMember(info, axes, None)
-        subject = where(self.file.path, "/")
-        return Contents(subject, self.file.path, _arrays(header.attributes, attributes), dimensions, datasets)
+    def describe(self, names: Sequence[str]) -> list[Variable | Group]:
+        root = self._root(names[0]) if names else None
+        return [member_at(root, name, repr(self.file.path)) for name in names if root]
 
-    def describe(
-        self, names: Sequence[str], attributes: Container[str] | None = None
-    ) -> list[DatasetInfo | GroupInfo]:
-        return [self._describe(name, attributes) for name in names]
+    def netcdf_group(self, path: str, nested: bool = False, phony_dims: str | None = None) -> Group:
+        return group_at(self._root(path), path, repr(self.file.path))
 
     def chunk_index(self, stored: StoredDataset, wanted: int) -> None:
         """No variable has chunks."""
@@ -78,24 +62,18 @@ class NetCDF3Tree:
             CACHE.put(key, header, _GROWTH * header.length, settings.index_cache_size)
         return header
 
-    def _find(self, header: Header, path: str) -> str:
-        """Return the name of the variable at `path`, or "" for the group."""
-        name = "/".join(part for part in path.split("/") if part not in ("", "."))
-        if name and name not in header.variables:
-            advice = near_matches(name, header.variables)
-            raise KeyError(f"{where(self.file.path, path)}: there is no {'/' + name!r}{advice}")
-        return name
-
-    def _describe(self, path: str, only: Container[str] | None) -> DatasetInfo | GroupInfo:
-        header = self._header(path)
-        name = self._find(header, path)
-        arrays = _arrays(header.variables[name].attributes if name else header.attributes, only)
-        attributes = {key: array[()] for key, array in arrays.items()}
-        if not name:
-            return GroupInfo(where(self.file.path, "/"), attributes, list(header.variables))
-        stored = self._stored(header, name)
-        dimensions = list(map(Dimension, header.variables[name].dimensions, stored.shape))
-        return DatasetInfo(stored, stored.where, attributes, True, dimensions)
+    def _root(self, name: str) -> Group:
+        header = self._header(name)
+        dimensions = {
+            name: Dimension(name, size, name == header.unlimited) for name, size in header.dimensions.items()
+        }
+        variables = {}
+        for name, variable in header.variables.items():
+            stored = self._stored(header, name)
+            dims = tuple(dimensions[dimension] for dimension in variable.dimensions)
+            variables[name] = Variable(dims, stored, _arrays(variable.attributes), {}, stored.where, True)
+        path = self.file.path
+        return Group("/", _arrays(header.attributes), variables, dimensions, where(path, "/"), path)
 
     def _stored(self, header: Header, name: str) -> StoredDataset:
         variable = header.variables[name]
@@ -125,10 +103,9 @@ class NetCDF3Tree:
         )
 
 
-def _arrays(attributes: Mapping[str, Attribute], only: Container[str] | None) -> dict[str, NDArray[Any]]:
+def _arrays(attributes: Mapping[str, Attribute]) -> dict[str, NDArray[Any]]:
     """Return attributes as netCDF-4 stores them: text as one string, and numbers as a vector."""
     return {
         name: np.array(data) if dtype.kind == "S" else np.frombuffer(data, dtype).astype(native(dtype))
         for name, (dtype, data) in attributes.items()
-        if only is None or name in only
     }

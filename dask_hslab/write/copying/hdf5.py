@@ -17,11 +17,11 @@ from h5py import h5a, h5d, h5g, h5l, h5o, h5p, h5r, h5s, h5t
 
 from ...errors import HslabError, message_of
 from ...manifest.types import encode
-from ...parsers.hdf5.attributes import attribute_names, holds_references
-from ...parsers.hdf5.links import OpenObject, follow, member_names, open_object
-from ...parsers.hdf5.lock import ask
-from ...parsers.hdf5.symbols import address_of
 from ...parsers.hdf5.tree import HDF5Tree
+from ...parsers.libhdf5.attributes import attribute_names, holds_references
+from ...parsers.libhdf5.links import OpenObject, follow, member_names, open_object
+from ...parsers.libhdf5.lock import ask
+from ...parsers.libhdf5.symbols import address_of
 from ...selection.selection import Selection
 from .catalog import Catalog, Variable, lineage
 from .storing import StorageRequest, create_dataset, is_lossless, write_attribute

@@ -14,7 +14,7 @@ import numpy as np
 
 from ... import __version__
 from ...cf.encoding import default_fill
-from ...manifest.tree import BARE_DIMENSION, NOT_A_COORDINATE
+from ...manifest.model import BARE_DIMENSION, NOT_A_COORDINATE
 from ...manifest.types import encode, is_null, native
 from ...parsers.netcdf3.tree import NetCDF3Tree
 from .catalog import Catalog, Variable, as_array

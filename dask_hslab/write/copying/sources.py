@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import re
-import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from pickle import dumps
 from typing import Any
@@ -15,9 +14,10 @@ from ...archive.arranging import ConcatSpec
 from ...archive.tree import ArchiveTree
 from ...cf.attributes import as_netcdf_shows
 from ...cf.conversion import Conversion
-from ...cf.netcdf import Group, GroupOptions, read_groups
+from ...cf.netcdf import check_readable
 from ...errors import where
-from ...manifest.tree import NOT_A_COORDINATE, Location, Tree, walk
+from ...manifest.model import Group
+from ...manifest.tree import Tree
 from ...parsers.hdf5.tree import HDF5Tree
 from ...parsers.netcdf3.tree import NetCDF3Tree
 from ...read.joining import whole_view
@@ -36,27 +36,29 @@ def read_catalog(
 ) -> Catalog:
     """Describe the group `top`, and those below and above. What `names` do not need may be absent."""
     first = trees[0]
-    with warnings.catch_warnings(record=True) as left_out:
-        warnings.simplefilter("always")
-        groups = _groups(first, top, strict=False)
+    groups = _groups(first, top)
     catalog = _catalog(repr(first.file.path), first, groups, groups)
     if len(trees) > 1 or concat_dim is not None:
         return _joined(trees, catalog, groups, top, concat_dim, names)
     marks = (variable.is_netcdf for group in groups.values() for variable in group.variables.values())
     if isinstance(first, HDF5Tree) and not any(marks):
         catalog.plain = first  # HDF5 itself copies what was left out
-    elif left_out:
-        _groups(first, top, strict=names is None)  # to raise, or to warn
+    else:
+        check_readable(
+            groups[top], first.file.path, () if names is None else _unreadable(groups), strict=True
+        )
     return catalog
 
 
-def _groups(tree: Tree, top: str, strict: bool) -> dict[str, Group]:
+def _groups(tree: Tree, top: str) -> dict[str, Group]:
     groups: dict[str, Group] = {}
     for path in reversed(list(lineage(top))):
-        groups |= read_groups(
-            Location(tree, path), GroupOptions(nested=path == top, strict=strict and path == top)
-        )
+        groups |= {group.path: group for group in tree.netcdf_group(path, nested=path == top).walk()}
     return groups
+
+
+def _unreadable(groups: Mapping[str, Group]) -> set[str]:
+    return {name for group in groups.values() for name in group.unreadable}
 
 
 def _joined(
@@ -115,9 +117,7 @@ def _joined(
         dimension = along(path, name) if matching(name, first.dimensions) else name
         joined[path] = join(path, [trees[number] for number in archive.order], dimension, "nested")
     members = {
-        path: read_groups(Location(joined[path], "/"), GroupOptions())["/"]
-        if path in joined
-        else group._replace(variables={})
+        path: joined[path].netcdf_group("/") if path in joined else group._replace(members={})
         for path, group in groups.items()
     }
     return _catalog(archive.shown, trees[archive.order[0] if is_listed else 0], members, groups)
@@ -128,15 +128,15 @@ def _refuse_other_groups(trees: Sequence[Tree], groups: Sequence[str], joined: C
 
     def members(tree: Tree) -> Hashable:
         with contextlib.suppress(KeyError):
-            return tuple(tuple(getattr(info, "members", ())) for info in tree.describe(groups, ()))
+            return tuple(tuple(getattr(info, "members", ())) for info in tree.describe(groups))
         return tree.file.path
 
     found = fan_out(members, trees, trees[0].settings.concurrency)
     for key, tree in dict(zip(found, trees, strict=True)).items():
-        for path, contents in walk(tree, groups[0]) if key != found[0] else ():
-            if path not in joined and any(member.is_variable for member in contents.datasets.values()):
+        for group in tree.netcdf_group(groups[0], nested=True).walk() if key != found[0] else ():
+            if group.path not in joined and group.variables:
                 raise ValueError(
-                    f"{contents.subject}: {trees[0].file.path!r} has no variables in this group, so it "
+                    f"{group.subject}: {trees[0].file.path!r} has no variables in this group, so it "
                     "cannot be joined; name the variables or groups to copy"
                 )
 
@@ -146,23 +146,22 @@ def _catalog(subject: str, tree: Tree, groups: Mapping[str, Group], before: Mapp
     catalog = Catalog(subject)
     is_file = isinstance(tree, HDF5Tree | NetCDF3Tree)  # an index does not keep the types of attributes
     for path, group in groups.items():
-        contents = tree.contents(path)
-        catalog.groups[path] = _as_stored(group.attributes, contents.attributes if is_file else {})
-        catalog.types |= {posixpath.join(path, name): dtype for name, dtype in contents.types.items()}
-        distinct = {each.identity: each for each in contents.dimensions}  # links may give one several names
-        for each in sorted(distinct.values(), key=lambda each: each.number or 0):
+        own = tree.netcdf_group(path) if groups is not before else group
+        catalog.groups[path] = _as_stored(as_netcdf_shows(group.attrs), own.attrs if is_file else {})
+        catalog.types |= {posixpath.join(path, name): dtype for name, dtype in own.types.items()}
+        for each in own.dims.values():
             catalog.dimensions[posixpath.join(path, each.name)] = Dimension(each.size, each.unlimited)
+        members = own.variables
         for name, variable in group.variables.items():
-            source = variable.source
-            member = contents.datasets.get(NOT_A_COORDINATE + name) or contents.datasets.get(name)
+            source, member = variable.source, members.get(name)
             catalog.variables[posixpath.join(path, name)] = Variable(
                 tuple(
-                    _dimension(catalog, path, before[path].dimensions, each, size, each in group.unlimited)
-                    for each, size in zip(variable.dimensions, source.shape, strict=True)
+                    _dimension(catalog, path, before[path].dims, each.name, each.size, each.unlimited)
+                    for each in variable.dims
                 ),
                 whole_view(source, variable.subject, Conversion.unchanged(source.dtype), tree.settings),
-                _as_stored(variable.attributes, member.info.attributes if member and is_file else {}),
-                next(iter((member.info.source if member else source).leaves), None),
+                _as_stored(as_netcdf_shows(variable.attrs), member.attrs if member and is_file else {}),
+                next(iter((member.unpadded if member else source).leaves), None),
             )
     return catalog
 

@@ -15,7 +15,7 @@ from h5py import h5a, h5p, h5s, h5t, h5z
 
 from ...manifest.dataset import Filter
 from ...manifest.types import encode, is_null, is_text
-from ...parsers.hdf5.plugins import provide_filter
+from ...parsers.libhdf5.plugins import provide_filter
 from .catalog import Variable
 
 _GZIP, _SHUFFLE, _CHECKSUM, _BITSHUFFLE = 1, 2, 3, 32008

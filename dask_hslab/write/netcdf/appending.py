@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 
 from ...cf.attributes import VALID_RANGE, Kind, differing, text_in
 from ...cf.encoding import Encoding, default_fill
-from ...cf.netcdf import GroupOptions, read_groups
 from ...cf.packing import Packing, check_kinds, packing_for, stored_encoding
 from ...errors import where
-from ...manifest.tree import Location, Tree
+from ...manifest.tree import Tree
 from ...manifest.types import native, text_of
 from ...xarray.backend import HslabBackendEntrypoint
 from ..layouts import storable
@@ -206,20 +205,16 @@ def _check_order(subject: str, stored: xr.Variable, elements: NDArray[Any]) -> N
 
 def check_nothing_lags(tree: Tree, given: Collection[str], dimension: Hashable) -> None:
     """Groups can share a dimension. Refuse to let it grow in the `given` ones, and not in the others."""
-    groups = read_groups(Location(tree, "/"), GroupOptions(nested=True, phony_dims="access", attributes=()))
-
-    def owner(path: str) -> str:
-        return path if path == "/" or dimension in groups[path].dimensions else owner(posixpath.dirname(path))
-
     users = [
-        (path, variable)
-        for path, group in groups.items()
+        (group.path, variable, own)
+        for group in tree.netcdf_group("/", nested=True, phony_dims="access").walk()
         for variable in group.variables.values()
-        if dimension in variable.dimensions
+        for own in variable.dims
+        if own.name == dimension
     ]
-    growing = {owner(path) for path, _ in users if path in given}
-    for path, variable in users:
-        if path not in given and owner(path) in growing:
+    growing = {own for path, _, own in users if path in given}
+    for path, variable, own in users:
+        if path not in given and own in growing:
             raise ValueError(
                 f"{variable.subject}: it runs along the same {dimension!r}; "
                 "append to all the groups that share it in one call, as a DataTree"

@@ -19,7 +19,7 @@ from ...cf.packing import Packing
 from ...errors import message_of, near_matches, where
 from ...hints import resolve_hints
 from ...locating import locate_one
-from ...manifest.tree import NOT_A_COORDINATE
+from ...manifest.model import NOT_A_COORDINATE
 from ...parsers.netcdf3.tree import NetCDF3Tree
 from ...read.progress import Report
 from ...storage.targets import target_of

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.parsers.hdf5 import converting, fallback, requests
+from dask_hslab.parsers.libhdf5 import converting, fallback, requests
 
 from ...awkward.tools import bfloat16_type, low_level, narrow_int, plist, ramp, string_type
 from ...oracle import assert_same, h5py_values

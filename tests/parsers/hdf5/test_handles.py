@@ -18,7 +18,7 @@ import xarray as xr
 from h5py import h5f
 
 import dask_hslab as hs
-from dask_hslab.parsers.hdf5 import chunks
+from dask_hslab.parsers.libhdf5 import chunks
 from dask_hslab.storage.cache import CACHE
 
 from ...conftest import in_new_process

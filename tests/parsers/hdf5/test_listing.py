@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import dask_hslab as hs
 from dask_hslab.hints import resolve_hints
-from dask_hslab.parsers.hdf5.chunks import all_chunks, lookup_note
+from dask_hslab.parsers.libhdf5.chunks import all_chunks, lookup_note
 from dask_hslab.read import decoder
 from dask_hslab.storage.cache import CACHE
 

@@ -11,10 +11,10 @@ import h5py
 import numpy as np
 
 from ...hints import Settings
-from ...manifest.tree import AxisNames
 from ...manifest.types import is_string, text_of
 from .describing import header_of
 from .links import OpenObject, follow
+from .listed import AxisNames
 
 _TEXT = "/HDFEOS INFORMATION/StructMetadata.{}"  # in parts of 32,000 bytes
 _LONGEST_PART = 2**24

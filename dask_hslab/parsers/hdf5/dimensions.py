@@ -6,7 +6,7 @@ import itertools
 from collections import ChainMap, Counter
 from collections.abc import Container, Iterable, Iterator
 
-from ..manifest.tree import Axes, Dimension
+from ..libhdf5.listed import Axes, Dimension
 
 
 class Numbering:

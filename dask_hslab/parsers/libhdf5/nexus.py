@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...cf.attributes import items_of
-from ...manifest.tree import AxisNames, DatasetInfo
 from ...manifest.types import text_of
+from .listed import AxisNames, DatasetInfo
 
 
 def nexus_axis_names(

@@ -14,31 +14,19 @@ from numpy.typing import NDArray
 from ...errors import FileChangedError, HslabError, message_of
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
+from ...manifest.model import BARE_DIMENSION, HIDDEN
 from ...manifest.mosaic import Source
-from ...manifest.tree import BARE_DIMENSION, Axes, Contents, DatasetInfo, Dimension, GroupMember, Unreadable
 from ...manifest.types import decode, text_of
 from ._headers import scale_addresses
 from .attributes import attribute_names, holds_references, read_attribute
 from .describing import fill_element, header_of, mapped_shape
 from .hdfeos import hdfeos_axis_names
 from .links import OpenObject, follow, member_names
+from .listed import Axes, Contents, DatasetInfo, Dimension, GroupMember, Unreadable
 from .netcdf import BROKEN_REFERENCE, NetCDFMarks
 from .nexus import nexus_axis_names
 from .virtual import Resolver
 
-# What netCDF-4 and dimension scales keep for themselves.
-HIDDEN = frozenset(
-    {
-        "CLASS",
-        "DIMENSION_LIST",
-        "NAME",
-        "REFERENCE_LIST",
-        "_NCProperties",
-        "_Netcdf4Coordinates",
-        "_Netcdf4Dimid",
-        "_nc3_strict",
-    }
-)
 _UNREADABLE = (KeyError, RuntimeError, TypeError, ValueError, HslabError)
 
 

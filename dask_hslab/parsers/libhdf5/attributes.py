@@ -61,7 +61,7 @@ def read_attributes(owner: Any, names: list[str], only: Container[str] | None) -
                     raise
                 continue
             if not holds_references(value.dtype):
-                attributes[name] = value[()] if isinstance(value, np.ndarray) else value
+                attributes[name] = value
     return attributes
 
 

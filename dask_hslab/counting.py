@@ -1,0 +1,66 @@
+"""Counts of the work that this process has done, and the logger that tells of slow ways."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from typing import Literal, NamedTuple, TypeAlias
+
+LOGGER = logging.getLogger("dask_hslab")
+
+_Name: TypeAlias = Literal["files_opened", "requests", "bytes_read", "chunks_decoded", "fallbacks", "retries"]
+
+
+class Counters(NamedTuple):
+    """What `counters` returns. Subtract an earlier one to see what was done in between."""
+
+    files_opened: int = 0
+    requests: int = 0
+    bytes_read: int = 0
+    chunks_decoded: int = 0
+    fallbacks: int = 0
+    retries: int = 0
+
+    def __sub__(self, earlier: Counters) -> Counters:
+        return Counters(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.totals = dict.fromkeys(Counters._fields, 0)
+        self.renew_lock()
+
+    def renew_lock(self) -> None:
+        self.lock = threading.Lock()
+
+
+_TALLY = _Tally()
+os.register_at_fork(after_in_child=_TALLY.renew_lock)  # another thread may hold it at that moment
+
+
+def count(name: _Name, amount: int = 1) -> None:
+    with _TALLY.lock:
+        _TALLY.totals[name] += amount
+
+
+def counters() -> Counters:
+    """Return how much reading this process has done so far, in all of its threads.
+
+    Returns
+    -------
+    Counters
+        `files_opened` counts the opens of local files, and `requests` and `retries` those to servers.
+        `bytes_read` counts stored bytes, of metadata and of data. `chunks_decoded` counts the storage chunks
+        that went through the direct reader, and `fallbacks` the reads that went through h5py.
+
+    Examples
+    --------
+    >>> hs.to_hdf("ramp.h5", "x", np.arange(40), chunks=(10,))
+    >>> before = hs.counters()
+    >>> _ = hs.open_array("ramp.h5", "x")[5:15].read()
+    >>> (hs.counters() - before).chunks_decoded
+    2
+    """
+    with _TALLY.lock:
+        return Counters(**_TALLY.totals)

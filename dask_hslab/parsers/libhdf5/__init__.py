@@ -1,0 +1,1 @@
+"""All that is asked of libhdf5, through h5py."""
