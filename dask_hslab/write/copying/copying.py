@@ -19,6 +19,7 @@ from ...hints import resolve_hints
 from ...manifest.types import is_null, is_string, is_text
 from ...read.progress import Report
 from ...storage.targets import target_of
+from ..compressions import parse_compression
 from ..layouts import Layout, destination_of
 from ..outputs import Output
 from ..pieces import Content
@@ -27,7 +28,7 @@ from .catalog import as_array
 from .hdf5 import lay_out_hdf5
 from .netcdf import lay_out_netcdf
 from .sources import read_catalog
-from .storing import StorageRequest, chunk_length, parse_compression
+from .storing import StorageRequest, chunk_length
 from .subsetting import matching, named, rooted_at, with_indices, with_variables
 
 _STEP = 2**20

@@ -23,8 +23,9 @@ from ...parsers.libhdf5.links import OpenObject, follow, member_names, open_obje
 from ...parsers.libhdf5.lock import ask
 from ...parsers.libhdf5.symbols import address_of
 from ...selection.selection import Selection
+from ..compressions import is_lossless
 from .catalog import Catalog, Variable, lineage
-from .storing import StorageRequest, create_dataset, is_lossless, write_attribute
+from .storing import StorageRequest, create_dataset, write_attribute
 
 _SMALL = 64 * 2**10  # bytes that HDF5 copies sooner than a task starts
 _SPARSE = 1000  # a dataset that shrinks by this much was mostly never written

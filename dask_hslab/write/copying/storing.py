@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,19 +15,9 @@ from h5py import h5a, h5p, h5s, h5t, h5z
 from ...manifest.dataset import Filter
 from ...manifest.types import encode, is_null, is_text
 from ...parsers.libhdf5.plugins import provide_filter
+from ..compressions import BITSHUFFLE, CHECKSUM, SHUFFLE, SZIP, is_lossless, parse_compression
 from .catalog import Variable
 
-_GZIP, _SHUFFLE, _CHECKSUM, _BITSHUFFLE = 1, 2, 3, 32008
-# The filter's number, its usual level, and its levels.
-_COMPRESSIONS = {
-    "gzip": (_GZIP, 4, range(1, 10)),
-    "zstd": (32015, 3, range(1, 23)),
-    "bzip2": (307, 9, range(1, 10)),
-}
-_SYNONYMS = {"zlib": "gzip", "deflate": "gzip", "": "gzip", "true": "gzip", "false": "none"}
-# With any other filter, a chunk that is encoded again might not read back as it was.
-_LOSSLESS = {_GZIP, _SHUFFLE, _CHECKSUM, 4, 307, 32000, 32001, 32004, _BITSHUFFLE, 32015, 32026}
-_SZIP = 4
 _SMALL_CHUNK, _LARGE_CHUNK = 4 * 2**10, 4 * 2**20
 
 
@@ -64,47 +53,27 @@ class StorageRequest:
             for length, size, grows in zip(lengths, shape, unlimited, strict=True)
         )
         # szip refuses a chunk that has fewer elements than one of its blocks.
-        if any(used.id == _SZIP and math.prod(chunks) < used.parameters[1] for used in filters):
+        if any(used.id == SZIP and math.prod(chunks) < used.parameters[1] for used in filters):
             filters = ()
         return Storage(chunks, filters)
 
     def _filters(self, own: tuple[Filter, ...], dtype: np.dtype[Any]) -> tuple[Filter, ...]:
         compressors = self.compressors
         if dtype.hasobject:  # filters see only pointers, and HDF5 now refuses a checksum on them
-            return tuple(used for used in own if used.id != _CHECKSUM and compressors != ())
+            return tuple(used for used in own if used.id != CHECKSUM and compressors != ())
         if compressors is None:
             if is_lossless(own):
                 return own
             compressors = parse_compression("gzip")
-        checksum = [used for used in own if used.id == _CHECKSUM]
-        shuffle = [Filter(_SHUFFLE, (), "")] if compressors and dtype.itemsize > 1 else []
+        checksum = [used for used in own if used.id == CHECKSUM]
+        shuffle = [Filter(SHUFFLE, (), "")] if compressors and dtype.itemsize > 1 else []
         return (*shuffle, *(compressors or ()), *checksum)
-
-
-def is_lossless(filters: tuple[Filter, ...]) -> bool:
-    return all(used.id in _LOSSLESS for used in filters)
 
 
 def chunk_length(name: str, length: Any) -> int:
     if isinstance(length, bool) or not hasattr(length, "__index__") or not (length > 0 or length == -1):
         raise ValueError(f"a chunk's length along {name!r} is positive, or -1 for all, not {length!r}")
     return operator.index(length)
-
-
-def parse_compression(compression: Any) -> tuple[Filter, ...] | None:
-    """Read a name, a name and a level as in "zstd:9", or a level of gzip."""
-    if compression is None:
-        return None
-    match = re.fullmatch(r"(bzip2|[a-z]*)[-:=, ]?(\d*)", str(compression).strip().lower())
-    name, level = (_SYNONYMS.get(match[1], match[1]), match[2]) if match and match[0] else ("?", "")
-    if (name, level) in (("none", ""), ("gzip", "0")):
-        return ()
-    if name in _COMPRESSIONS:
-        number, usual, levels = _COMPRESSIONS[name]
-        if int(level or usual) in levels:
-            return (Filter(number, (int(level or usual),), name),)
-    choices = ", ".join(f"{name}[:1 to {levels[-1]}]" for name, (*_, levels) in _COMPRESSIONS.items())
-    raise ValueError(f"compression is one of {choices} and none, not {compression!r}")
 
 
 def _default_chunks(shape: tuple[int, ...], unlimited: list[bool], itemsize: int) -> tuple[int, ...]:
@@ -126,8 +95,8 @@ def create_dataset(
         if not h5z.filter_avail(used.id):
             raise ValueError(f'{variable.view.subject}: the filter {used.name} needs the extra "codecs"')
         # Bitshuffle puts three numbers of its own before those that it is given.
-        given = used.parameters[3:] if used.id == _BITSHUFFLE else used.parameters
-        creation.set_filter(used.id, h5z.FLAG_MANDATORY if used.id == _CHECKSUM else h5z.FLAG_OPTIONAL, given)
+        given = used.parameters[3:] if used.id == BITSHUFFLE else used.parameters
+        creation.set_filter(used.id, h5z.FLAG_MANDATORY if used.id == CHECKSUM else h5z.FLAG_OPTIONAL, given)
     shape = variable.view.shape
     if storage.chunks:
         # h5py allows no chunk on an axis that is empty for ever.
