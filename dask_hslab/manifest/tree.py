@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..errors import near_matches
 from ..hints import Settings
@@ -37,8 +37,11 @@ class Tree(Protocol):
 class ChunkLocator(Protocol):
     """Finds the bytes of stored datasets. The Tree of a data file is one, and a saved index has them too."""
 
-    def chunk_index(self, stored: StoredDataset, wanted: int) -> ChunkIndex | None:
-        """Say where a dataset's chunks lie. With None, HDF5 is asked for each of the `wanted` chunks."""
+    def chunk_index(self, stored: StoredDataset, wanted: Any = None) -> ChunkIndex | None:
+        """Say where a dataset's chunks lie: all, or at least the `wanted` rows of coordinates in its grid.
+
+        None means that only HDF5 can find them, as in a file that is being written.
+        """
 
     def current(self, stored: StoredDataset) -> StoredDataset:
         """Return the description that holds for the file as it is now, or raise FileChangedError."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ...errors import FileChangedError, HslabError, message_of
 from ...hints import Settings
@@ -15,7 +16,7 @@ from ...manifest.model import Group, GroupMember, Unreadable, Variable
 from ...storage.cache import CACHE
 from ...storage.file import File
 from ..libhdf5.attributes import attribute_names, read_attributes
-from ..libhdf5.chunks import chunk_index
+from ..libhdf5.chunks import all_chunks, chunk_index
 from ..libhdf5.contents import _identity, read_contents
 from ..libhdf5.describing import header_of
 from ..libhdf5.links import follow, member_names, open_object, open_root
@@ -78,8 +79,10 @@ class HDF5Tree:
             ask(question)
         return infos
 
-    def chunk_index(self, stored: StoredDataset, wanted: int) -> ChunkIndex | None:
-        return chunk_index(stored, wanted, self.settings)
+    def chunk_index(self, stored: StoredDataset, wanted: Any = None) -> ChunkIndex | None:
+        if wanted is None:
+            return all_chunks(stored, self.settings)
+        return chunk_index(stored, wanted if isinstance(wanted, int) else len(wanted), self.settings)
 
     def current(self, stored: StoredDataset) -> StoredDataset:
         if stored.layout == "virtual":  # no bytes of its own are read, whose reply would show a change

@@ -36,7 +36,7 @@ class NetCDF3Tree:
     def netcdf_group(self, path: str, nested: bool = False, phony_dims: str | None = None) -> Group:
         return group_at(self._root(path), path, repr(self.file.path))
 
-    def chunk_index(self, stored: StoredDataset, wanted: int) -> None:
+    def chunk_index(self, stored: StoredDataset, wanted: Any = None) -> None:
         """No variable has chunks."""
 
     def current(self, stored: StoredDataset) -> StoredDataset:
