@@ -5,7 +5,8 @@ Reading, joining, saving, appending and copying all ask here. Values may be as h
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any
 
@@ -21,6 +22,7 @@ class Kind(Enum):
     PAST_LOSS = auto()  # records a rounding, which must not be applied to new values
     MEANING = auto()  # must mean the same for values that are put together
     LINK = auto()  # names other variables
+    DIMENSION_LINK = auto()  # names dimensions
     DESCRIPTION = auto()
 
 
@@ -39,20 +41,49 @@ _GRID_MAPPING = """
     scale_factor_at_central_meridian scale_factor_at_projection_origin semi_major_axis semi_minor_axis
     standard_parallel straight_vertical_longitude_from_pole sweep_angle_axis towgs84
 """
+# Where a projection is stated without a grid mapping: by GDAL, PROJ and ArcGIS, and by the model WRF.
+_OTHER_PROJECTION = """
+    spatial_ref esri_pe_string crs epsg epsg_code EPSG EPSG_code proj4 proj4_params proj4_string proj4string
+    proj4text pyproj_srs MAP_PROJ TRUELAT1 TRUELAT2 STAND_LON POLE_LAT POLE_LON
+"""
+PROJECTION = (*_GRID_MAPPING.split(), *_OTHER_PROJECTION.split())
+# Appendix K: what a mesh is made of.
+_MESH_PAIRS = """
+    boundary_node edge_face edge_node face_edge face_face face_node volume_edge volume_face volume_node
+    volume_volume
+"""
+MESH_CONNECTIVITIES = tuple(f"{pair}_connectivity" for pair in _MESH_PAIRS.split())
 _TABLE = {
     Kind.STORAGE: (*PLACEHOLDERS, *PACKING, "_Encoding"),
     Kind.STORED_UNITS: (*VALID_RANGE, "actual_range"),
     Kind.PAST_LOSS: ("least_significant_digit", "quantization", "quantization_nsb", "quantization_nsd"),
     Kind.MEANING: (
         *("units", "calendar", "month_lengths", "leap_year", "leap_month", "positive"),
-        *("flag_values", "flag_masks", "flag_meanings", "class_names", *_GRID_MAPPING.split()),
+        *("flag_values", "flag_masks", "flag_meanings", "class_names", *PROJECTION),
     ),
     Kind.LINK: (
         *(*CELL_BOUNDS, "coordinates", "grid_mapping", "ancillary_variables", "cell_measures"),
         *("formula_terms", "geometry", "node_coordinates", "node_count", "part_node_count", "interior_ring"),
+        *(
+            "nodes",
+            "mesh",
+            "location_index_set",
+            "edge_coordinates",
+            "face_coordinates",
+            "volume_coordinates",
+        ),
+        *("volume_shape_type", *MESH_CONNECTIVITIES, "coordinate_interpolation", "tie_point_mapping"),
+        *("interpolation_parameters", "bounds_tie_points", "aggregated_data"),
+        "edges",  # Ferret's, of cells
+    ),
+    Kind.DIMENSION_LINK: (
+        *("sample_dimension", "instance_dimension", "compress", "dimensions", "aggregated_dimensions"),
+        *("edge_dimension", "face_dimension", "volume_dimension"),
     ),
 }
 KINDS = {name: kind for kind, names in _TABLE.items() for name in names}
+LINKS = (*_TABLE[Kind.LINK], "quantization")  # the last names the variable that describes a rounding
+DIMENSION_LINKS = _TABLE[Kind.DIMENSION_LINK]
 _DEFAULTS = {"scale_factor": 1, "add_offset": 0}
 _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 
@@ -73,7 +104,9 @@ def items_of(value: Any) -> list[Any]:
 
 def text_in(attributes: Mapping[str, Any], name: str) -> str:
     """Return an attribute as text, which is empty if there is none."""
-    return " ".join(str(text_of(item)) for item in items_of(attributes.get(name)))
+    if name not in attributes:
+        return ""
+    return " ".join([str(text_of(item)) for item in items_of(attributes[name])])
 
 
 def calendar_of(attributes: Mapping[str, Any]) -> str:
@@ -92,13 +125,24 @@ def same_meaning(name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) 
         return same_units(text_in(ours, name), text_in(theirs, name))
     if name == "calendar":
         return calendar_of(ours) == calendar_of(theirs)
-    first, second = (_comparable(name, each.get(name, _DEFAULTS.get(name))) for each in (ours, theirs))
-    # A parameter of a projection is the same in single and in double precision. A fill value is not.
-    rounded = name in _GRID_MAPPING.split()
-    return len(first) == len(second) and all(
-        a == b or (a != a and b != b) or (rounded and _same_as_single(a, b))
-        for a, b in zip(first, second, strict=True)
-    )
+    if name in PROJECTION:
+        return same_parameter(name, ours, theirs)
+    return _same_items(name, ours, theirs, operator.eq)
+
+
+def same_parameter(name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """A parameter of a projection is the same in single and in double precision. A fill value is not."""
+    return _same_items(name, ours, theirs, _same_as_single)
+
+
+def _same_items(
+    name: str, ours: Mapping[str, Any], theirs: Mapping[str, Any], same: Callable[[Any, Any], bool]
+) -> bool:
+    first = _comparable(name, ours.get(name, _DEFAULTS.get(name)))
+    second = _comparable(name, theirs.get(name, _DEFAULTS.get(name)))
+    if len(first) != len(second):
+        return False
+    return all(same(a, b) or (a != a and b != b) for a, b in zip(first, second, strict=True))
 
 
 def _comparable(name: str, value: Any) -> list[Any]:
@@ -112,7 +156,9 @@ def _comparable(name: str, value: Any) -> list[Any]:
 
 
 def _same_as_single(a: Any, b: Any) -> bool:
-    return isinstance(a, float) and isinstance(b, float) and abs(a - b) <= 2**-24 * abs(a)
+    if isinstance(a, float) and isinstance(b, float) and abs(a - b) <= 2**-24 * abs(a):
+        return True
+    return bool(a == b)
 
 
 def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any], *kinds: Kind) -> list[str]:
@@ -130,10 +176,11 @@ def linked_variables(attributes: Mapping[str, Any], *links: str) -> list[str]:
     """
     words = [
         word.removesuffix(":")
-        for link in links or _TABLE[Kind.LINK]
+        for link in links or LINKS
         if link in attributes
         for word in text_in(attributes, link).replace(" :", ":").replace(":", ": ").split()
-        if link == "grid_mapping" or not word.endswith(":")  # elsewhere a colon follows a role
+        # Elsewhere a colon follows a role.
+        if link in ("grid_mapping", "coordinate_interpolation") or not word.endswith(":")
     ]
     return list(dict.fromkeys(words))
 
@@ -163,16 +210,18 @@ def as_arrays(shown: Mapping[str, Any]) -> dict[str, Any]:
 
 def _simplified(value: Any) -> Any:
     """Return several strings as a list, and one item of anything as itself."""
-    dtype = value.dtype
     if is_null(value):
-        return b"" if dtype == "S1" else np.array([], dtype)
+        return b"" if value.dtype == "S1" else np.array([], value.dtype)
+    if not isinstance(value, np.ndarray):  # it is as xarray has it
+        return value
+    dtype = value.dtype
     if dtype.kind == "S" and dtype.itemsize > 1:
         value = [decode(item) for item in value.flat]
     elif not value.ndim:
         value = value[()]
     elif is_string(dtype):
         value = value.tolist()
-    if isinstance(value, np.ndarray) and not value.dtype.isnative:
-        # netCDF4 would write these bytes as if they were in native order.
+    if isinstance(value, np.ndarray):
+        # A copy, since the model's are shared; and netCDF4 would write any bytes as if in native order.
         value = value.astype(native(value.dtype))
     return value[0] if isinstance(value, np.ndarray | list) and len(value) == 1 else value

@@ -75,6 +75,16 @@ class Conversion:
         return cls(dtype, False, (Encoding(dtype),))
 
     @property
+    def encoding(self) -> Encoding:
+        return self.encodings[0]
+
+    def unpacker(self, stored: np.dtype[Any]) -> Unpacker | None:
+        """Return how the kernel converts elements as it places them, if it can."""
+        if self.mask is True or self.decoder or len(self.encodings) > 1:
+            return None
+        return self._unpacker(self.encoding, stored)
+
+    @property
     def token(self) -> str:
         changes = [None if table is None else fingerprint(table) for table in (self.borders, self.choices)]
         return f"{self.dtype!r}{self.mask}{self.encodings}{self.decoder}{self.axis}{changes}{self.lossless}"
@@ -113,7 +123,7 @@ class Conversion:
         return stretches
 
     def apply(
-        self, stored: NDArray[Any], patterns: Sequence[Pattern]
+        self, stored: NDArray[Any], patterns: Sequence[Pattern] = ()
     ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
         """Convert the elements at `patterns`, which may be overwritten. Also return any mask."""
         if self.decoder:

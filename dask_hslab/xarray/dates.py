@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from xarray.coding.times import decode_cf_datetime
 
 from ..cf.attributes import text_in
+from ..cf.clock import unclear_origin
 from ..cf.conversion import NOT_A_TIME
 from ..cf.units import time_units
+from ..errors import RefusedError
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Values
 from ..read.view import View
@@ -32,6 +34,8 @@ def as_dates(
     """Return the dates that counts stand for, and whether any may be missing. Units move to `encoding`."""
     encoding |= {name: attributes.pop(name) for name in ("units", "calendar") if name in attributes}
     units = time_units(text := text_in(encoding, "units"))
+    if units and not units.instant:
+        raise RefusedError(f"{view.subject}: {unclear_origin(text)}; decode_times=False gives the numbers")
     encoding["units"] = units.text if units and units.multiple == 1 else text
     dates = _Dates(
         view.subject,
