@@ -1,69 +1,232 @@
-"""The dask array of a view."""
+"""The dask array of a view, which stays a view when it is indexed, transposed or joined."""
 
-import hashlib
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.array as da
 import numpy as np
+from dask.array.core import Array
 from dask.array.utils import meta_from_array
-from numpy.typing import NDArray
+from numpy.lib.array_utils import normalize_axis_index
 
-from ..selection.blocks import Sizes
-from .scheduling import prevent_hangs
-from .sparse import SparseMatrix
+from ..selection.blocks import is_automatic, sizes_after
+from .shown import joined_views
+from .tasks import READER_LAYER, BlockReader, Blocks, SharedRead, decodes_whole_chunks, read_in_blocks
 from .view import View
 
-_Transposable = TypeVar("_Transposable", View, SparseMatrix)
+if TYPE_CHECKING:
+    from .sparse import SparseMatrix
+
+_Transposable = TypeVar("_Transposable", View, "SparseMatrix")
+
+_FEW_REPEATS = 2  # blocks that decode a chunk no more often than this are best left independent
 
 
-class BlockReader:
-    """What dask slices. It folds a following slice into the same call, so planning happens in that call."""
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self.shape, self.dtype, self.ndim = view.shape, view.dtype, len(view.shape)
-
-    def __getitem__(self, key: Any) -> NDArray[Any]:
-        return self._view.index(key).read_block()
-
-    def __dask_tokenize__(self) -> str:
-        return self._view.token
-
-
-def to_dask(view: View, chunks: Any) -> da.Array:
-    prevent_hangs()
+def to_dask(view: View, chunks: Any, automatic: bool | None = None) -> da.Array:
+    """`automatic` says whether the blocks are our own choice, if `chunks` does not show it."""
     blocks = view.blocks(chunks)
-    meta = np.empty((0,) * len(blocks), view.dtype)
-    if view.conversion.mask is True:
-        meta = np.ma.MaskedArray(meta)
-    name = hashlib.sha256(view.token.encode() + repr(blocks).encode()).hexdigest()[:32]
-    # With getitem=, or fancy=False, dask would no longer fold slices into the read.
-    array: da.Array = da.from_array(BlockReader(view), blocks, name=f"hslab-{name}", meta=meta, asarray=False)
-    # Under query planning, dask's arrays are of another class.
-    by_fields = view.dtype.names and type(array) is da.core.Array
-    return _RecordArray.of(array, view, blocks) if by_fields else array
+    if automatic is None:
+        automatic = is_automatic(chunks)
+    if not automatic and decodes_whole_chunks(view):
+        shared = SharedRead(view, blocks)
+        if shared.repeats > _FEW_REPEATS:
+            if shared.fits_in_memory:
+                return _with_view(shared.array(automatic), view, automatic)
+            warnings.warn(
+                f"{view.subject}: blocks of {tuple(map(max, blocks))} cut through the storage chunks, so "
+                f"each is decoded about {shared.repeats:.0f} times; leave chunks= out, or save a copy "
+                "with chunks that suit this access",
+                stacklevel=3,
+            )
+    return _with_view(read_in_blocks(view, blocks, automatic), view, automatic)
 
 
-class _RecordArray(da.Array):
-    """dask picks a field from whole records. This array reads only the field."""
+def view_of_array(array: object) -> View | None:
+    """Return the view that gives the values of a dask array, if it is ours and nothing was assigned to it."""
+    if isinstance(array, ViewArray) and array.name == array._name_of_view:
+        return array._view
+    return None
 
-    __slots__ = ("_origin",)
-    _origin: tuple[str, View, tuple[Sizes, ...]]
 
-    @classmethod
-    def of(cls, array: da.Array, view: View, blocks: tuple[Sizes, ...]) -> da.Array:
-        records = cls(array.dask, array.name, blocks, meta=meta_from_array(array))
-        records._origin = array.name, view, blocks
-        return records
+def automatic_origins(array: da.Array) -> list[tuple[View, Blocks]]:
+    """Return the views that an array is computed from in blocks of our own choice, and those blocks."""
+    origins = []
+    for name, layer in getattr(array.dask, "layers", {}).items():
+        reader = layer.get(name) if str(name).startswith(READER_LAYER) else None
+        if isinstance(reader, BlockReader) and reader.automatic is not None:
+            origins.append((reader.view, reader.automatic))
+    return origins
+
+
+class _EqualToArray(type):
+    """Makes a class equal to dask's array, for libraries that look up exact types.
+
+    xarray refuses to compute two dask arrays together unless their types are equal
+    (`get_chunked_array_type`), and anndata finds the writer of an array by its type.
+    """
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is Array
+
+    def __hash__(cls) -> int:
+        return hash(Array)
+
+
+class ViewArray(Array, metaclass=_EqualToArray):
+    """A dask array with an ordinary graph, that also knows its view.
+
+    dask would take a selection from whole blocks. This array makes a new graph for it, from the view.
+    """
+
+    __slots__ = ("_automatic", "_name_of_view", "_view")
+    _view: View
+    _name_of_view: str  # assigning to elements renames the array
+    _automatic: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        view = view_of_array(self)
+        if view is None:
+            return super().__reduce__()  # type: ignore[no-any-return]
+        return _with_view, (super().copy(), view, self._automatic)
+
+    def copy(self) -> Any:
+        view = view_of_array(self)
+        return super().copy() if view is None else _with_view(self, view, self._automatic)
 
     def __getitem__(self, key: Any) -> Any:
-        name, view, blocks = self._origin
-        # Assigning to elements renames the array. Several fields are left to dask, which keeps their gaps.
-        if isinstance(key, str) and name == self.name and view.conversion.keeps(view.source.dtype):
+        view = view_of_array(self)
+        if view is None:
+            return super().__getitem__(key)
+        # Several fields are left to dask, which keeps their gaps.
+        if isinstance(key, str) and view.conversion.keeps(view.source.dtype):
             field = view.index(key)
-            return to_dask(field, (*blocks, *((length,) for length in field.shape[len(blocks) :])))
-        return super().__getitem__(key)  # type: ignore[no-untyped-call]
+            element = [(length,) for length in field.shape[self.ndim :]]
+            return to_dask(field, (*self.chunks, *element), self._automatic)
+        items = _outer_items(key, self.ndim)
+        if items is None:
+            return super().__getitem__(key)
+        selected = self._select(view, [item for item in items if item is not None])
+        kept = [item for item in items if not isinstance(item, int)]
+        for axis, item in enumerate(kept):
+            if item is None:
+                selected = _with_new_axis(selected, axis)
+        return selected
+
+    def _select(self, view: View, items: list[Any]) -> da.Array:
+        if all(isinstance(item, slice) and item == slice(None) for item in items):
+            return self
+        view = view.index(tuple(items))
+        along_axes = zip(self.chunks, items, strict=True)
+        blocks = tuple(sizes_after(sizes, item) for sizes, item in along_axes if not isinstance(item, int))
+        if decodes_whole_chunks(view):
+            shared = SharedRead(view, blocks)
+            if (shared.repeats > 1 or shared.leaves_most_unused) and shared.fits_in_memory:
+                return _with_view(shared.array(self._automatic), view, self._automatic)
+        return _with_view(read_in_blocks(view, blocks, self._automatic), view, self._automatic)
+
+    def transpose(self, *axes: Any) -> Any:
+        transposed = super().transpose(*axes)
+        view = view_of_array(self)
+        if view is None or transposed is self:
+            return transposed
+        order = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes
+        return _with_view(transposed, view.transpose(order if axes else None), self._automatic)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Any:
+        order = list(range(self.ndim))
+        order[axis1], order[axis2] = order[axis2], order[axis1]
+        return self.transpose(order)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        result = None
+        if function is np.transpose and not options and arguments[0] is self:
+            result = self.transpose(*arguments[1:])
+        elif function is np.swapaxes and not options:
+            result = self.swapaxes(*arguments[1:])
+        elif function is np.broadcast_to and not options:
+            result = self._with_leading_axes(*arguments[1:])
+        elif function in (np.concatenate, np.stack) and options.keys() <= {"axis"} and len(arguments) <= 2:
+            result = _joined(*arguments, **options, stack=function is np.stack)
+        return super().__array_function__(function, types, arguments, options) if result is None else result
+
+    def _with_leading_axes(self, shape: Any, subok: bool = False) -> da.Array | None:
+        """xarray adds dimensions by broadcasting."""
+        added = len(shape) - self.ndim if isinstance(shape, tuple) else -1
+        return self[(None,) * added] if added >= 0 and shape == (1,) * added + self.shape else None
+
+
+def _with_view(array: da.Array, view: View, automatic: bool) -> da.Array:
+    """Return an array with the same graph, that knows the view which it shows."""
+    if not isinstance(array, Array):  # under query planning, dask's arrays are of another class
+        return array
+    result = ViewArray(array.dask, array.name, array.chunks, meta=meta_from_array(array))
+    if isinstance(result, ViewArray):  # one of dask's `array_plugins` may have replaced it
+        result._view, result._name_of_view, result._automatic = view, array.name, automatic
+    return result
+
+
+def _outer_items(key: Any, ndim: int) -> list[Any] | None:
+    """Return an integer, a slice or a vector for each axis, and None for each new one.
+
+    Return None for any other index, which dask then serves or refuses.
+    """
+    items: list[Any] = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, list) and all(isinstance(entry, int | np.integer | np.bool) for entry in item):
+            item = np.array(item) if item else np.zeros(0, int)
+        if isinstance(item, np.ndarray) and item.ndim == 0:
+            item = item[()]
+        if isinstance(item, int | np.integer) and not isinstance(item, bool):
+            item = int(item)
+        elif not (item is None or item is ... or _is_slice(item) or _is_vector(item)):
+            return None
+        items.append(item)
+    dots = [place for place, item in enumerate(items) if item is ...]
+    missing = ndim - sum(item is not None and item is not ... for item in items)
+    if len(dots) > 1 or missing < 0 or sum(map(_is_vector, items)) > 1:
+        return None
+    place = dots[0] if dots else len(items)
+    items[place : place + 1] = [slice(None)] * missing
+    return items
+
+
+def _is_slice(item: Any) -> bool:
+    if not isinstance(item, slice):
+        return False
+    return all(isinstance(part, int | np.integer | None) for part in (item.start, item.stop, item.step))
+
+
+def _is_vector(item: Any) -> bool:
+    return type(item) is np.ndarray and item.ndim == 1 and item.dtype.kind in "biu"
+
+
+def _with_new_axis(array: da.Array, axis: int) -> da.Array:
+    result: da.Array = Array.__getitem__(array, (*[slice(None)] * axis, None))
+    view = view_of_array(array)
+    if view is None or view.conversion.mask is True:
+        return result
+    return _with_view(result, joined_views([view], axis, stack=True), array._automatic)
+
+
+def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | None:
+    """Join the views of different sources. Return None for anything else."""
+    if axis is None or not isinstance(arrays, Sequence):
+        return None
+    views = [view for view in map(view_of_array, arrays) if view and view.conversion.mask is not True]
+    # Selections from one source may share their reads, which they would not do as parts of one view.
+    if len({id(view.source) for view in views}) < len(arrays):
+        return None
+    axis = normalize_axis_index(axis, arrays[0].ndim + stack)
+    after = axis if stack else axis + 1
+    kinds = {(array.dtype, array.ndim, array.chunks[:axis], array.chunks[after:]) for array in arrays}
+    if len(kinds) > 1 or not all(array.size for array in arrays):
+        return None
+    along = (1,) * len(arrays) if stack else tuple(size for array in arrays for size in array.chunks[axis])
+    blocks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[after:])
+    return to_dask(joined_views(views, axis, stack), blocks, all(array._automatic for array in arrays))
 
 
 def transposed(array: _Transposable, transpose: Any) -> _Transposable:

@@ -112,11 +112,11 @@ class View:
 
     def _auto_sizes(self, axes: tuple[Axis, ...], fixed: dict[int, Sizes], limit: int | None) -> list[Sizes]:
         filtered = any(leaf.filters for leaf in self.source.leaves)
-        budget = Budget(limit or self.settings.block_size, core_count(), self._element_cost(), filtered)
+        budget = Budget(limit or self.settings.block_size, core_count(), self.element_cost(), filtered)
         grids = [self.source.grid(axis) if size else Grid(1) for axis, size in enumerate(self.source.shape)]
         return auto_sizes(axes, grids, budget, fixed)
 
-    def _element_cost(self) -> int:
+    def element_cost(self) -> int:
         """Return the bytes that are held or decoded for one element, whichever are more."""
         source, dtypes = self.source, (self.dtype, self.source.dtype)
         cost: int = max(OBJECT_SIZE if dtype.hasobject else dtype.itemsize for dtype in dtypes)

@@ -44,6 +44,15 @@ class Axis:
             position = self.length - 1 - position
         return self.pattern.at(position)
 
+    def as_slice(self) -> slice | None:
+        """Return the slice that shows the same indices, if there is one."""
+        pattern = self.pattern
+        if self.order is not None or not isinstance(pattern, Runs) or pattern.block != 1:
+            return None
+        if not self.backwards or not pattern.length:
+            return slice(pattern.first, pattern.last + 1, pattern.stride)
+        return slice(pattern.last, pattern.first - 1 if pattern.first else None, -pattern.stride)
+
     def take(self, positions: Axis) -> Axis:
         """Compose with a selection that `parse_axis` made for this axis's length."""
         if self.order is not None:

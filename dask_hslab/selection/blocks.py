@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.utils import parse_bytes
 
-from .axis import Axis
+from .axis import Axis, parse_axis
 from .chunks import touched
 from .patterns import Indices
 from .selection import Selection
@@ -40,6 +40,43 @@ class Budget:
     cores: int
     itemsize: int
     whole_chunks: bool
+
+
+def borders_of(sizes: Sizes | Indices) -> Indices:
+    """Return where each block begins, and where the last one ends."""
+    borders = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=borders[1:])
+    return borders
+
+
+def sizes_between(borders: Indices) -> Sizes:
+    return tuple((borders[1:] - borders[:-1]).tolist())
+
+
+def equal_sizes(length: int, size: int) -> Sizes:
+    """Return blocks of `size`, and a shorter one for the rest."""
+    if length <= size:
+        return (length,)
+    count, rest = divmod(length, size)
+    return (size,) * count + ((rest,) if rest else ())
+
+
+def sizes_after(sizes: Sizes, index: Any) -> Sizes:
+    """Return the blocks of an axis after a slice or a list.
+
+    A slice keeps their borders, as dask's own functions expect. Only the blocks and the index decide, so
+    variables that agreed on their blocks still do.
+    """
+    if not isinstance(index, slice):
+        length = np.count_nonzero(index) if index.dtype.kind == "b" else len(index)
+        return equal_sizes(int(length), max(sizes))
+    if index == slice(None):
+        return sizes
+    axis, _ = parse_axis(index, sum(sizes), 0)
+    if len(sizes) == 1 or not axis.length:
+        return (axis.length,)
+    ascending = sizes_between(np.unique(axis.pattern.rank(borders_of(sizes))))
+    return ascending[::-1] if axis.backwards else ascending
 
 
 class _Cuts(NamedTuple):
@@ -136,6 +173,13 @@ def read_request(chunks: Any, selection: Selection) -> tuple[dict[int, Sizes], i
     except (TypeError, ValueError, ZeroDivisionError, OverflowError) as error:
         raise ValueError(f"chunks={chunks!r} does not fit the shape {shape}: {error}") from None
     return fixed, min(limits, default=None)
+
+
+def is_automatic(chunks: Any) -> bool:
+    """Tell whether dask's `chunks` fixes no size."""
+    if isinstance(chunks, tuple | list):
+        return all(isinstance(spec, str) for spec in chunks)
+    return isinstance(chunks, str)
 
 
 def _per_axis(chunks: Any, ndim: int) -> list[Any]:

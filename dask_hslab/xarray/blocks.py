@@ -8,8 +8,7 @@ from typing import Any
 import xarray as xr
 
 from ..errors import near_matches
-from ..read.arrays import ManifestArray
-from ..read.graph import to_dask
+from ..read.graph import to_dask, view_of_array
 from .arrays import view_of
 from .protection import protect
 
@@ -42,7 +41,7 @@ def as_dask(variable: xr.Variable, chunks: Any) -> xr.Variable:
         chunks.get(each, "auto") if isinstance(chunks, Mapping) else chunks for each in variable.dims
     )
     data = variable.data if variable.chunks is not None else None
-    if view := data.shown if isinstance(data, ManifestArray) else view_of(variable):
+    if view := view_of_array(data) or view_of(variable):
         return xr.Variable(variable.dims, to_dask(view, sizes), variable.attrs, variable.encoding)
     if data is not None:  # `preprocess` computes it, file by file
         return variable.chunk(

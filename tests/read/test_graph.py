@@ -29,7 +29,7 @@ def path(write):
 @pytest.mark.parametrize("scheduler", ["sync", "threads", "processes"])
 def test_local_schedulers(path, scheduler):
     array = hs.from_hdf(path, "x", mask=True, transpose=(1, 2, 0), select=(..., [5, 1, 20]), chunks=5)
-    assert type(array) is da.Array
+    assert isinstance(array, da.Array)
     assert_same(array.compute(scheduler=scheduler), MASKED.transpose(1, 2, 0)[..., [5, 1, 20]])
 
 
