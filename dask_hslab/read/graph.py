@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import dask.array as da
 import numpy as np
 from dask.array.core import Array
-from dask.array.utils import meta_from_array
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..selection.blocks import is_automatic, sizes_after
@@ -86,20 +85,20 @@ class ViewArray(Array, metaclass=_EqualToArray):
     _name_of_view: str  # assigning to elements renames the array
     _automatic: bool
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Any:
         view = view_of_array(self)
         if view is None:
-            return super().__reduce__()  # type: ignore[no-any-return]
-        return _with_view, (super().copy(), view, self._automatic)
+            return Array.__reduce__(self)
+        return _with_view, (Array.copy(self), view, self._automatic)
 
     def copy(self) -> Any:
         view = view_of_array(self)
-        return super().copy() if view is None else _with_view(self, view, self._automatic)
+        return Array.copy(self) if view is None else _with_view(self, view, self._automatic)
 
     def __getitem__(self, key: Any) -> Any:
         view = view_of_array(self)
         if view is None:
-            return super().__getitem__(key)
+            return Array.__getitem__(self, key)
         # Several fields are left to dask, which keeps their gaps.
         if isinstance(key, str) and view.conversion.keeps(view.source.dtype):
             field = view.index(key)
@@ -107,12 +106,12 @@ class ViewArray(Array, metaclass=_EqualToArray):
             return to_dask(field, (*self.chunks, *element), self._automatic)
         items = _outer_items(key, self.ndim)
         if items is None:
-            return super().__getitem__(key)
+            return Array.__getitem__(self, key)
         selected = self._select(view, [item for item in items if item is not None])
         kept = [item for item in items if not isinstance(item, int)]
         for axis, item in enumerate(kept):
             if item is None:
-                selected = _with_new_axis(selected, axis)
+                selected = _with_new_axis(selected, axis, self._automatic)
         return selected
 
     def _select(self, view: View, items: list[Any]) -> da.Array:
@@ -128,7 +127,7 @@ class ViewArray(Array, metaclass=_EqualToArray):
         return _with_view(read_in_blocks(view, blocks, self._automatic), view, self._automatic)
 
     def transpose(self, *axes: Any) -> Any:
-        transposed = super().transpose(*axes)
+        transposed = Array.transpose(self, *axes)
         view = view_of_array(self)
         if view is None or transposed is self:
             return transposed
@@ -150,7 +149,9 @@ class ViewArray(Array, metaclass=_EqualToArray):
             result = self._with_leading_axes(*arguments[1:])
         elif function in (np.concatenate, np.stack) and options.keys() <= {"axis"} and len(arguments) <= 2:
             result = _joined(*arguments, **options, stack=function is np.stack)
-        return super().__array_function__(function, types, arguments, options) if result is None else result
+        if result is None:
+            return Array.__array_function__(self, function, types, arguments, options)
+        return result
 
     def _with_leading_axes(self, shape: Any, subok: bool = False) -> da.Array | None:
         """xarray adds dimensions by broadcasting."""
@@ -162,7 +163,7 @@ def _with_view(array: da.Array, view: View, automatic: bool) -> da.Array:
     """Return an array with the same graph, that knows the view which it shows."""
     if not isinstance(array, Array):  # under query planning, dask's arrays are of another class
         return array
-    result = ViewArray(array.dask, array.name, array.chunks, meta=meta_from_array(array))
+    result: da.Array = Array.__new__(ViewArray, array.dask, array.name, array.chunks, meta=array)
     if isinstance(result, ViewArray):  # one of dask's `array_plugins` may have replaced it
         result._view, result._name_of_view, result._automatic = view, array.name, automatic
     return result
@@ -203,12 +204,12 @@ def _is_vector(item: Any) -> bool:
     return type(item) is np.ndarray and item.ndim == 1 and item.dtype.kind in "biu"
 
 
-def _with_new_axis(array: da.Array, axis: int) -> da.Array:
+def _with_new_axis(array: da.Array, axis: int, automatic: bool) -> da.Array:
     result: da.Array = Array.__getitem__(array, (*[slice(None)] * axis, None))
     view = view_of_array(array)
     if view is None or view.conversion.mask is True:
         return result
-    return _with_view(result, joined_views([view], axis, stack=True), array._automatic)
+    return _with_view(result, joined_views([view], axis, stack=True), automatic)
 
 
 def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | None:

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import dask.config
-from dask.system import CPU_COUNT
-
 
 def core_count() -> int:
     """Return the number of threads that dask's threaded scheduler would use."""
+    import dask.config  # a small read starts sooner without dask
+    from dask.system import CPU_COUNT
+
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 

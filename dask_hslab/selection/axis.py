@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from h5py import MultiBlockSlice
 
 from .patterns import Indices, Pattern, Runs, fingerprint, from_sorted, runs
 
@@ -93,7 +93,8 @@ def parse_axis(key: Any, size: int, number: int) -> tuple[Axis, bool]:
         picked = range(size)[key]
         ascending = picked if picked.step > 0 else picked[::-1]
         return Axis(runs(ascending.start, len(ascending), ascending.step), picked.step < 0), True
-    if isinstance(key, MultiBlockSlice):
+    h5py = sys.modules.get("h5py")  # slow to import, and whoever has a MultiBlockSlice has done so
+    if h5py is not None and isinstance(key, h5py.MultiBlockSlice):
         try:
             start, stride, count, block = key.indices(size)
         except ValueError as error:

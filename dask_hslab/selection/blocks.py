@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.utils import parse_bytes
 
 from .axis import Axis, parse_axis
 from .chunks import touched
@@ -159,6 +158,8 @@ def auto_sizes(
 
 def read_request(chunks: Any, selection: Selection) -> tuple[dict[int, Sizes], int | None]:
     """Interpret dask's `chunks`: the sizes it fixes, by stored axis, and the byte limit it gives, if any."""
+    from dask.utils import parse_bytes  # a plain read starts sooner without dask
+
     shape = selection.shape
     try:
         specs = _per_axis(chunks, len(shape))

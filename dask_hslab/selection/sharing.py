@@ -37,7 +37,7 @@ def coverage_of(axis: Axis, sizes: Sizes, grid: Grid, length: int) -> Coverage:
     if axis.order is None:
         borders = np.unique(borders_of(sizes[::-1] if axis.backwards else sizes))
         at_borders = bounds.searchsorted(borders, "right") - 1
-        decodes = len(numbers) + np.count_nonzero(bounds[at_borders] != borders)
+        decodes = len(numbers) + int(np.count_nonzero(bounds[at_borders] != borders))
         firsts = np.unique(at_borders)
         gathered = int(np.diff(bounds[firsts]).max())
     else:
