@@ -9,11 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .mosaic import Source
+
+if TYPE_CHECKING:
+    from .tree import Location
 
 # In the attribute NAME, of the dataset that stands for a netCDF dimension.
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
@@ -62,6 +65,7 @@ class Variable(NamedTuple):
     is_netcdf: bool = False  # if so, netCDF's default fill value marks missing elements
     link: str = ""  # where the soft or external link leads by which its group has it
     unreadable_attrs: Mapping[str, str] = {}  # the cause for each
+    identity: Hashable = None  # the same by whatever link it is reached, if its file has links
 
     @property
     def dim_names(self) -> tuple[str, ...]:
@@ -95,6 +99,7 @@ class Group(NamedTuple):
     identity: Hashable = None  # the same by whatever link it is reached
     link: str = ""  # where the soft or external link leads by which its parent has it
     unreadable_attrs: Mapping[str, str] = {}  # the cause for each
+    origin: Location | None = None  # the HDF5 file that holds it, and its path there by hard links
 
     @property
     def variables(self) -> dict[str, Variable]:
