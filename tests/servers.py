@@ -30,6 +30,7 @@ class WebServer(ThreadingHTTPServer):
     `fault` is called with each `Request`, and returns None or what to do wrong: a status, "stall",
     "drop" (no reply), "cut" (hang up in the body), "short" (half the range that it names),
     "half" (half the range, and say so), "shifted" (another range) or "whole" (ignore the range).
+    `redirect` is called with each `Request`, and returns None or the location to send the client to.
     `headers` is called with each `Request` and the headers of its reply, and may change them.
     """
 
@@ -41,10 +42,12 @@ class WebServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda request: None
         self.headers = lambda request, headers: None
+        self.redirect = lambda request: None
         self.link = lambda name: name  # how a listing spells a member
         self.validators = ("ETag", "Last-Modified")
         self.secret = None  # if set, a file needs it in the query or in the Authorization header
         self.requests, self.sent = [], []
+        self.heard = []  # the target and the headers of each request, as they came
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -68,6 +71,7 @@ class WebServer(ThreadingHTTPServer):
     def forget(self):
         self.requests.clear()
         self.sent.clear()
+        self.heard.clear()
 
     @property
     def spans(self):
@@ -88,6 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         span = asked and (int(asked[1]), int(asked[2]) + 1)
         request = self.parsed = Request(self.command, unquote(name), span)
         server.requests.append(request)
+        server.heard.append((self.path, dict(self.headers)))
         time.sleep(server.latency)
         fault = server.fault(request)
         path = server.folder / request.path.lstrip("/")
@@ -97,6 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif isinstance(fault, int):
             self._reply(fault)
+        elif location := server.redirect(request):
+            self._reply(302, {"Location": location})
         elif ".." in path.parts or not path.exists():
             self._reply(404)
         elif path.is_dir():

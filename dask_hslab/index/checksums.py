@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import zlib
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..archive.metadata import FileMetadata
 from ..hints import Settings
-from ..storage.file import File
+from ..selection.patterns import Indices
+from ..storage.file import ADDRESS, SIZE, File
 from .fields import indexed_dataset, read_chunk_table
 
 _HEAD = 64 * 2**10  # what the first request for a remote file brings
@@ -25,7 +28,7 @@ def metadata_crc(metadata: FileMetadata, settings: Settings) -> int | None:
 
     They include all that the index copies from the file: attributes, coordinates and the places of chunks.
     """
-    file, extents = metadata.file, [np.array([[metadata.file.size, 0]])]
+    extents = []
     for part in metadata.parts.values():
         stored = indexed_dataset(part.source, metadata) if part.values is None else None
         if stored and part.table:
@@ -36,7 +39,12 @@ def metadata_crc(metadata: FileMetadata, settings: Settings) -> int | None:
             starts = stored.address + np.arange(count) * stored.record_stride
             size = math.prod(stored.shape) // count * stored.stored_itemsize
             extents.append(np.column_stack([starts, np.full(count, size)]))
-    addresses, sizes = np.concatenate(extents).T
+    return crc_outside(metadata.file, extents, settings)
+
+
+def crc_outside(file: File, extents: list[Indices], settings: Settings) -> int | None:
+    """Return the checksum of the bytes that lie in no row of address and size, unless they are many."""
+    addresses, sizes = np.concatenate([np.array([[file.size, 0]]), *extents]).T
     order = addresses.argsort()
     starts, stops = np.append(0, np.maximum.accumulate((addresses + sizes)[order])[:-1]), addresses[order]
     starts, stops = starts[starts < stops], stops[starts < stops]
@@ -44,6 +52,26 @@ def metadata_crc(metadata: FileMetadata, settings: Settings) -> int | None:
         return None
     crc = 0
     with file.opening():
-        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-            crc = zlib.crc32(file.read_range(start, stop, "/", settings), crc)
+        for piece in _read_together(file, list(zip(starts.tolist(), stops.tolist(), strict=True)), settings):
+            crc = zlib.crc32(piece, crc)
     return crc
+
+
+def _read_together(file: File, spans: list[tuple[int, int]], settings: Settings) -> list[bytes]:
+    """Return the bytes of each span. A server is asked in one round for those that the head lacks."""
+    pieces, far = [], []
+    for number, (start, stop) in enumerate(spans):
+        if file.remote and stop > _HEAD:
+            far.append([number, start, stop - start, 0])
+            pieces.append(b"")
+        else:
+            pieces.append(file.read_range(start, stop, "/", settings))
+
+    def keep(rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
+        assert not isinstance(origin, int)
+        for number, at, size in rows[:, [0, ADDRESS, SIZE]].tolist():
+            pieces[number] = bytes(origin[at : at + size])
+
+    if far:
+        file.fetch(np.array(far), keep, "/", replace(settings, max_chunk_size=_MOST_METADATA))
+    return pieces

@@ -14,13 +14,14 @@ from urllib.parse import unquote
 from ..errors import FileChangedError, RefusedError, where
 from ..hints import Settings
 from ..storage.cache import CACHE
-from ..storage.expanding import is_url, transport_of_url
+from ..storage.expanding import transport_of_url
 from ..storage.file import File
 from ..storage.local import LocalFile, Stamp
 from ..storage.remote import RemoteFile
 from ..storage.replies import Version
 from ..storage.targets import LocalTarget, Target
-from ..storage.transport import Transport, is_local, is_web
+from ..storage.transport import Transport, is_local
+from ..storage.urls import is_url, is_web
 from .checksums import head_crc
 from .records import FileRecord
 
@@ -135,16 +136,17 @@ class References:
         if file.size != record.size:
             return False
         if isinstance(file, RemoteFile):
-            marks = (record.etag, file.version.tag), (record.last_modified, file.version.modified)
-            for recorded, seen in marks:
-                if recorded and seen:
-                    return recorded == seen
+            seen = file.version
+            if record.etag and seen.tag:
+                return record.etag in (seen.tag, seen.etag)
+            if record.last_modified and seen.modified:
+                return record.last_modified == seen.modified
         elif isinstance(file, LocalFile) and file.stamps[0][2:] == (record.mtime_ns, record.ctime_ns):
             return True
         key = "is recorded", self._index.token, file.token
         if (same := CACHE.get(key)) is None:
             same = record.head_crc is None or record.head_crc == head_crc(file, name, self._settings)
-            if same and not file.remote:
+            if same:
                 expected = record.metadata_crc
                 same = has_its_time(file, record) if expected is None else expected == metadata_crc(file)
             CACHE.put(key, same, 0, self._settings.index_cache_size)

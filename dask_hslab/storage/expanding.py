@@ -15,23 +15,23 @@ from urllib.parse import unquote
 
 from ..errors import where
 from ..hints import Settings
+from .copies import CACHES, options_for_version
 from .file import File
 from .globs import WILDCARD, in_order, local_matches, matching, repeats
-from .local import LocalFile
+from .local import LocalFile, system_error
+from .redirects import guarded
 from .remote import RemoteFile
 from .threads import fan_out
-from .transport import Transport, is_local, is_s3, is_web, retrying, split_query, without_secrets
+from .transport import OpenedArchive, Transport, is_local, is_s3, retrying
+from .urls import is_url as is_url
+from .urls import is_web, refuse_mangled_url, split_query, without_secrets
 
 _T = TypeVar("_T")
 _Place: TypeAlias = str | Transport | File  # a local path, a remote one, or a file that has been looked at
 
-_URL = re.compile(r"([A-Za-z][\w+.-]*::)*[A-Za-z][\w+.-]+://")
 _PROTOCOLS = re.compile(r"(?:^|(?<=::))[A-Za-z][\w+.-]*(?=://|::)")
+_ARCHIVES = ("zip", "tar", "libarchive")
 _S3_CONNECTIONS = 100  # as for HTTP; botocore's own 10 would hold back the hint concurrency
-
-
-def is_url(source: Any) -> bool:
-    return isinstance(source, str) and _URL.match(source) is not None and not os.path.exists(source)
 
 
 def expand(
@@ -96,7 +96,7 @@ def _transport_of_open_file(file: Any) -> Transport:
     if is_web(key) and type(filesystem).async_impl:
         # Options given to `open`, such as headers, are kept on the file alone.
         options = {k: v for k, v in getattr(file, "kwargs", {}).items() if k != "asynchronous"}
-        filesystem = _with_options(filesystem, **options)
+        filesystem = _with_options(filesystem, **guarded(filesystem.storage_options | options, key))
     return Transport(filesystem, key)
 
 
@@ -109,24 +109,51 @@ def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[s
         for protocol in _PROTOCOLS.findall(shown):
             fsspec.get_filesystem_class(protocol)
     except ValueError as error:
-        raise ValueError(f"{subject}: {error}") from None
+        shown = re.split("[?#]", shown)[0]  # "https" may be misspelt
+        raise ValueError(f"{where(shown, name)}: {error}") from None
     except ImportError as error:
         raise ImportError(f"{subject}: {error}; dask-hslab[remote] brings HTTP and S3") from None
+    # fsspec changes the options that it is given for a protocol.
+    options = {key: dict(value) if isinstance(value, dict) else value for key, value in options.items()}
+    *layers, innermost = url.split("::")
+    protocols = [layer.partition(":")[0] for layer in layers]
+    store = innermost.partition("://")[0] if "://" in innermost else "file"
+    archive = None
+    if any(protocol in _ARCHIVES for protocol in protocols):
+        transport = transport_of_url(innermost, name, settings, options.get(store, {}))
+        archive = OpenedArchive(transport, transport.version(subject, settings))
+        for cache in set(protocols[1:]).intersection(CACHES):
+            options[cache] = options_for_version(options.get(cache, {}), transport.key, archive.version)
+    if is_web(innermost) and layers:
+        options[store] = guarded(options.get(store, {}), innermost)
+    elif is_web(innermost):
+        options = guarded(options.pop(store, {}) | options, innermost)
     # An archive or an FTP server is reached as early as this.
     filesystem, key = retrying(lambda: fsspec.url_to_fs(url, **options), subject, settings)
     if is_s3(filesystem):
         config = {"max_pool_connections": _S3_CONNECTIONS} | filesystem.config_kwargs
         uncached = options.get("skip_instance_cache", False)  # the one option that an instance forgets
         filesystem = _with_options(filesystem, config_kwargs=config, skip_instance_cache=uncached)
-    return Transport(filesystem, key)
+    return Transport(filesystem, key, archive)
 
 
 def _file_at(place: str | Transport, name: str, settings: Settings) -> File:
     if isinstance(place, str) or is_local(place.filesystem):
-        return LocalFile.at(place if isinstance(place, str) else place.key, name, settings)
+        return _local_file(place if isinstance(place, str) else place.key, name, settings)
     if settings.driver or settings.swmr:
         raise ValueError(f"{where(place.shown, name)}: the hints driver and swmr are for local files")
     return RemoteFile.at(place, name, settings)
+
+
+def _local_file(path: str, name: str, settings: Settings) -> File:
+    try:
+        return LocalFile.at(path, name, settings)
+    except OSError as error:
+        shown = without_secrets(path)  # it may be a URL that has lost its scheme
+        if shown == path or os.path.exists(path):
+            raise
+        number = error.errno
+    raise system_error(number, shown, name)
 
 
 def _remote_places(transport: Transport, name: str, settings: Settings) -> Sequence[_Place]:
@@ -144,17 +171,18 @@ def _remote_places(transport: Transport, name: str, settings: Settings) -> Seque
         return _local_paths(key, name)
 
     def members(folder: str) -> dict[str, bool]:
-        return Transport(filesystem, folder).members(where(transport.shown, name), settings)
+        return transport.with_key(folder).members(where(transport.shown, name), settings)
 
     top = "".join(f"{part}/" for part in parts[: wild[0]])
     matches = in_order(set(matching(top, parts[wild[0] :], members, plain)), transport.shown, name, plain)
-    return [Transport(filesystem, match + query) for match in matches]
+    return [transport.with_key(match + query) for match in matches]
 
 
 def _local_paths(given: str | bytes | os.PathLike[Any], name: str) -> list[str]:
     path = os.fsdecode(given)
     if path.startswith("~") and not os.path.exists(path):
         path = os.path.expanduser(path)
+    refuse_mangled_url(path, f"{name!r} in")
     if not WILDCARD.search(path) or os.path.exists(path):
         return [path if os.path.isabs(path) else str(Path(path).absolute())]
     matches = local_matches(path, name)

@@ -5,7 +5,8 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
+
+from .redirects import origin_of
 
 
 class BadReply(Exception):
@@ -32,9 +33,11 @@ def diagnose(error: Exception) -> tuple[int | None, str, bool]:
         return errno.ENOENT, f"there is no such object (404 Not Found{code})", False
     if status in (401, 403) or (status is None and isinstance(root, PermissionError)):
         refusal = "401 Unauthorized" if status == 401 else "403 Forbidden"
-        return errno.EACCES, f"access is denied ({refusal}{code})", False
+        return errno.EACCES, f"access is denied ({refusal}{code}){_redirection(chain)}", False
     if status is not None:
         return None, f"the server replied with status {status}{code}", status in (408, 429) or status >= 500
+    if any(type(link).__name__ == "TooManyRedirects" for link in chain):
+        return None, "the server's redirects do not end", False
     if any(isinstance(link, TimeoutError) for link in chain):
         return None, "the request timed out", True
     cause = chain[1] if isinstance(error, FileNotFoundError) else error
@@ -48,6 +51,20 @@ def diagnose(error: Exception) -> tuple[int | None, str, bool]:
     return None, f"the request failed with {kind}{refused}", not lasting
 
 
+def _redirection(chain: list[BaseException]) -> str:
+    """Return the end of a sentence about a refusal, if that came from another server than was asked."""
+    for link in chain:
+        if history := getattr(link, "history", None):
+            last = link.request_info.url  # type: ignore[attr-defined]
+            if origin_of(last) != origin_of(history[0].url):
+                return (
+                    f" after a redirect to {last.origin()}, which gets none of your headers or keys; "
+                    "give its own URL, or put its password in .netrc and pass "
+                    '{"client_kwargs": {"trust_env": True}}'
+                )
+    return ""
+
+
 def status_of(error: Exception) -> tuple[int | None, str]:
     """Return the HTTP status behind an error, if there is one, and S3's word for it."""
     return next(filter(None, map(_status, _causes(error))), (None, ""))
@@ -55,6 +72,8 @@ def status_of(error: Exception) -> tuple[int | None, str]:
 
 def pause_asked_for(error: Exception) -> float:
     """Return the seconds in the reply's Retry-After header, which may also hold a date."""
+    from email.utils import parsedate_to_datetime  # slow to import, and local files never need it
+
     for link in _causes(error):
         headers = getattr(link, "headers", None) or {}
         if isinstance(response := getattr(link, "response", None), dict):

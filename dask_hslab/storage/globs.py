@@ -13,6 +13,7 @@ from typing import Any
 
 from ..errors import warn, where
 from .local import LocalFile, system_error
+from .urls import without_secrets
 
 WILDCARD = re.compile(r"[*?[]")
 _NUMBER = re.compile("([0-9]+)")
@@ -44,7 +45,7 @@ def matching(
 def in_order(matches: set[str], pattern: str, name: str, plain: Callable[[str], str] = str) -> list[str]:
     """Sort the matches of a glob naturally: f2 before f10."""
     if not matches:
-        raise FileNotFoundError(errno.ENOENT, f"{where(pattern, name)}: no file matches")
+        raise FileNotFoundError(errno.ENOENT, f"{where(without_secrets(pattern), name)}: no file matches")
     return sorted(matches, key=lambda path: (natural(plain(path)), path))
 
 
@@ -75,7 +76,7 @@ def _local_members(folder: str, name: str) -> dict[str, bool]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
-        raise system_error(error.errno, folder, name) from None
+        raise system_error(error.errno, without_secrets(folder), name) from None
 
 
 def _leads_back(entry: os.DirEntry[str], folder: str) -> bool:

@@ -5,16 +5,16 @@ fsspec's `cat_file` returns the body alone. It cannot tell which range came, nor
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
 
 from .failures import BadReply
 
 IGNORES_RANGE = 'the server ignores Range requests; put "simplecache::" before the URL to download the file'
 _COMPRESSIONS = ("gzip", "deflate", "br", "zstd")
-_LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
+_AT = " at "  # parts an ETag from the place that it holds for
 
 
 class Version(NamedTuple):
@@ -23,7 +23,16 @@ class Version(NamedTuple):
     size: int
     tag: str = ""  # an ETag, or the store's number for the version
     modified: str = ""
-    host: str = ""  # where a redirect led
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether there is more to go by than the size."""
+        return bool(self.tag or self.modified)
+
+    @property
+    def etag(self) -> str:
+        """The tag as the server gave it."""
+        return self.tag.partition(_AT)[0]
 
 
 class Reply(NamedTuple):
@@ -38,12 +47,27 @@ async def get_from_web(filesystem: Any, url: str, start: int, stop: int, hang_up
     headers = {**filesystem.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
     headers |= {"Range": _range(start, stop)} | ({"Connection": "close"} if hang_up else {})
     session = await filesystem.set_session()
-    async with session.get(_as_given(filesystem, url), **filesystem.kwargs | {"headers": headers}) as reply:
+    async with session.get(filesystem.encode_url(url), **filesystem.kwargs | {"headers": headers}) as reply:
         reply.raise_for_status()
         if stop > start and reply.headers.get("content-encoding") in _COMPRESSIONS:
             raise BadReply(IGNORES_RANGE.replace("ignores", "compresses its replies to"), transient=False)
-        host = reply.url.raw_authority.rpartition("@")[2] if reply.history else ""
-        return await _checked(reply.status, reply.headers, reply.content.read, start, stop, host)
+        version, data = await _checked(reply.status, reply.headers, reply.content.read, start, stop)
+        if reply.history and reply.url.path != reply.history[0].url.path:
+            version = _redirected(version, reply.url.path)
+        return Reply(version, data)
+
+
+def _redirected(version: Version, path: str) -> Version:
+    """Add to a version where a redirect led, if another file could otherwise have the same.
+
+    Files that were written together share their time, and nginx and Apache make an ETag of time and size.
+    Other ETags are left alone, since some servers put a new token into the path of each redirect.
+    """
+    of_time_and_size = f"{version.size:x}" in version.tag.strip('"').split("-")
+    if not version.is_marked or (version.tag and not of_time_and_size):
+        return version
+    place = hashlib.sha256(ascii(path).encode()).hexdigest()[:16]  # the path may be a secret
+    return version._replace(tag=f"{version.tag}{_AT}{place}")
 
 
 async def get_from_s3(filesystem: Any, path: str, start: int, stop: int) -> Reply:
@@ -66,27 +90,12 @@ def _range(start: int, stop: int) -> str:
     return f"bytes={start}-{max(stop - 1, start)}"
 
 
-def _as_given(filesystem: Any, url: str) -> Any:
-    """Keep the escapes of a URL with a query, since a signature covers them. aiohttp turns %2F into "/"."""
-    parsed = filesystem.encode_url(url)
-    parts = urlsplit(url)
-    if not parts.query:
-        return parsed
-    path, query = (
-        quote(_LONE_PERCENT.sub("%25", text), safe="%/?:@!$&'()*+,;=[]") for text in (parts.path, parts.query)
-    )
-    return parsed.build(
-        scheme=parsed.scheme, authority=parsed.raw_authority, path=path, query_string=query, encoded=True
-    )
-
-
 async def _checked(
     status: int,
     headers: Mapping[str, str],
     read: Callable[[int], Awaitable[bytes]],
     start: int,
     stop: int,
-    host: str = "",
 ) -> Reply:
     """Look at the headers before the body, which might be the whole of a large file."""
     most = max(stop - start, 1)
@@ -109,7 +118,7 @@ async def _checked(
             raise BadReply(IGNORES_RANGE, transient=False)
     # Proxies mark an ETag as weak on some replies and not on others.
     tag = headers.get("etag", "").removeprefix("W/")
-    return Reply(Version(size, tag, headers.get("last-modified", ""), host), data[: stop - start])
+    return Reply(Version(size, tag, headers.get("last-modified", "")), data[: stop - start])
 
 
 async def _up_to(most: int, read: Callable[[int], Awaitable[bytes]]) -> bytes:

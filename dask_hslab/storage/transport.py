@@ -13,31 +13,31 @@ import re
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin
 
-from dask.tokenize import tokenize
-
-from ..errors import HslabError
+from ..counting import LOGGER, count
+from ..errors import FileChangedError, HslabError
 from ..hints import Settings
 from .cache import CACHE
+from .copies import Copies, is_cache
 from .failures import BadReply, diagnose, pause_asked_for, status_of
 from .replies import IGNORES_RANGE, Reply, Version, get_from_s3, get_from_web
 from .threads import overlap_waits
+from .urls import is_web as is_web
+from .urls import split_query as split_query
+from .urls import without_secrets as without_secrets
 
 _T = TypeVar("_T")
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 10.0
 # So often a server is asked for an ETag that it gave before, to see whether it still has that copy.
-_MIRROR_PROBES = 8
-_VERSION_KEYS = ("ETag", "etag", "VersionId", "generation")
+_MIRROR_PROBES = 16
+_VERSION_KEYS = ("ETag", "etag", "VersionId", "generation", "CRC")
 _TIME_KEYS = ("Last-Modified", "LastModified", "last_modified", "mtime", "updated", "created")
 
-# The second form is a password with an unescaped "/" or "?", which no port looks like.
-_USER = re.compile(r"(?<=://)(?:[^/?]*@|[^/?:\[]*:(?!\d*(?:[/?:]|$)).*@)")
 _NO_NAME = re.compile(r"[?#]|^\.\.?$")
-_NEXT_IN_CHAIN = re.compile(r"(::(?=[\w+.-]+://))")
 
 # File systems that are not asynchronous (FTP, archives, caches) share one connection or one position.
 _one_at_a_time = threading.RLock()
@@ -55,21 +55,6 @@ class Changed(Exception):
     """A reply is from another version of the object."""
 
 
-def is_web(url: str) -> bool:
-    return url.startswith(("http://", "https://"))
-
-
-def split_query(url: str) -> tuple[str, str]:
-    """Part a URL before its query string. Off the web, a question mark may also be a wildcard."""
-    mark = re.search(r"\?" if is_web(url) else r"\?[\w.-]+=", url)
-    return (url[: mark.start()], url[mark.start() :]) if mark else (url, "")
-
-
-def without_secrets(url: str) -> str:
-    """Return a URL, or a chain of them, without user names, passwords and query strings."""
-    return "".join(split_query(_USER.sub("", part))[0] for part in _NEXT_IN_CHAIN.split(url))
-
-
 def is_local(filesystem: Any) -> bool:
     return bool(type(filesystem).protocol == ("file", "local"))
 
@@ -78,20 +63,36 @@ def is_s3(filesystem: Any) -> bool:
     return "s3" in type(filesystem).protocol and hasattr(filesystem, "config_kwargs")
 
 
+class OpenedArchive(NamedTuple):
+    """The ZIP or tar file that a file system reads, and its version from just before that was opened."""
+
+    transport: Transport
+    version: Version
+
+
 class Transport:
     """One object, or one folder, in an fsspec file system."""
 
-    def __init__(self, filesystem: Any, key: str) -> None:
-        self._filesystem, self.key, self._process = filesystem, key, os.getpid()
+    def __init__(self, filesystem: Any, key: str, archive: OpenedArchive | None = None) -> None:
+        self.key, self._archive = key, archive
+        self._connect(filesystem)
+
+    def _connect(self, filesystem: Any) -> None:
+        self._filesystem, self._process = filesystem, os.getpid()
+        self._copies = Copies(filesystem, self.key) if is_cache(filesystem) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transport, (self._filesystem, self.key)
+        return Transport, (self._filesystem, self.key, self._archive)
+
+    def with_key(self, key: str) -> Transport:
+        """Return the way to another object in the same file system."""
+        return Transport(self.filesystem, key, self._archive)
 
     @property
     def filesystem(self) -> Any:
         if self._process != os.getpid():
             # Its event loop does not survive a fork.
-            self._filesystem, self._process = pickle.loads(pickle.dumps(self._filesystem)), os.getpid()
+            self._connect(pickle.loads(pickle.dumps(self._filesystem)))
         return self._filesystem
 
     @property
@@ -101,6 +102,8 @@ class Transport:
     @property
     def digest(self) -> str:
         """Tells this object from others that are shown alike, without showing the keys that reach it."""
+        from dask.tokenize import tokenize
+
         options = self.filesystem.storage_args, self.filesystem.storage_options
         return tokenize(self.key, options, ensure_deterministic=False)
 
@@ -110,6 +113,9 @@ class Transport:
         return bool(type(self.filesystem).async_impl)
 
     def _call(self, method: Callable[..., _T], settings: Settings, **options: Any) -> _T:
+        # Requests to the web are counted as they leave, and a cache or an archive may need none.
+        if not (is_web(self.key) or self._copies or self._archive):
+            count("requests")
         if self._asynchronous:
             return method(self.key, timeout=settings.timeout, **options)
         with _one_at_a_time:
@@ -123,9 +129,14 @@ class Transport:
     def _get(self, start: int, stop: int, settings: Settings, hang_up: bool = False) -> Reply:
         from fsspec.asyn import sync
 
-        get = partial(get_from_web, hang_up=hang_up) if is_web(self.key) else get_from_s3
+        if is_web(self.key):
+            get = partial(get_from_web, hang_up=hang_up)
+        else:
+            get = partial(get_from_s3)
+            count("requests")
         filesystem = self.filesystem
         reply: Reply = sync(filesystem.loop, get, filesystem, self.key, start, stop, timeout=settings.timeout)
+        count("bytes_read", len(reply.data))
         return reply
 
     def version(self, subject: str, settings: Settings) -> Version:
@@ -134,11 +145,16 @@ class Transport:
 
     def first_bytes(self, length: int, subject: str, settings: Settings) -> tuple[Version, bytes]:
         """Return the version, and up to `length` bytes if they come with the same request."""
-        from fsspec.implementations.cached import CachingFileSystem
-
-        if isinstance(self.filesystem, CachingFileSystem):
+        filesystem = self.filesystem
+        if self._copies:
             # Some caches answer from a listing, which on the web has no sizes.
-            return Transport(self.filesystem.fs, self.key).version(subject, settings), b""
+            version = Transport(filesystem.fs, self.key, self._archive).version(subject, settings)
+            if length:  # the object is being opened
+                with _one_at_a_time:
+                    self._copies.keep_only(version)
+            return version, b""
+        if self._archive:
+            return self._version_of_member(self._archive, subject, settings), b""
 
         def ask() -> tuple[Version, bytes]:
             try:
@@ -154,6 +170,14 @@ class Transport:
 
         return retrying(ask, subject, settings)
 
+    def _version_of_member(self, archive: OpenedArchive, subject: str, settings: Settings) -> Version:
+        """The list of members was read once, and says nothing of an archive that has been replaced."""
+        seen = archive.transport.version(subject, settings)
+        if not archive.transport.is_same(archive.version, seen, subject, settings):
+            raise FileChangedError(f"{subject}: the archive has changed since it was opened; open it again")
+        member = retrying(partial(self._listed_version, settings), subject, settings)
+        return Version(member.size, member.tag + archive.version.tag, archive.version.modified)
+
     def _listed_version(self, settings: Settings) -> Version:
         self.filesystem.invalidate_cache(self.key)
         info = self._call(self.filesystem.info, settings)
@@ -167,16 +191,25 @@ class Transport:
 
     def is_same(self, version: Version, seen: Version, subject: str, settings: Settings) -> bool:
         """Tell whether what the store has just said of the object fits `version`."""
+        same = self._fits(version, seen, subject, settings)
+        if self._copies and not same:
+            with _one_at_a_time:
+                self._copies.discard(version)
+        return same
+
+    def _fits(self, version: Version, seen: Version, subject: str, settings: Settings) -> bool:
         if seen.size not in (version.size, -1):
             return False
         if not (version.tag and seen.tag):
             return not (version.modified and seen.modified) or version.modified == seen.modified
-        if version.tag == seen.tag:
+        if version.tag in (seen.tag, seen.etag):  # an index may have recorded the ETag alone
             return True
         if not (version.modified and version.modified == seen.modified and is_web(self.key)):
             return False
-        # Either mirrors give one file their own ETags, or it was replaced within a second.
-        return version.host != seen.host or self._has_both(version, seen, subject, settings)
+        if self._copies:
+            return Transport(self.filesystem.fs, self.key).is_same(version, seen, subject, settings)
+        # Either mirrors give one file their own ETags, or another file has the same size and time.
+        return self._has_both(version, seen, subject, settings)
 
     def _has_both(self, version: Version, seen: Version, subject: str, settings: Settings) -> bool:
         """A replaced object's ETag never comes back, but a mirror's does."""
@@ -217,15 +250,18 @@ class Transport:
     ) -> tuple[bytes, bool]:
         """Return the bytes from `start` to `stop`, and whether the reply proved them to be of `version`."""
         if not self.shows_replies:
-            return retrying(partial(self._cat, start, stop, settings), subject, settings, abandoned), False
+            if self._copies and not version.is_marked:  # any version will do, and so the latest is meant
+                version = self.version(subject, settings)
+            cat = partial(self._cat, start, stop, version, settings)
+            return retrying(cat, subject, settings, abandoned), False
 
         def ask() -> Reply:
             try:
                 return self._get(start, stop, settings)
             except Exception as error:
-                if status_of(error)[0] == 416:
-                    raise Changed from None  # it has shrunk
-                raise
+                if status_of(error)[0] != 416:
+                    raise
+            raise Changed  # it has shrunk
 
         parts = []
         while start < stop:  # a server may send less than was asked for
@@ -236,8 +272,20 @@ class Transport:
             start += len(data)
         return b"".join(parts), True
 
-    def _cat(self, start: int, stop: int, settings: Settings) -> bytes:
-        data: bytes = self._call(self.filesystem.cat_file, settings, start=start, end=stop)
+    def _cat(self, start: int, stop: int, version: Version, settings: Settings) -> bytes:
+        if not self._copies:
+            return self._cat_from(self.filesystem, start, stop, settings)
+        with _one_at_a_time:
+            try:
+                return self._cat_from(self._copies.cache_of(version), start, stop, settings)
+            except Exception:
+                if getattr(type(self.filesystem), "local_file", False):  # a download may have broken off
+                    self._copies.discard(version)
+                raise
+
+    def _cat_from(self, filesystem: Any, start: int, stop: int, settings: Settings) -> bytes:
+        data: bytes = self._call(filesystem.cat_file, settings, start=start, end=stop)
+        count("bytes_read", len(data))
         if len(data) > stop - start:
             raise BadReply(IGNORES_RANGE, transient=False)
         if len(data) < stop - start:
@@ -267,8 +315,13 @@ def retrying(
             raise HslabError(
                 f"{subject}: {cause} and asks for a pause of {asked:.0f} s, over the hint timeout"
             )
-        if attempt > settings.retries or _pause(max(asked, 0) + delay * random.uniform(0.5, 1), abandoned):
-            raise HslabError(f"{subject}: {cause}" + f", after {attempt} attempts" * (attempt > 1))
+        pause = max(asked, 0) + delay * random.uniform(0.5, 1)
+        if attempt <= settings.retries:
+            LOGGER.info("%s: %s; trying again in %.1f s", subject, cause, pause)
+        if attempt > settings.retries or _pause(pause, abandoned):
+            attempts = f", after {attempt} attempts" if attempt > 1 else ""
+            raise HslabError(f"{subject}: {cause}{attempts}")
+        count("retries")
         delay = min(2 * delay, _LONGEST_DELAY)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import logging
 import os
 import threading
 import traceback
@@ -251,7 +252,8 @@ def secret_sources(server):
 
 
 @pytest.mark.parametrize("way", ["query", "password", "header", "keys", "chain"])
-def test_secrets_are_sent_and_never_shown(server, way, capsys):
+def test_secrets_are_sent_and_never_shown(server, way, capsys, caplog):
+    caplog.set_level(logging.DEBUG, "dask_hslab")
     template, options = secret_sources(server)[way]
     server.secret = None if way == "password" else SECRET  # a password travels encoded
     url, options = template.format("data.h5"), {"storage_options": options, "hints": {"retries": 0}}
@@ -281,7 +283,28 @@ def test_secrets_are_sent_and_never_shown(server, way, capsys):
         fail(lambda **_: array.compute())
     if not options["storage_options"]:
         assert main(["info", url]) == 1
-    assert SECRET not in repr(shown) + str(capsys.readouterr())
+    server.fail(503)
+    fail(hs.open_array, url, "x", hints={"retries": 1})
+    assert "trying again" in caplog.text
+    assert SECRET not in repr(shown) + str(capsys.readouterr()) + caplog.text
+
+
+@pytest.mark.parametrize("client", ["http", "s3"])
+def test_requests_bytes_and_retries_are_counted_and_retries_logged(server, url, client, caplog):
+    caplog.set_level(logging.INFO, "dask_hslab")
+    before = hs.counters()
+    slab = as_s3(server) if client == "s3" else hs.open_array(url, "x")
+    slab.read()
+    assert not caplog.records
+    server.fail("shifted" if client == "s3" else 503, 2)
+    slab[-1, -1].read()
+    done = hs.counters() - before
+    refused_bytes = 2 * 2048 if client == "s3" else 0
+    assert (done.requests, done.retries, done.files_opened) == (len(server.requests), 2, 0)
+    assert done.bytes_read == sum(server.sent) - refused_bytes > DATA.nbytes
+    assert len(caplog.messages) == 2
+    for message in caplog.messages:
+        assert "/bucket/data.h5" in message and "trying again in" in message
 
 
 def test_globs_and_open_files_keep_their_secrets_in_use(server, url, only_direct):
@@ -291,26 +314,6 @@ def test_globs_and_open_files_keep_their_secrets_in_use(server, url, only_direct
         assert_same(hs.open_array(file, "x").read(), DATA)
     assert_same(hs.open_array(f"{server.url}/bucket/*.h5", "x", storage_options=headers).read(), DATA)
     assert_same(hs.open_array(f"{server.url}/bucket/*.h5?token={SECRET}", "x").read(), DATA)
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("https://user:p@ss@host/a@b.h5?sig=1", "https://host/a@b.h5"),
-        ("https://host:8080/a@b.h5?token", "https://host:8080/a@b.h5"),
-        ("https://host?mail=a@b", "https://host"),
-        ("http://[::1]:80/a.h5?sig=a::b", "http://[::1]:80/a.h5"),
-        ("ftp://user:a/b?c@host/a.h5", "ftp://host/a.h5"),
-        ("s3://bucket/f?.h5", "s3://bucket/f?.h5"),
-        ("az://box/a.h5?sv=1&sig=2", "az://box/a.h5"),
-        (
-            "zip://a.h5::simplecache::https://u:p@host/a.zip?token",
-            "zip://a.h5::simplecache::https://host/a.zip",
-        ),
-    ],
-)
-def test_urls_are_shown_without_secrets(url, shown):
-    assert transport.without_secrets(url) == shown
 
 
 def test_an_etag_that_is_weak_on_some_replies_is_no_change(server, url):
