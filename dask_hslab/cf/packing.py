@@ -6,7 +6,7 @@ A cast wraps and rounds in silence, and the decoder takes some elements for miss
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +36,9 @@ class Packing:
     fill: Any = None  # the element for a missing value
     given: Encoding | None = None  # if the values are stored elements themselves, what decodes them
     fills_nan: bool = False  # whether NaN becomes `fill` in a float type too
+    given_dtype: np.dtype[Any] | None = None  # of the values, if their enum may number its members otherwise
+    # If the file's type uses fewer bits than `dtype`, this returns elements as they would read back.
+    narrow: Callable[[NDArray[Any]], NDArray[Any]] | None = None
 
     def pack(self, values: Any) -> NDArray[Any]:
         """Return the elements to store, or raise for a value that would not read back."""
@@ -53,6 +56,8 @@ class Packing:
             return np.asarray(values, None if values.dtype.isnative else self.dtype)
         values = values.astype(native(values.dtype), copy=False)
         was_missing = None if given is None else given.missing(values)
+        if self._renumbers() and not self.dtype.names:
+            values = self._renumbered(values, _either(was_missing, mask))
         if given is not None and self._has_the_same_scale(values.dtype):
             stored = self._cast(values, mask, replace(encoding, factor=None, offset=None), values.dtype)
             is_missing = encoding.missing(stored)
@@ -71,14 +76,54 @@ class Packing:
             if self.fill is None:
                 self._refuse(values, mask, f"is missing, and {self.dtype} has no fill value here")
             stored = _with(self.fill, mask, stored, values)
+        if self.narrow is not None:
+            self._check_narrowing(stored, self.narrow(stored), encoding)
         return stored.astype(self.dtype, copy=False)
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
         """Tell whether values of this type are stored as they are, with nothing to check."""
+        if self.narrow is not None or self._renumbers():
+            return False
         plain = Encoding(native(self.dtype))
         ours, theirs = (replace(each or plain, unpacked=None) for each in (self.encoding, self.given))
         checks_members = self.encoding is not None and self.given is None and enum_members(self.dtype)
         return np.can_cast(dtype, self.dtype, "equiv") and ours == theirs and not checks_members
+
+    def _renumbers(self) -> bool:
+        return self.given_dtype is not None and _has_other_members(self.given_dtype, self.dtype)
+
+    def _renumbered(self, values: NDArray[Any], missing: Any) -> NDArray[Any]:
+        """Give the members of another enum the numbers that their names have in this one."""
+        assert self.given_dtype is not None
+        ours = enum_members(self.dtype) or {}
+        numbers = np.zeros(values.shape, self.dtype.str)
+        is_member = np.zeros(values.shape, bool)
+        for name, number in (enum_members(self.given_dtype) or {}).items():
+            hits = _without(np.asarray(values == number), missing)
+            if hits is None:
+                continue
+            if name not in ours:
+                self._refuse(values, hits, f"means {name!r}, which is not a member of the file's enum type")
+            numbers[hits] = ours[name]
+            is_member |= hits
+        nameless = _without(~is_member & (values == values), missing)
+        self._refuse(values, nameless, "is not a member of its enum type")
+        return np.where(is_member, numbers, values)
+
+    def _check_narrowing(self, stored: NDArray[Any], kept: NDArray[Any], encoding: Encoding) -> None:
+        """Floats may be rounded, but not to or from a missing value. Nothing else may change."""
+        change = _first_change(stored, kept)
+        if change is None:
+            was_missing = encoding.missing(stored)
+            is_missing = encoding.missing(kept.astype(stored.dtype))
+            differs = _either(_without(was_missing, is_missing), _without(is_missing, was_missing))
+            if differs is None:
+                return
+            change = stored[differs][0], kept[differs][0]
+        raise ValueError(
+            f"{self.subject}: the file's type uses fewer bits than {self.dtype}, and would store {change[0]} "
+            f"as {change[1]}; save to a new dataset instead"
+        )
 
     def _has_the_same_scale(self, dtype: np.dtype[Any]) -> bool:
         scales = [each and (each.compared, each.factor, each.offset) for each in (self.encoding, self.given)]
@@ -91,8 +136,7 @@ class Packing:
         if is_string(self.dtype):
             return self._as_text(values if mask is None else np.where(mask, "", values.astype(object)))
         if dtype.names:
-            for name in dtype.names:
-                Packing(f"the field {name!r} of {self.subject}", dtype[name].base).pack(values[name])
+            return self._as_records(values, dtype)
         if dtype.kind not in "biufc":
             return values.astype(dtype, copy=False)
         scaled = _scaled(values, encoding)
@@ -105,6 +149,15 @@ class Packing:
             strangers = _without(~np.isin(stored, list(members.values())), mask)
             self._refuse(values, strangers, "is not a member of the enum type")
         return stored
+
+    def _as_records(self, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        records = np.zeros(values.shape, dtype)
+        for name in dtype.names or ():
+            field = Packing(f"the field {name!r} of {self.subject}", dtype[name].base)
+            if self.given_dtype is not None and self.given_dtype.names == dtype.names:
+                field = replace(field, given_dtype=self.given_dtype[name].base)
+            records[name] = field.pack(values[name])
+        return records
 
     def _as_integers(self, values: NDArray[Any], scaled: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         if not scaled.size or np.can_cast(scaled.dtype, dtype):
@@ -166,6 +219,30 @@ class Packing:
             elif self.encoding and self.encoding.scales:
                 value = f"{value:.7g}"
             raise ValueError(f"{self.subject}: the value {value!s} {cause}")
+
+
+def _has_other_members(given: np.dtype[Any], stored: np.dtype[Any]) -> bool:
+    """Tell whether both types are enums, or have such a field, and some number differs in its meaning."""
+    if stored.names:
+        fields = stored.names if given.names == stored.names else ()
+        return any(_has_other_members(given[name].base, stored[name].base) for name in fields)
+    theirs, ours = enum_members(given), enum_members(stored)
+    return bool(theirs and ours and not theirs.items() <= ours.items())
+
+
+def _first_change(given: NDArray[Any], kept: NDArray[Any]) -> tuple[Any, Any] | None:
+    """Return a number that changes by more than a float's rounding, and what it becomes."""
+    if given.dtype.names:
+        changes = (_first_change(given[name], kept[name]) for name in given.dtype.names)
+        return next(filter(None, changes), None)
+    if given.dtype.kind == "O":
+        pairs = zip(given.flat, kept.flat, strict=True)
+        changes = (_first_change(np.asarray(old), np.asarray(new)) for old, new in pairs if old is not new)
+        return next(filter(None, changes), None)
+    if given.dtype.kind not in "biuf":
+        return None
+    changed = np.isfinite(given) != np.isfinite(kept) if kept.dtype.kind == "f" else given != kept
+    return (given[changed][0], kept[changed][0]) if changed.any() else None
 
 
 def _scaled(values: NDArray[Any], encoding: Encoding) -> NDArray[Any]:

@@ -45,20 +45,22 @@ class _Reservations:
         self.renew()
 
     def renew(self) -> None:
-        self._changed, self._held = threading.Condition(), 0
+        self._changed = threading.Condition()
+        self._held: dict[object, int] = {}
 
     @contextmanager
     def for_block(self, block_bytes: int, settings: Settings) -> Iterator[None]:
         """Wait until there is room to work on a block. One task may always run."""
         wanted, limit = block_bytes * _COPIES, max_memory(settings)
-        with self._changed:
-            self._changed.wait_for(lambda: not self._held or self._held + wanted <= limit)
-            self._held += wanted
+        ticket = object()  # so that Ctrl-C at any moment leaves nothing reserved
         try:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._held or sum(self._held.values()) + wanted <= limit)
+                self._held[ticket] = wanted
             yield
         finally:
             with self._changed:
-                self._held -= wanted
+                self._held.pop(ticket, None)
                 self._changed.notify_all()
 
 

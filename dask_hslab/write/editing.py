@@ -24,7 +24,6 @@ class Edit(ReadStream):
     """Writes below the offset `kept` are held back until `commit`. The others go straight to the file.
 
     So until then the file is the old one, with some bytes after its end that no reader looks at.
-    A failed write is not raised but kept for `check`, since HDF5 cannot close a file after one.
     """
 
     def __init__(self, descriptor: int, kept: int, scratch: str) -> None:
@@ -32,7 +31,6 @@ class Edit(ReadStream):
         super().__init__(partial(os.pread, descriptor), os.fstat(descriptor).st_size)
         if journal := Journal.of(descriptor):  # a dry run, since a real edit begins with the repair
             super().__init__(partial(journal.read_old, self._read), journal.old_size)
-        self._failure: OSError | None = None
         self._committed = False
         # The changed pages, and the offset of each among them.
         self._held = tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY, dir=scratch)  # noqa: SIM115
@@ -52,14 +50,10 @@ class Edit(ReadStream):
         view = memoryview(data).cast("B")
         start = self.skip(len(view))
         border = min(max(self.kept, start), start + len(view))
-        if self._failure is None:
-            try:
-                for size, at in in_pages(start, border):
-                    self._hold(view[at - start : at - start + size], at)
-                write_at(self.descriptor, view[border - start :], border)
-                start_write_back(self.descriptor, border, start + len(view))
-            except OSError as error:
-                self._failure = error.with_traceback(None)  # whose frames refer to HDF5's buffer
+        for size, at in in_pages(start, border):
+            self._hold(view[at - start : at - start + size], at)
+        write_at(self.descriptor, view[border - start :], border)
+        start_write_back(self.descriptor, border, start + len(view))
         return len(view)
 
     def _hold(self, data: memoryview, offset: int) -> None:
@@ -84,17 +78,8 @@ class Edit(ReadStream):
         self._size = size
         return size
 
-    def flush(self) -> None:
-        """Nothing is buffered."""
-
-    def check(self) -> None:
-        """Raise if a write has failed."""
-        if self._failure is not None:
-            raise self._failure
-
     def commit(self) -> None:
         """Make the changes, all of them or none."""
-        self.check()
         self._committed = True  # from here on the end of the file may be a journal, which must stay
         if self.kept:
             overwrite(self.descriptor, self._slots, self.read_at, self.kept, self._size)
@@ -108,3 +93,4 @@ class Edit(ReadStream):
         with suppress(OSError):
             if not self._committed and os.fstat(self.descriptor).st_size > self.kept:
                 os.ftruncate(self.descriptor, self.kept)
+        self.descriptor = -1  # after Ctrl-C, HDF5 may close the file when another has this number

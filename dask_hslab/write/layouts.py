@@ -1,4 +1,4 @@
-"""Preparing a file for its data: creating, growing and joining datasets. Each step is plain data."""
+"""The layout of an HDF5 file, and what its datasets look like to those who fill them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import h5py
 import numpy as np
@@ -18,6 +18,8 @@ from ..manifest.dataset import Filter
 from ..parsers.libhdf5.plugins import provide_filter
 from ..parsers.libhdf5.symbols import address_of
 from ..parsers.libhdf5.types import type_info
+from .datasets import storable as storable
+from .precision import NarrowType
 
 _UNFILTERED_EDGES = 2
 _MOST_LINKS = 16
@@ -44,6 +46,8 @@ class OutputDataset(NamedTuple):
     filters: tuple[Filter, ...]
     fill: bytes | None
     lossy: Lossy | None = None
+    narrow: NarrowType | None = None
+    shows_fill: bool = True  # whether a chunk that is left out reads as `fill`
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Create:
     shape: tuple[int, ...]
     options: Mapping[str, Any]
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    fits_any_version: ClassVar[bool] = True
 
     def apply(self, file: h5py.File) -> None:
         _require_free(file, self.name)
@@ -75,6 +80,7 @@ class Grow:
     before: tuple[int, ...] | None
     shape: tuple[int, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    fits_any_version: ClassVar[bool] = False
 
     def apply(self, file: h5py.File) -> None:
         dataset = find_dataset(file, self.name)
@@ -97,6 +103,7 @@ class Join:
     whole: Create
     files: tuple[str, ...]
     borders: tuple[int, ...]
+    fits_any_version: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -114,25 +121,31 @@ class Join:
         file.create_virtual_dataset(self.name, layout, fill).attrs.update(self.whole.attributes)
 
 
-Step: TypeAlias = Create | Grow | Join
+class Step(Protocol):
+    """One change to the object `name`. Unless it `fits_any_version`, it relies on what the file held."""
+
+    fits_any_version: ClassVar[bool]
+
+    @property
+    def name(self) -> str: ...
+
+    def apply(self, file: h5py.File) -> None: ...
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All that is done to a file before its data is written.
-
-    `patch` holds offsets and bytes that another library wrote to a copy of the file.
-    """
+    """All that is done to a file before its data is written. A new one may start as a copy of `template`."""
 
     steps: tuple[Step, ...]
     patch: Iterable[tuple[int, bytes]] = ()
+    is_netcdf: bool = False
+    template: str | None = None
+    old_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of datasets that have values
 
-
-def storable(dtype: Any) -> np.dtype[Any]:
-    """Return the type in which h5py stores a type. Text that h5py has no type for is of variable length."""
-    plain = np.dtype(dtype.dtype if isinstance(dtype, h5py.Datatype) else dtype)
-    text: np.dtype[Any] = h5py.string_dtype()
-    return text if plain.kind in "UT" or (plain.kind == "O" and not plain.metadata) else plain
+    @property
+    def fits_any_version(self) -> bool:
+        """Tell whether the steps can be taken in a file that has changed since they were chosen."""
+        return not (self.patch or self.template) and all(step.fits_any_version for step in self.steps)
 
 
 def _require_free(file: h5py.File, name: str) -> None:
@@ -185,7 +198,8 @@ def _filters_of(item: Any) -> tuple[Filter, ...]:
 
 def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
     creation = dataset.id.get_create_plist()
-    dtype, _, fallback_reason = type_info(dataset.id.get_type())
+    stored = dataset.id.get_type()
+    dtype, _, fallback_reason = type_info(stored)
     fill = None
     if dataset.chunks and not fallback_reason and not _has_unfiltered_edges(creation):
         value = np.zeros(1, dtype)
@@ -201,7 +215,9 @@ def destination_of(dataset: h5py.Dataset, name: str) -> OutputDataset:
         limits = zip(dataset.maxshape, dataset.shape, strict=True)
         with np.errstate(over="ignore", invalid="ignore"):
             lossy = Lossy(tuple(mark.astype(dtype) for mark in marks), tuple(a != b for a, b in limits))
-    return OutputDataset(name, dataset.shape, dtype, dataset.chunks, filters, fill, lossy)
+    narrow = NarrowType.of(stored) if fallback_reason else None
+    shows_fill = creation.get_fill_time() != h5d.FILL_TIME_NEVER
+    return OutputDataset(name, dataset.shape, dtype, dataset.chunks, filters, fill, lossy, narrow, shows_fill)
 
 
 def _is_lossy(used: Filter) -> bool:

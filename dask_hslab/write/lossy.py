@@ -18,7 +18,7 @@ from .writer import Chunks
 
 def spared_chunks(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Chunks | None:
     """Return the chunks of a block of whole chunks, or None if HDF5 can safely filter them all."""
-    name, shape, dtype, chunks, filters, fill, lossy = destination
+    name, shape, dtype, chunks, filters, fill, lossy, *_ = destination
     assert chunks and fill and lossy
     delicate = np.isin(block, lossy.placeholders) | ~np.isfinite(block)
     padding = np.frombuffer(fill, dtype)[0]

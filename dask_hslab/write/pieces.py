@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _SMALLEST_BLOCK = 2**20
 _LARGEST_SPLIT = 8 * 2**20  # small enough for the allocator to use its memory again
+_SMALL = 64 * 2**10  # bytes that are encoded sooner than a task starts
 _BLOCKS_A_CORE = 4
 _MOST_READS = 2  # of a source's chunks, before spilling them is cheaper
 _BLOCKS_ASTRIDE = 3  # that a block touches when its borders move along one axis
@@ -54,11 +55,55 @@ class Content(NamedTuple):
     head: da.Array | None = None
 
 
-def encoding_tasks(content: Content, store: SpillStore, settings: Settings) -> Tasks:
+def encoding_tasks(contents: Sequence[Content], store: SpillStore, settings: Settings) -> Tasks:
+    small, parts = [], []
+    for content in contents:
+        destination = content.destination
+        if 0 in content.array.shape:
+            continue
+        if destination.chunks:
+            chunk_bytes = math.prod(destination.chunks) * destination.dtype.itemsize
+            check_chunk_fits(content.packing.subject, chunk_bytes, settings)
+        if isinstance(content.array, np.ndarray) and content.head is None and _weight(content) <= _SMALL:
+            small.append(content)
+        else:
+            parts.append(_tasks_of_blocks(content, store, settings))
+    if small:
+        parts.append(_tasks_of_small_arrays(small, store))
+    weights = {key: size for tasks in parts for key, size in tasks.weights.items()}
+    return Tasks(HighLevelGraph.merge(*(tasks.graph for tasks in parts)), weights)
+
+
+def _weight(content: Content) -> int:
+    return math.prod(content.array.shape) * content.destination.dtype.itemsize
+
+
+def _tasks_of_small_arrays(contents: Sequence[Content], store: SpillStore) -> Tasks:
+    """Return tasks that each encode several arrays whole."""
+    batches: list[list[Content]] = []
+    sizes: list[int] = []
+    for content in contents:
+        if not batches or sizes[-1] >= _SMALLEST_BLOCK:
+            batches.append([])
+            sizes.append(0)
+        batches[-1].append(content)
+        sizes[-1] += _weight(content)
+    name = f"hslab-encode-{uuid.uuid4().hex}"
+    tasks = {(name, number): (partial(_encode_whole, store, batch),) for number, batch in enumerate(batches)}
+    return Tasks(HighLevelGraph({name: tasks}, {name: set()}), dict(zip(tasks, sizes, strict=True)))
+
+
+def _encode_whole(store: SpillStore, contents: Sequence[Content]) -> BlockRef:
+    pieces = []
+    for content in contents:
+        destination, block = content.destination, content.packing.pack(content.array)
+        corner = tuple(whole - size for whole, size in zip(destination.shape, block.shape, strict=True))
+        pieces.append(_piece(destination, corner, block))
+    return store.put(*pieces)
+
+
+def _tasks_of_blocks(content: Content, store: SpillStore, settings: Settings) -> Tasks:
     destination, given = content.destination, content.array
-    if destination.chunks:
-        chunk_bytes = math.prod(destination.chunks) * destination.dtype.itemsize
-        check_chunk_fits(content.packing.subject, chunk_bytes, settings)
     if isinstance(given, View) and given.shape == destination.shape:
         array, blocks = _from_view(content, given, store, settings)
     else:
@@ -87,7 +132,8 @@ def _from_view(
     most = max(min(settings.block_size, block_limit(settings)), 1)
     blocks = aligned_blocks(view.blocks(f"{most}B"), chunks, most // itemsize)
     fetch = partial(_read, content.packing, destination)
-    if any(is_stored_alike(leaf, destination) for leaf in leaves):
+    may_pass = content.packing.keeps(view.dtype)
+    if may_pass and any(is_stored_alike(leaf, destination) for leaf in leaves):
         if view.shape != view.source.shape:
             blocks = tuple(map(_with_partial_chunk_apart, blocks, chunks))
         fetch = partial(_pass_or_read, content.packing, destination)
@@ -115,7 +161,14 @@ def _read(packing: Packing, destination: OutputDataset, box: Box, view: View) ->
 
 def _pass_or_read(packing: Packing, destination: OutputDataset, box: Box, view: View) -> Any:
     chunks = unchanged_chunks(view.index(box), destination, [span.start for span in box])
-    return chunks or _read(packing, destination, box, view)
+    if chunks is not None and (destination.shows_fill or len(chunks.corners) == _chunks_in(box, destination)):
+        return chunks
+    return _read(packing, destination, box, view)
+
+
+def _chunks_in(box: Box, destination: OutputDataset) -> int:
+    lengths = destination.chunks or ()
+    return math.prod(-(-size // length) for size, length in zip(shape_of(box), lengths, strict=True))
 
 
 def _spilled_blocks(shape: tuple[int, ...], chunks: tuple[int, ...], itemsize: int, most: int) -> Blocks:
@@ -209,7 +262,7 @@ def _encode(
 
 
 def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Piece:
-    name, _, dtype, chunks, filters, fill, lossy = destination
+    name, _, dtype, chunks, filters, fill, lossy, *_ = destination
     if (
         lossy
         and not np.mod(corner, chunks or 1).any()

@@ -2,38 +2,42 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from ..errors import NotHDF5Error
+from ..manifest.types import is_text
 from ..read.progress import Report, deliver, reporting
 from ..read.threads import core_count
 from ..read.view import View
 from ..storage.targets import Target
 from ..storage.threads import fan_out
 from .layouts import Layout
+from .netcdf3 import NetCDF3Layout, NetCDF3Writer
 from .outputs import Output
 from .pieces import Content, encoding_tasks
 from .rechunking import Tasks, with_layer
-from .spill import BlockRef, Pieces, SpillStore
+from .spill import BlockRef, Pieces, PieceWriter, SpillStore
 
 
 class FilePlan(NamedTuple):
     """One file: where it goes, how it is prepared, and what fills it."""
 
     output: Output
-    layout: Layout
+    layout: Layout | NetCDF3Layout
     contents: Sequence[Content]
 
 
@@ -60,6 +64,8 @@ def save(
         raise TypeError(f"progress is None, True, False or a callable, not {progress!r}")
     if progress and not compute:
         raise ValueError("with compute=False nothing is computed, so there is no progress to show")
+    if not compute:
+        plan, shards = _as_of_now(plan), [_as_of_now(shard) for shard in shards]
     last_key = None if compute else f"hslab-write-{uuid.uuid4().hex}"
     store = SpillStore(plan.output.target, last_key)
     main, *others = (_File(store, each.output, each.layout) for each in (plan, *shards))
@@ -73,18 +79,21 @@ def save(
         return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))  # type: ignore[no-untyped-call]
 
     weights = own.weights | {key: size for tasks in building for key, size in tasks.weights.items()}
-    arrays: list[Any] = [array for each in (plan, *shards) for content in each.contents for array in content]
+    contents = [content for file in (plan, *shards) for content in file.contents]
+    arrays: list[Any] = [array for content in contents for array in (content.array, content.head)]
     lazy = list(filter(is_dask_collection, arrays))
     graph = lazy[0].__dask_optimize__(graph, list(weights)) if lazy else graph
-    # Sending arrays from this process to others would take longer than compressing them here.
-    scheduler = None if lazy or any(isinstance(array, View) for array in arrays) else "threads"
+    scheduler = None
+    if not lazy and not any(isinstance(array, View) for array in arrays):
+        # Sending arrays from this process to others would take longer than compressing them here.
+        scheduler = "threads" if len(weights) > 1 else "sync"
     with (
         naming(plan.output.target),
         reporting(sys.stderr.isatty() if progress is None else progress, "bytes") as report,
         store.keeping_folder(),
     ):
         run = partial(deliver, graph, weights, report, scheduler=scheduler)
-        if shards or plan.output.adds():
+        if shards or (plan.output.adds() and isinstance(plan.layout, Layout)):
             results: dict[Any, Any] = {}
             run(results.__setitem__)
             finish([results[key] for key in own.weights], [results[key] for key in shard_keys])
@@ -94,11 +103,20 @@ def save(
     return None
 
 
+def _as_of_now(plan: FilePlan) -> FilePlan:
+    """Return a plan with its own copies of NumPy's arrays, which the caller may change before it is run."""
+    contents = []
+    for content in plan.contents:
+        array = content.array
+        if isinstance(array, np.ndarray):
+            has_rows = array.dtype.hasobject and not is_text(content.destination.dtype)
+            array = copy.deepcopy(array) if has_rows else array.copy()
+        contents.append(content._replace(array=array))
+    return plan._replace(contents=contents)
+
+
 def _tasks(plan: FilePlan, store: SpillStore) -> Tasks:
-    filled = [content for content in plan.contents if 0 not in content.array.shape]
-    each = [encoding_tasks(content, store, plan.output.settings) for content in filled]
-    weights = {key: size for tasks in each for key, size in tasks.weights.items()}
-    return Tasks(HighLevelGraph.merge(*(tasks.graph for tasks in each)), weights)
+    return encoding_tasks(plan.contents, store, plan.output.settings)
 
 
 def _shard_tasks(file: _File, tasks: Tasks) -> Tasks:
@@ -118,14 +136,26 @@ class _File:
 
     store: SpillStore
     output: Output
-    layout: Layout
+    layout: Layout | NetCDF3Layout
+
+    @contextmanager
+    def _writer_of(self, temporary: str) -> Iterator[PieceWriter]:
+        if isinstance(self.layout, Layout):
+            with self.output.writer_of(temporary, self.layout) as writer:
+                yield writer
+            return
+        with open(temporary, "r+b", buffering=0) as file:
+            with self.output.target.explaining():
+                plain = NetCDF3Writer(file.fileno(), self.layout)
+            with closing(plain):
+                yield plain
 
     @contextmanager
     def written_directly(self) -> Iterator[None]:
         """Let the tasks of this process store their own pieces."""
         with (
             self.output.rewriting(self.store.folder()) as path,
-            self.output.writer_of(path, self.layout) as self.store.writer,
+            self._writer_of(path) as self.store.writer,
         ):
             yield
 
@@ -133,7 +163,7 @@ class _File:
         """Store the piece of a task in another process."""
         if ref is not None:
             with self.output.target.explaining():
-                self.store.put(self.store.get(ref))
+                self.store.put(*Pieces(self.store, [ref]))
                 self.store.discard(ref)
 
     def build_if_shared(self, refs: list[BlockRef]) -> str | list[BlockRef]:
@@ -143,15 +173,22 @@ class _File:
         target = self.output.target
         with self.store.target.explaining():
             target.create(path := target.temporary_path(folder))
-            with self.output.writer_of(path, self.layout) as writer:
+            with self._writer_of(path) as writer:
                 writer.put_all(Pieces(self.store, refs))
         return path
 
     def publish(self, built: str | list[BlockRef]) -> None:
         if isinstance(built, str):
             self.output.target.publish(built)
-        else:
-            self.output.write(self.layout, Pieces(self.store, built), self.store.folder(create=False))
+            return
+        pieces, folder = Pieces(self.store, built), self.store.folder(create=False)
+        if isinstance(self.layout, Layout):
+            self.output.write(self.layout, pieces, folder)
+            return
+        # netCDF-3 has no place for the journal's mark, so it is never changed in place.
+        target = self.output.target
+        with target.explaining(), self.output.rewriting(folder) as path, self._writer_of(path) as writer:
+            writer.put_all(pieces)
 
 
 def _finish(main: _File, shards: list[_File], refs: list[BlockRef], built: list[Any]) -> None:

@@ -18,14 +18,20 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, Protocol, TypeAlias
 
 from ..errors import HslabError
 from ..read.scheduling import client_of, current_scheduler
 from ..storage.targets import Target
-from .writer import Piece, Writer
+from .writer import Piece
 
 _READ_AT_ONCE = 8 * 2**20  # up to this size, a second copy costs less than waiting for other threads
+
+
+class PieceWriter(Protocol):
+    """An open file of any format."""
+
+    def put_all(self, pieces: Iterable[Piece]) -> None: ...
 
 
 class _Spool:
@@ -35,6 +41,25 @@ class _Spool:
         self.file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self.lock = threading.Lock()
         weakref.finalize(self, self.file.close)
+        self._is_dropped = False
+        self._failure: OSError | None = None
+
+    def add(self, items: Iterable[Any]) -> Sequence[int]:
+        with self.lock:
+            if self._is_dropped:
+                raise self._failure or ValueError("the write has ended")  # tasks may outlive a failure
+            try:
+                with open(self.file.fileno(), "wb", closefd=False) as file:
+                    return _dump(items, file)
+            except OSError as error:
+                self._failure = OSError(*error.args)  # whichever task reports first names the cause
+                raise
+
+    def drop(self) -> None:
+        """Free the room now. The traceback of a failure refers to the spool, and may be kept for long."""
+        with self.lock, suppress(OSError):
+            self._is_dropped = True
+            self.file.truncate(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +73,10 @@ class Spilled:
     place: _Spool | str | list[Any]
     borders: Sequence[int] = ()
 
+    @property
+    def count(self) -> int:
+        return len(self.place) if isinstance(self.place, list) else len(self.borders) - 1
+
 
 def _dump(items: Iterable[Any], file: BinaryIO) -> Sequence[int]:
     borders = array("q", [file.seek(0, os.SEEK_END)])
@@ -57,7 +86,7 @@ def _dump(items: Iterable[Any], file: BinaryIO) -> Sequence[int]:
     return borders
 
 
-# What a task returns: where its piece is, or None if there is nothing left to write.
+# What a task returns: where its pieces are, or None if there is nothing left to write.
 BlockRef: TypeAlias = Spilled | None
 
 
@@ -70,18 +99,18 @@ class SpillStore:
     def __init__(self, target: Target, last_key: str | None) -> None:
         self.target, self._last_key = target, last_key
         self._folder = target.temporary_path()
-        self.writer: Writer | None = None
+        self.writer: PieceWriter | None = None
         self._home: threading.Lock | None = threading.Lock()
         self._spool: weakref.ref[_Spool] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"writer": None, "_home": None, "_spool": None}
 
-    def put(self, piece: Piece) -> BlockRef:
+    def put(self, *pieces: Piece) -> BlockRef:
         if not (writer := self.writer):
-            return self.spill([piece])
+            return self.spill(pieces)
         with self.target.explaining():
-            writer.put(piece)
+            writer.put_all(pieces)
         return None
 
     def spill(self, items: Iterable[Any]) -> Spilled:
@@ -91,12 +120,22 @@ class SpillStore:
                 with self._home:
                     spool = (self._spool and self._spool()) or _Spool(self.target.scratch)
                     self._spool = weakref.ref(spool)
-                with spool.lock, open(spool.file.fileno(), "wb", closefd=False) as file:
-                    return Spilled(spool, _dump(items, file))
+                try:
+                    return Spilled(spool, spool.add(items))
+                except OSError:
+                    self._drop_spool()  # in a lazy write, no task of ours comes after a failure
+                    raise
             if (folder := self.folder()) is None:
                 return Spilled(list(items))
             with open(path := os.path.join(folder, uuid.uuid4().hex), "xb") as file:
                 return Spilled(path, _dump(items, file))
+
+    def _drop_spool(self) -> None:
+        spool = self._spool and self._spool()
+        if spool is not None:
+            spool.drop()
+        if self._last_key:  # it may be computed again
+            self._spool = None
 
     def get(self, spilled: Spilled, number: int = 0) -> Any:
         place = spilled.place
@@ -145,6 +184,9 @@ class SpillStore:
                 with self.target.explaining():
                     os.mkdir(self._folder, 0o700)
             yield
+        except BaseException:
+            self._drop_spool()
+            raise
         finally:
             remove_folder(self._folder)
 
@@ -157,7 +199,9 @@ class Pieces:
     refs: Sequence[BlockRef]
 
     def __iter__(self) -> Iterator[Piece]:
-        return map(self.store.get, filter(None, self.refs))
+        for ref in filter(None, self.refs):
+            for number in range(ref.count):
+                yield self.store.get(ref, number)
 
 
 def remove_folder(folder: str) -> None:

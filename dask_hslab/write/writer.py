@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import h5py
 import numpy as np
@@ -13,15 +13,20 @@ from h5py import h5s
 from numpy.typing import NDArray
 
 from ..errors import HslabError, NotHDF5Error, message_of, where
-from ..parsers.libhdf5.lock import uninterrupted
+from ..parsers.libhdf5.lock import HDF5_LOCK
 from ..parsers.libhdf5.messages import Cause, cause_of
 from ..parsers.libhdf5.types import type_to_write
 from ..storage.journal import write_at
+from ._shield import Shield
 from .editing import Edit, start_write_back
-from .layouts import Create, Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
-from .precision import check_range
+from .layouts import Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
+
+_T = TypeVar("_T")
 
 _FILL_BUFFER = 256 * 2**10  # HDF5 writes fill values in larger steps than this
+_COPY_STEP = 2**20
+# As netCDF creates its files. It lists variables in the order of their creation.
+_NETCDF_OPTIONS = {"libver": ("v108", "latest"), "track_order": True}
 
 
 class Chunks(NamedTuple):
@@ -96,29 +101,41 @@ class Writer:
     def __init__(self, stream: Stream, layout: Layout, path: str) -> None:
         self._stream, self._path = stream, path
         self._datasets: dict[str, h5py.Dataset] = {}
-        self._old_shapes: dict[str, tuple[int, ...]] = {}
+        self._old_shapes = dict(layout.old_shapes)
         for offset, data in layout.patch:
             stream.seek(offset)
             stream.write(data)
-        stream.check()
+        if layout.template:
+            with open(layout.template, "rb") as template:
+                while data := template.read(_COPY_STEP):
+                    stream.write(data)
+        self._shield = Shield(stream)
         with ExitStack() as on_failure:
-            with uninterrupted():
-                self._file = self._open()
+            with HDF5_LOCK:
+                self._file = self._open(layout)
                 on_failure.callback(self.close)
+            self._check()
             for step in layout.steps:
                 self.apply(step)
             on_failure.pop_all()
 
-    def _open(self) -> h5py.File:
-        mode = "r+" if self._stream.seek(0, os.SEEK_END) else "w"
+    def _open(self, layout: Layout) -> h5py.File:
+        mode = "r+" if self._shield.seek(0, os.SEEK_END) else "w"
+        options = _NETCDF_OPTIONS if layout.is_netcdf else {}
         try:
-            return h5py.File(self._stream, mode)
+            return h5py.File(self._shield, mode, **options)
         except OSError as error:
+            self._check()
             if cause_of(error) is Cause.NO_SIGNATURE:
                 raise NotHDF5Error(
                     f"cannot add to {self._path!r}: it is not an HDF5 or netCDF-4 file"
                 ) from None
             raise HslabError(f"cannot add to {self._path!r}: {error}") from None
+
+    def _check(self) -> None:
+        """Raise what has been kept from HDF5: a failure of the disk, or Ctrl-C."""
+        if self._shield.failure is not None:
+            raise self._shield.failure
 
     @contextmanager
     def _explaining(self, name: str) -> Iterator[None]:
@@ -126,36 +143,41 @@ class Writer:
         try:
             yield
         except (KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-            self._stream.check()
+            self._check()
             kind = TypeError if isinstance(error, TypeError) else ValueError
             message = f"{where(self._path, name)}: {message_of(error)}"
             raise (HslabError if isinstance(error, OSError) else kind)(message) from None
-        self._stream.check()
+        self._check()
 
     def apply(self, step: Step) -> None:
-        with uninterrupted(), self._explaining(step.name):
+        with HDF5_LOCK, self._explaining(step.name):
             step.apply(self._file)
         if isinstance(step, Grow) and step.before:
             self._old_shapes[step.name] = step.before
 
-    def create(self, step: Create) -> OutputDataset:
-        with uninterrupted(), self._explaining(step.name):
+    def create(self, step: Step) -> OutputDataset:
+        with HDF5_LOCK, self._explaining(step.name):
             step.apply(self._file)
             return destination_of(self._file[step.name], step.name)
 
+    def inspect(self, function: Callable[[h5py.File], _T]) -> _T:
+        """Return the plain data that a function finds in the file."""
+        with HDF5_LOCK, self._explaining("/"):
+            return function(self._file)
+
     def has(self, name: str) -> bool:
-        with uninterrupted(), self._explaining(name):
+        with HDF5_LOCK, self._explaining(name):
             return is_taken(self._file, name)
 
     def describe(self, name: str) -> OutputDataset | None:
         """Describe a dataset, or return None if the name is free."""
-        with uninterrupted(), self._explaining(name):
+        with HDF5_LOCK, self._explaining(name):
             dataset = find_dataset(self._file, name)
             return None if dataset is None else destination_of(dataset, name)
 
     def attributes(self, name: str, wanted: tuple[str, ...]) -> dict[str, Any]:
         """Return those of the wanted attributes that a dataset has."""
-        with uninterrupted(), self._explaining(name):
+        with HDF5_LOCK, self._explaining(name):
             attributes = self._file[name].attrs
             return {key: attributes[key] for key in wanted if key in attributes}
 
@@ -167,14 +189,14 @@ class Writer:
             if isinstance(item, h5py.Dataset) and item.is_virtual:
                 found.update(source.file_name.replace("%%", "%") for source in item.virtual_sources())
 
-        with uninterrupted(), self._explaining("/"):
+        with HDF5_LOCK, self._explaining("/"):
             self._file.visititems(note)
         return found
 
     def put(self, piece: Piece) -> None:
         """Store a piece. No two may share a chunk, unless both are `Values`."""
         with ExitStack() as stack:
-            with uninterrupted(), self._explaining(piece.name):
+            with HDF5_LOCK, self._explaining(piece.name):
                 dataset = self._dataset(piece.name)
                 if isinstance(piece, Values):
                     self._allocate(dataset, piece)
@@ -219,13 +241,18 @@ class Writer:
 
     def finish(self) -> None:
         """Close the file, and make the changes."""
-        with uninterrupted(), self._explaining("/"):
+        with HDF5_LOCK, self._explaining("/"):
             self._file.close()
         self._stream.commit()
 
     def close(self) -> None:
-        with uninterrupted(), suppress(OSError, RuntimeError):
-            self._file.close()
+        """Close the file without making the changes. Its errors no longer matter, but Ctrl-C does."""
+        with HDF5_LOCK:
+            known = self._shield.failure
+            with suppress(OSError, RuntimeError):
+                self._file.close()
+            if self._shield.failure is not known and not isinstance(self._shield.failure, Exception):
+                self._check()
 
 
 def _put_chunks(dataset: h5py.Dataset, piece: Chunks) -> None:
@@ -237,7 +264,6 @@ def _put_chunks(dataset: h5py.Dataset, piece: Chunks) -> None:
 def _put_values(dataset: h5py.Dataset, corner: tuple[int, ...], data: NDArray[Any]) -> None:
     box = tuple(slice(start, start + size) for start, size in zip(corner, data.shape, strict=True))
     stored = dataset.id.get_type()
-    check_range(stored, data, dataset.attrs)
     if memory := type_to_write(stored, dataset.dtype):
         elements, space = np.require(data, dataset.dtype.base, "C"), dataset.id.get_space()
         counts = data.shape[: dataset.ndim]
