@@ -21,7 +21,7 @@ _ZSTD, _ZSTD_LEVEL = 32015, 3
 
 def storable(dtype: Any) -> np.dtype[Any]:
     """Return the type in which h5py stores a type. Text that h5py has no type for is of variable length."""
-    plain = np.dtype(dtype.dtype if isinstance(dtype, h5py.Datatype) else dtype)
+    plain: np.dtype[Any] = np.dtype(dtype.dtype if isinstance(dtype, h5py.Datatype) else dtype)
     text: np.dtype[Any] = h5py.string_dtype()
     if plain.kind in "UT" or (plain.kind == "O" and not plain.metadata):
         return text

@@ -13,7 +13,7 @@ from ..storage.expanding import is_url
 from ..storage.local import is_open_as
 from ..storage.targets import ANY_VERSION, LocalTarget, Target
 from ..storage.transport import without_secrets
-from .layouts import Grow, Layout
+from .layouts import Layout
 from .locks import lock_folder, locked, turn_of_this_thread
 from .writer import Piece, Stream, Writer
 
@@ -104,7 +104,7 @@ class Output:
     def _checked(self, layout: Layout) -> Output:
         """Return the output for the file as it is now. Only new datasets fit any version of it."""
         now = Output(self.target, self.mode, self.settings)
-        if now.base != self.base and (layout.patch or any(isinstance(step, Grow) for step in layout.steps)):
+        if now.base != self.base and not layout.fits_any_version:
             raise self.target.changed()
         return now
 

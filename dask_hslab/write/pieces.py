@@ -57,7 +57,7 @@ class Content(NamedTuple):
 
 def encoding_tasks(contents: Sequence[Content], store: SpillStore, settings: Settings) -> Tasks:
     small, parts = [], []
-    for content in contents:
+    for content in map(_knowing_both_types, contents):
         destination = content.destination
         if 0 in content.array.shape:
             continue
@@ -72,6 +72,14 @@ def encoding_tasks(contents: Sequence[Content], store: SpillStore, settings: Set
         parts.append(_tasks_of_small_arrays(small, store))
     weights = {key: size for tasks in parts for key, size in tasks.weights.items()}
     return Tasks(HighLevelGraph.merge(*(tasks.graph for tasks in parts)), weights)
+
+
+def _knowing_both_types(content: Content) -> Content:
+    """Tell the encoder what the dtypes alone do not: the bits that are stored, and the members of enums."""
+    packing = replace(content.packing, narrow=content.destination.narrow)
+    if packing.given_dtype is None:
+        packing = replace(packing, given_dtype=content.array.dtype)
+    return content._replace(packing=packing)
 
 
 def _weight(content: Content) -> int:
@@ -89,7 +97,9 @@ def _tasks_of_small_arrays(contents: Sequence[Content], store: SpillStore) -> Ta
         batches[-1].append(content)
         sizes[-1] += _weight(content)
     name = f"hslab-encode-{uuid.uuid4().hex}"
-    tasks = {(name, number): (partial(_encode_whole, store, batch),) for number, batch in enumerate(batches)}
+    tasks: dict[Any, Any] = {}
+    for number, batch in enumerate(batches):
+        tasks[name, number] = (partial(_encode_whole, store, batch),)
     return Tasks(HighLevelGraph({name: tasks}, {name: set()}), dict(zip(tasks, sizes, strict=True)))
 
 

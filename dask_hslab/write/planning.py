@@ -153,9 +153,6 @@ class _Planner:
             destination = self._create(path, variable, namesake)
         values = values_of(variable)
         packing = variable.encoding.get("packing") or self._plain_packing(subject, destination)
-        if packing.given_dtype is None:
-            packing = replace(packing, given_dtype=values.dtype)
-        packing = replace(packing, narrow=destination.narrow)
         self.contents.append(Content(destination, values, packing, variable.encoding.get("axis", 0)))
 
     def _free_if_replaced(self, path: str, variable: Variable) -> None:

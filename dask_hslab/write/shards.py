@@ -23,6 +23,7 @@ def shard(plan: FilePlan, count: int) -> tuple[FilePlan, list[FilePlan]]:
     token = uuid.uuid4().hex[:8]
     names = tuple(f"{stem}.shard-{token}-{number:0{len(str(count - 1))}}{suffix}" for number in range(count))
 
+    assert isinstance(plan.layout, Layout)
     steps: list[Step] = []
     whole, cut = [], []
     for step, content in zip(plan.layout.steps, plan.contents, strict=True):

@@ -131,7 +131,7 @@ class SpillStore:
                 return Spilled(path, _dump(items, file))
 
     def _drop_spool(self) -> None:
-        spool = self._spool and self._spool()
+        spool = self._spool() if self._spool else None
         if spool is not None:
             spool.drop()
         if self._last_key:  # it may be computed again
