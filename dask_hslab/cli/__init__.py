@@ -16,7 +16,7 @@ from typing import Any
 from .. import __version__
 from ..errors import message_of, printable
 from . import subsets
-from .text import byte_size, hint, json_object, placeholder
+from .text import byte_size, hint, json_object, levels, placeholder
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,8 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
-            for line in options.run(options):
-                print(printable(line))
+            for output in options.run(options):
+                _print(output)
             sys.stdout.flush()
     except BrokenPipeError:
         # As under `| head`. Python would fail again when it flushes at exit.
@@ -38,6 +38,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _complain(" ".join([message_of(error).partition("\n")[0], *getattr(error, "__notes__", ())]))
         return 1
     return 0
+
+
+def _print(output: str | list[str]) -> None:
+    """A list of lines is shown at once, even through a pipe, since the next may be long in coming."""
+    if isinstance(output, str):
+        print(printable(output))
+    elif output:
+        print("\n".join(map(printable, output)), flush=True)
 
 
 def _complain(message: str) -> None:
@@ -56,11 +64,16 @@ def _scheduler(options: argparse.Namespace) -> contextlib.AbstractContextManager
     return Client(options.scheduler)
 
 
-def _info(options: argparse.Namespace) -> Iterator[str]:
+def _info(options: argparse.Namespace) -> Iterator[list[str]]:
     from .info import describe_files
 
     return describe_files(
-        options.file, options.name, options.attributes, options.json, **_reading_options(options)
+        options.file,
+        options.name,
+        options.depth,
+        options.attributes,
+        options.json,
+        **_reading_options(options),
     )
 
 
@@ -185,6 +198,7 @@ def _parser() -> argparse.ArgumentParser:
         "info", parents=[source, reading], help="list datasets, and the reader for each"
     )
     info.add_argument("name", metavar="NAME", nargs="?", default="/", help="a dataset or group")
+    info.add_argument("--depth", type=levels, metavar="N", help="list only so many levels below NAME")
     info.add_argument("-a", "--attributes", action="store_true", help="show attributes too")
     info.add_argument("--json", action="store_true", help="print JSON, with nothing cut short")
     info.set_defaults(run=_info)

@@ -1,186 +1,188 @@
-"""`dask-hslab info`."""
+"""`dask-hslab info`: the entries of files as a table or as JSON, printed while more are found."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
-import posixpath
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-import cftime
 import numpy as np
 
-from ..api.slab import Slab, summary
-from ..cf.attributes import calendar_of, text_in
-from ..cf.conversion import NOT_A_TIME
-from ..cf.options import ValueOptions
-from ..cf.units import time_units
-from ..errors import message_of, printable
-from ..hints import Settings, resolve_hints
+from ..api.outlines import cut, named_shape
+from ..errors import printable
+from ..hints import resolve_hints
 from ..kernel.filters import filter_name
 from ..locating import locate
-from ..manifest.model import HIDDEN, Variable
+from ..manifest.dataset import StoredDataset
 from ..manifest.tree import Location
 from ..manifest.types import is_null, text_of
-from ..read.joining import make_view
+from .entries import Entry, Listing
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")
-_WIDEST_TYPE, _WIDEST_ATTRIBUTE = 40, 100
-_MOST_TIMES = 2**24  # that are read to find their range
-
-
-class _Entry(NamedTuple):
-    """A group, a dataset or something unreadable: what JSON says of it, and the table beside its path."""
-
-    path: str
-    attributes: Mapping[str, Any]
-    facts: Mapping[str, Any] = {"kind": "group"}
-    cells: Sequence[str] = ("-", "group", "-", "-", "-")
+_WIDEST_TYPE = 40
+_WIDEST_VALUE = 100
+# Entries are held back only so long, to align their columns.
+_MOST_HELD = 500
+_LONGEST_HOLD = 1.0
 
 
 def describe_files(
     source: str,
     name: str,
+    depth: int | None,
     with_attributes: bool,
     as_json: bool,
     hints: Mapping[str, Any],
     storage_options: Mapping[str, Any] | None,
-) -> Iterator[str]:
-    """Describe the dataset `name`, or all in the group `name`, for each file."""
-    locations, objects = locate(source, name, resolve_hints(hints), storage_options), []
-    for location in locations:
-        file = location.tree.file.path
-        entries = sorted(_entries(location, with_attributes), key=lambda each: each.path.split("/"))
-        for path, attributes, facts, _ in entries if as_json else ():
-            shown = (
-                {"attributes": {key: _plain(attributes[key]) for key in attributes}}
-                if with_attributes
-                else {}
-            )
-            objects.append({"file": file, "name": path, **facts, **shown})
-        if not as_json:
-            yield from [f"{file}:"] * (len(locations) > 1)
-            yield from _table(entries)
+) -> Iterator[list[str]]:
+    """Describe the dataset `name`, or all in the group `name`, for each file. Yield some lines at a time."""
+    locations = locate(source, name, resolve_hints(hints), storage_options)
     if as_json:
-        yield from json.dumps(objects, indent=2).splitlines()
-
-
-def _entries(location: Location, with_attributes: bool) -> Iterator[_Entry]:
-    tree, top = location.tree, posixpath.join("/", location.name)
-    info = location.describe()
-
-    def shown(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {name: attrs[name] for name in attrs if with_attributes and name not in HIDDEN}
-
-    if isinstance(info, Variable):
-        info = info._replace(attrs=info.attrs if with_attributes else {})
-        yield _dataset(top, info, _variables(Location(tree, posixpath.dirname(top)), False), tree.settings)
+        yield from _json(locations, depth, with_attributes)
         return
-    variables = _variables(Location(tree, top), True)
-    for group in info.walk():
-        yield _Entry(group.path, shown(group.attrs))
-        for name, member in group.variables.items():
-            path, member = posixpath.join(group.path, name), member._replace(attrs=shown(member.attrs))
-            try:
-                yield _dataset(path, member, variables, tree.settings)
-            except ValueError as error:
-                yield _unreadable(path, member.attrs, message_of(error).partition(": ")[2])
-        for name, unreadable in group.unreadable.items():
-            yield _unreadable(posixpath.join(group.path, name), {}, unreadable.cause)
+    for location in locations:
+        with location.tree.file.opening():
+            listing = Listing(location, depth, with_attributes)
+            if len(locations) > 1:
+                yield [f"{location.tree.file.path}:"]
+            yield from _table(listing)
 
 
-def _unreadable(path: str, attributes: Mapping[str, Any], problem: str) -> _Entry:
-    return _Entry(path, attributes, {"kind": "unreadable", "reason": problem}, (*"----", f"none: {problem}"))
-
-
-def _dataset(path: str, info: Variable, variables: Mapping[str, Variable], settings: Settings) -> _Entry:
-    view = make_view([info], ValueOptions(), settings)
-    cells, reason = summary(view), view.reason_for_h5py()
-    fields = {name: str(view.dtype[name]) for name in view.dtype.names or ()}
-    facts: dict[str, Any] = {
-        "kind": "dataset",
-        "shape": view.shape,
-        "type": str(view.dtype),
-        "fields": fields or None,
-        "chunks": Slab(view, {}).storage_chunks,
-        "filters": list(
-            dict.fromkeys(filter_name(used) for leaf in view.source.leaves for used in leaf.filters)
-        ),
-        "reader": "h5py" if reason else "direct",
-        "reason": reason,
-    }
-    if fields and len(cells["type"]) > _WIDEST_TYPE:
-        cells["type"] = _cut(f"{len(fields)} fields: {', '.join(fields)}", _WIDEST_TYPE)
-    if variable := variables.get(info.subject):
-        if not all(name.startswith("phony_dim_") for name in variable.dim_names):
-            facts["dimensions"] = variable.dim_names
-            cells["shape"] = f"({', '.join(map('{}: {}'.format, variable.dim_names, view.shape))})"
-        if times := _time_range(info._replace(attrs=variable.attrs), settings):
-            facts["time_range"] = times
-    return _Entry(path, info.attrs, facts, list(cells.values()))
-
-
-def _variables(group: Location, nested: bool) -> dict[str, Variable]:
-    """Return the datasets as the xarray engine sees them, by subject. What it leaves out is listed anyway."""
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-        groups = group.tree.netcdf_group(group.name, nested).walk()
-        return {each.subject: each for group in groups for each in group.variables.values()}
-    return {}
-
-
-def _time_range(dataset: Variable, settings: Settings) -> tuple[str, ...]:
-    """Return the earliest and the latest time, if the dataset holds any and they can be read."""
-    units = time_units(text_in(dataset.attrs, "units") or "")
-    if not units or math.prod(dataset.source.shape) > _MOST_TIMES:
-        return ()
+def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    held: list[Entry] = []
+    due = time.monotonic() + _LONGEST_HOLD
     try:
-        counts = np.ma.compressed(make_view([dataset], ValueOptions(mask=True, scale=True), settings).read())
-        counts = counts[np.isfinite(counts) & (counts != np.int64(NOT_A_TIME))]
-        ends = [counts.min().item() * units.multiple, counts.max().item() * units.multiple]
-    except (OSError, TypeError, ValueError):
-        return ()
-    text = units.text
-    if units.step == "nanoseconds":  # which cftime lacks
-        ends, text = [end // 1000 for end in ends], f"microseconds since {units.origin}"
-    with contextlib.suppress(OverflowError, TypeError, ValueError):
-        return tuple(map(str, cftime.num2date(ends, text, calendar_of(dataset.attrs))))
-    return tuple(f"{end} {text}" for end in ends)
+        for entry in entries:
+            held.append(entry)
+            if len(held) == _MOST_HELD or time.monotonic() > due:
+                yield held
+                held, due = [], time.monotonic() + _LONGEST_HOLD
+    except OSError:
+        yield held  # what was found before the damage
+        raise
+    yield held
 
 
-def _table(entries: list[_Entry]) -> Iterator[str]:
-    shown = [entry for entry in entries if entry.facts["kind"] != "group" or entry.attributes]
-    rows = [list(map(printable, (entry.path, *entry.cells))) for entry in shown]
-    widths = [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
-    yield "  ".join(map(str.ljust, _HEADER, widths)).rstrip()
-    for (_, attributes, facts, _), row in zip(shown, rows, strict=True):
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
-        if "time_range" in facts:
-            yield "    from {} to {}".format(*facts["time_range"])
-        if facts.get("fields") and len(entries) == 1:
-            yield from (f"    .{name}: {dtype}" for name, dtype in facts["fields"].items())
-        for name, value in attributes.items():
-            yield f"    {name} = {_cut(repr(_plain(value)), _WIDEST_ATTRIBUTE)}"
+def _json(locations: list[Location], depth: int | None, with_attributes: bool) -> Iterator[list[str]]:
+    unfinished = "["  # the last line so far, which takes a comma if another object follows
+    for location in locations:
+        file = location.tree.file
+        with file.opening():
+            for batch in filter(None, _batches(Listing(location, depth, with_attributes))):
+                objects = [_json_object(file.path, entry, with_attributes) for entry in batch]
+                _, *lines, last, _ = json.dumps(objects, indent=2).splitlines()
+                yield [unfinished if unfinished == "[" else f"{unfinished},", *lines]
+                unfinished = last
+    yield [unfinished, "]"]
 
 
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+def _json_object(file: str, entry: Entry, with_attributes: bool) -> dict[str, Any]:
+    shown = {"file": file, "name": entry.path, **entry.facts}
+    if "value" in shown:
+        shown["value"] = _plain(shown["value"], for_json=True)
+    if with_attributes:
+        shown["attributes"] = {name: _plain(value, for_json=True) for name, value in entry.attributes.items()}
+    return shown
 
 
-def _plain(value: Any) -> Any:
-    """Return an attribute in the types of JSON. A vector of one item is that item, as in netCDF."""
+def _table(listing: Listing) -> Iterator[list[str]]:
+    """A column is as wide as its widest cell so far."""
+    widths = [len(label) for label in _HEADER]
+    header = [_HEADER]
+    for batch in _batches(listing):
+        batch = [entry for entry in batch if entry.path != "/" or entry.attributes]
+        rows = [_cells(entry) for entry in batch]
+        for number, column in enumerate(zip(*rows, strict=True)):
+            widths[number] = max(widths[number], *map(len, column))
+        template = "".join([f"{{:{width}}}  " for width in widths[:-1]]) + "{}"
+        lines = [template.format(*row) for row in header]
+        header = []
+        for entry, row in zip(batch, rows, strict=True):
+            lines.append(template.format(*row) + _remarks(entry.facts))
+            lines += _details(entry, with_fields=listing.is_one_dataset)
+        yield lines
+
+
+def _cells(entry: Entry) -> tuple[str, ...]:
+    path, facts = printable(entry.path), entry.facts
+    if facts["kind"] == "group":
+        return path, "-", "group", "-", "-", "-"
+    if facts["kind"] == "unreadable":
+        return path, "-", "-", "-", "-", f"none: {facts['reason']}"
+    shape, type_name, fields = str(facts["shape"]), facts["type"], facts["fields"]
+    if "dimensions" in facts:
+        shape = printable(named_shape(facts["dimensions"], facts["shape"]))
+    if fields and len(type_name) > _WIDEST_TYPE:
+        type_name = printable(cut(f"{len(fields)} fields: {', '.join(fields)}", _WIDEST_TYPE))
+    chunks = _few([str(leaf.chunks or leaf.layout) for leaf in entry.leaves])
+    filters = _few([_filters(leaf) for leaf in entry.leaves])
+    reader = f"h5py: {facts['reason']}" if facts["reason"] else "direct"
+    return path, shape, type_name, chunks, filters, reader
+
+
+def _filters(stored: StoredDataset) -> str:
+    return "+".join(map(filter_name, stored.filters)) or "none"
+
+
+def _few(texts: list[str]) -> str:
+    if len(texts) == 1:
+        return texts[0]
+    distinct = list(dict.fromkeys(texts)) or ["none"]
+    if len(distinct) > 3:
+        distinct[3:] = ["..."]
+    return " or ".join(distinct)
+
+
+def _remarks(facts: Mapping[str, Any]) -> str:
+    """Return what follows the columns of a row."""
+    remarks = ""
+    if "virtual" in facts:
+        remarks += "  virtual"
+    if "link" in facts:
+        remarks += f"  -> {facts['link']}"
+    elif "same_as" in facts:
+        remarks += f"  same as {facts['same_as']}"
+    if "value" in facts:
+        remarks += f"  = {_value_text(facts['value'])}"
+    if "error" in facts:
+        remarks += f"  unreadable: {facts['error']}"
+    return remarks
+
+
+def _details(entry: Entry, with_fields: bool) -> list[str]:
+    """Return the lines below a row."""
+    lines = []
+    if "time_range" in entry.facts:
+        lines.append("    from {} to {}".format(*entry.facts["time_range"]))
+    if with_fields and entry.facts["fields"]:
+        lines += [f"    .{name}: {dtype}" for name, dtype in entry.facts["fields"].items()]
+    for name, value in entry.attributes.items():
+        lines.append(f"    {name} = {_value_text(value)}")
+    return lines
+
+
+def _value_text(value: Any) -> str:
+    return cut(repr(_plain(value, for_json=False)), _WIDEST_VALUE)
+
+
+def _plain(value: Any, for_json: bool) -> Any:
+    """Return a value in the types of JSON. A vector of one item is that item, as in netCDF."""
     if is_null(value):
         return None
     if isinstance(value, np.ndarray):
-        return _plain(value.flat[0]) if value.size == 1 else [_plain(item) for item in value]
+        if value.size == 1:
+            return _plain(value.flat[0], for_json)
+        return [_plain(item, for_json) for item in value]
     if isinstance(value, np.void):
-        names = value.dtype.names
-        return {name: _plain(value[name]) for name in names} if names else value.tobytes().hex()
+        if not value.dtype.names:
+            return value.tobytes().hex()
+        return {name: _plain(value[name], for_json) for name in value.dtype.names}
     if isinstance(value, float | np.floating):
-        # By way of its text, float32's 0.01 does not become 0.009999999776482582.
-        return float(str(value)) if math.isfinite(value) else str(value)
+        if for_json and not math.isfinite(value):  # JSON has no such numbers
+            return str(value)
+        return float(str(value))  # by way of its text, float32's 0.01 does not become 0.009999999776482582
     if isinstance(value, np.bool | np.integer):
         return value.item()
     return str(text_of(value))

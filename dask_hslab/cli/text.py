@@ -35,6 +35,12 @@ def byte_size(text: str) -> int:
     raise argparse.ArgumentTypeError(f"expected a size, such as 500MB, not {text!r}")
 
 
+def levels(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a number of levels, such as 1, not {text!r}")
+    return int(text)
+
+
 def placeholder(text: str) -> int | float | str:
     """Read a number, with every digit of an integer, or else a string."""
     if quoted := _QUOTED.fullmatch(text):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import netCDF4
 import numpy as np
 import pytest
 
+import dask_hslab as hs
 from dask_hslab.cli import demo, main
+from dask_hslab.cli.info import describe_files
 
 from ..conftest import in_new_process
 
@@ -73,6 +76,91 @@ def test_info_shows_attributes_on_request_and_as_text(path, capsys):
     assert "    scale_factor = 0.5" in lines
     (line,) = (line for line in lines if line.startswith(r"    \x1b[31m = 'two\nlines"))
     assert len(line) < 120
+
+
+def listed(capsys, *arguments):
+    assert main(["info", *map(str, arguments), "--json"]) == 0
+    return {entry["name"]: entry for entry in json.loads(capsys.readouterr().out, parse_constant=pytest.fail)}
+
+
+def rows_of(capsys, *arguments):
+    assert main(["info", *map(str, arguments)]) == 0
+    return {row[0]: " ".join(row[1:]) for row in words(capsys)[1:]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ([], "/a /a/b /a/b/x /a/empty /a.b"),
+        (["--depth", "1"], "/a /a.b"),
+        (["a", "--depth", "1"], "/a /a/b /a/empty"),
+        (["./a/b/"], "/a/b /a/b/x"),
+        (["a", "--depth", "0"], "/a"),
+    ],
+)
+def test_info_takes_a_group_and_a_depth(tmp_path, capsys, arguments, expected):
+    with h5py.File(path := tmp_path / "a.h5", "w", track_order=True) as file:
+        file["a.b"] = file["a/b/x"] = [1]
+        file.create_group("a/empty")
+    assert list(rows_of(capsys, path, *arguments)) == expected.split()
+    assert [name for name in listed(capsys, path, *arguments) if name != "/"] == expected.split()
+
+
+def test_info_shows_the_values_of_scalars(tmp_path, capsys):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.update(whole=3, small=np.float32(0.01), nan=np.nan, text="a\x1bé", long="a" * 500, vector=[1])
+        file["nan"].attrs["limits"] = [np.nan, -np.inf]
+    rows = rows_of(capsys, path, "-a")
+    for name, text in {"/whole": "3", "/small": "0.01", "/nan": "nan", "/text": r"'a\x1bé'"}.items():
+        assert rows[name].endswith(f" = {text}")
+    assert rows["limits"] == "= [nan, -inf]" and len(rows["/long"]) < 200 and "=" not in rows["/vector"]
+    values = {name: entry["value"] for name, entry in listed(capsys, path).items() if "value" in entry}
+    assert values == {"/whole": 3, "/small": 0.01, "/nan": "nan", "/text": "a\x1bé", "/long": "a" * 500}
+
+
+def test_info_marks_virtual_datasets_and_lists_a_group_once(write, capsys):
+    path = write([1, 2])
+    layout = h5py.VirtualLayout((2,), "i8")
+    layout[:] = h5py.VirtualSource(".", "x", (2,))
+    with h5py.File(path, "r+") as file:
+        file.create_virtual_dataset("v", layout)
+        group = file.create_group("g")
+        for _ in range(40):  # 2**40 paths
+            group["b"] = group.create_group("a")
+            group = group["a"]
+        group["root"] = file
+    rows = rows_of(capsys, path)
+    assert rows["/v"].endswith("virtual") and "virtual" not in rows["/x"]
+    assert rows["/g/b"].endswith("same as /g/a") and len(rows) == 84
+    assert listed(capsys, path)["/v"]["virtual"] is True
+
+
+def test_info_shows_the_axes_that_nexus_names(write, capsys):
+    with h5py.File(path := write([[1, 2]], "a.h5"), "r+") as file:
+        file.update(row=[0], column=[0, 1])
+        file.attrs.update(NX_class="NXdata", signal="x", axes=["row", "column"])
+    assert rows_of(capsys, path)["/x"].startswith("(row: 1, column: 2)")
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_info_prints_as_it_goes(tmp_path, as_json):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        for number in range(600):
+            file.create_group(f"a/{number}")
+        file["z"] = 1
+    before = hs.counters()
+    output = describe_files(str(path), "/", None, False, as_json, {"reader": "h5py"}, None)
+    lines = next(output)
+    assert len(lines) > 1 and (hs.counters() - before).fallbacks == 0
+    lines += itertools.chain(*output)
+    assert (hs.counters() - before).fallbacks == 1  # the scalar has now been read
+    assert len(json.loads("".join(lines)) if as_json else lines) == 603
+
+
+def test_info_of_several_files_is_one_json_list(write, capsys):
+    paths = [str(write([1], f"{number}.h5")) for number in range(2)]
+    assert main(["info", paths[0].replace("0.h5", "?.h5"), "x", "--json"]) == 0
+    assert [entry["file"] for entry in json.loads(capsys.readouterr().out)] == paths
 
 
 def test_info_as_json(path, capsys):
