@@ -19,6 +19,7 @@ from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Elementwise, Values
 from ..manifest.mosaic import Source, padded
 from ..manifest.tree import Tree
+from ..read.claims import SavedIndex
 from ..read.sources import read
 from ..selection.patterns import Pattern
 from ..storage.cache import CACHE
@@ -30,7 +31,7 @@ from .records import Description, FileRecord, VariableRecord
 from .references import References
 
 
-class Index:
+class Index(SavedIndex):
     """A saved index. `open_tree` opens one of its files, for what the index does not describe.
 
     `name` arguments serve only the error messages.

@@ -25,6 +25,7 @@ from ..selection.destination import Destination, view_key
 from ..selection.patterns import Pattern, Runs
 from ..selection.selection import Selection
 from ..storage.threads import fan_out
+from .claims import Claim
 from .datasets import reason_for_h5py
 from .fields import Fields, names_fields, with_fields
 from .points import Points, group_by_chunk
@@ -42,6 +43,11 @@ class View:
     conversion: Conversion
     settings: Settings
     subject: str  # names the dataset and its files, for people
+    claim: Claim | None = None  # on the source's files; views of the same files pass it on
+
+    def __post_init__(self) -> None:
+        if self.claim is None:
+            object.__setattr__(self, "claim", Claim(self.source))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,7 +68,8 @@ class View:
         try:
             if names_fields(key):
                 return self._fields(key)
-            return View(self.source, self.selection.index(key), self.conversion, self.settings, self.subject)
+            selection = self.selection.index(key)
+            return View(self.source, selection, self.conversion, self.settings, self.subject, self.claim)
         except (IndexError, KeyError, TypeError, ValueError) as error:
             raise type(error)(f"{self.subject}: {message_of(error)}") from None
 
@@ -72,7 +79,7 @@ class View:
             raise ValueError(f"these records are masked or cast whole; use from_hdf(..., select={names!r})")
         selection = self.selection.with_axes(fields.shape[len(self.source.shape) :])
         unchanged = Conversion(fields.dtype, self.conversion.mask, (Encoding(fields.dtype),))
-        return View(fields, selection, unchanged, self.settings, self.subject)
+        return View(fields, selection, unchanged, self.settings, self.subject, self.claim)
 
     def points(self, key: Any) -> View:
         """Select as dask's `vindex` does: the arrays in `key` name points, whose axes come first."""
@@ -87,7 +94,8 @@ class View:
             coordinates, leading = coordinates[:, order], [from_indices(order.argsort())]
         points = Points(self.source, axes, coordinates)
         conversion = self.conversion.at_points(axes, coordinates)
-        return View(points, rest.replacing(axes, leading), conversion, self.settings, self.subject)
+        selection = rest.replacing(axes, leading)
+        return View(points, selection, conversion, self.settings, self.subject, self.claim)
 
     def transpose(self, order: Any = None) -> View:
         try:

@@ -14,6 +14,7 @@ applied to another. It is looked for only when HDF5 refuses a file, and counts o
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,13 +29,13 @@ from ..errors import HslabError, where
 from ..hints import Settings
 from ..selection.patterns import Indices
 from .file import Consumer, File, WriterProbe
+from .superblock import SIGNATURE, find_signature
 
 PAGE = 64 * 2**10
 
 # Takes a length and an offset, as `os.pread` does.
 Read: TypeAlias = Callable[[int, int], bytes]
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"  # the version follows it
 _MARK = b"\xff"
 _MAGIC = b"hslab journal 1\n"
 # The journal is its pages, their numbers, and this: the old size, the mark's offset, the count, the magic.
@@ -48,6 +49,18 @@ def write_at(descriptor: int, data: Any, offset: int) -> None:
     while rest:
         count = os.pwrite(descriptor, rest, offset)
         rest, offset = rest[count:], offset + count
+
+
+def sync(descriptor: int) -> None:
+    """Wait until a file is on the disk. On macOS, `fsync` leaves it in the drive's cache, in any order."""
+    if (command := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, command)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # as network drives say
+                raise
+    os.fsync(descriptor)
 
 
 def in_pages(start: int, stop: int) -> Iterator[tuple[int, int]]:
@@ -109,21 +122,21 @@ class Journal:
             write_at(descriptor, old, self.start + slot * PAGE)
         trailer = _TRAILER.pack(self.old_size, self.mark_offset, len(self.pages), _MAGIC)
         write_at(descriptor, self.pages.tobytes() + trailer, self.start + len(self.pages) * PAGE)
-        os.fsync(descriptor)
+        sync(descriptor)
 
     def fill_pages(self, descriptor: int, read: Read) -> None:
         """Give the pages the bytes that `read` has for them, under the mark."""
         version = read(1, self.mark_offset)
         write_at(descriptor, _MARK, self.mark_offset)
-        os.fsync(descriptor)
+        sync(descriptor)
         for offset in (self.pages * PAGE).tolist():
             data = bytearray(read(min(PAGE, self.old_size - offset), offset))
             if 0 <= (within := self.mark_offset - offset) < PAGE:
                 data[within : within + 1] = _MARK
             write_at(descriptor, data, offset)
-        os.fsync(descriptor)
+        sync(descriptor)
         write_at(descriptor, version, self.mark_offset)
-        os.fsync(descriptor)
+        sync(descriptor)
 
     def roll_back(self, descriptor: int) -> None:
         self.fill_pages(descriptor, partial(self.read_old, partial(os.pread, descriptor)))
@@ -158,13 +171,9 @@ def repair(descriptor: int) -> bool:
 
 
 def _mark_offset(descriptor: int, size: int) -> int | None:
-    """The superblock follows a user block, whose size is 0 or a power of two from 512 up."""
-    offset = 0
-    while offset < size:
-        if os.pread(descriptor, len(_SIGNATURE), offset) == _SIGNATURE:
-            return offset + len(_SIGNATURE)
-        offset = max(2 * offset, 512)
-    return None
+    """The mark takes the place of the superblock's version."""
+    offset = find_signature(descriptor, size)
+    return None if offset is None else offset + len(SIGNATURE)
 
 
 class InterruptedFile(File):

@@ -15,24 +15,31 @@ import stat
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
 
 import dask.config
 
-from ..errors import FileChangedError
+from ..errors import FileChangedError, HslabError
 from ..hints import Settings
-from .expanding import is_url, transport_of_url
+from .copies import is_cache
+from .exclusion import Patience, opened_alone
+from .expanding import transport_of_url
 from .failures import status_of
-from .journal import repair
+from .file import File
+from .journal import repair, sync
+from .local import LocalFile
+from .remote import RemoteFile
 from .replies import Version
-from .transport import Changed, Transport, is_local, is_s3, is_web, retrying
+from .transport import Changed, Transport, is_local, is_s3, retrying
+from .uploads import S3Upload, StagedUpload, Upload
+from .urls import is_url, is_web, refuse_mangled_url, without_secrets
+
+_T = TypeVar("_T")
 
 ANY_VERSION = "any"
 
-_UPLOAD_STEP = 8 * 2**20
-_CONDITION_FAILED = (409, 412)
 _ACLS = ("system.posix_acl_access", "system.nfs4_acl")
 
 
@@ -46,6 +53,7 @@ def target_of(path: Any, settings: Settings, storage_options: Mapping[str, Any] 
         local = is_local(transport.filesystem)
         target = LocalTarget(transport.key) if local else RemoteTarget(transport, settings)
     else:
+        refuse_mangled_url(path, "cannot write")
         target = LocalTarget(os.path.expanduser(path))
     target.check()
     return target
@@ -65,6 +73,18 @@ class Target(ABC):
     @abstractmethod
     def version(self) -> Hashable | None:
         """Return what changes when the file does, or None if there is no file or an empty one."""
+
+    @abstractmethod
+    def version_of(self, file: File) -> Hashable | None:
+        """Return the `version` that an opened file had, or None if that is another file."""
+
+    @abstractmethod
+    def neighbours(self) -> list[str]:
+        """Return the names of the files in the same folder, this one included."""
+
+    @abstractmethod
+    def as_file(self, settings: Settings) -> File:
+        """Return the file as it is now, to be read."""
 
     @abstractmethod
     def sibling(self, name: str) -> Target:
@@ -89,8 +109,7 @@ class Target(ABC):
             with open(path, "r+b") as copy:
                 repair(copy.fileno())
 
-    def has_twin(self) -> bool:
-        """Tell whether the file is known to have another name, or a copy in its folder."""
+    def has_hard_links(self) -> bool:
         return False
 
     def is_at(self, path: str) -> bool:
@@ -118,11 +137,18 @@ class Target(ABC):
                 os.unlink(path)
 
     @contextmanager
-    def replacing(self) -> Iterator[str]:
-        """Yield the path of an empty local file, which takes this place unless the block fails."""
+    def replacing(self, expected: Hashable | None = ANY_VERSION) -> Iterator[str]:
+        """Yield the path of an empty local file, which takes this place unless the block fails.
+
+        Whoever makes it from what is there gives the `version` that was there before they looked.
+        """
         with self.temporary() as path:
             yield path
-            self.publish(path)
+            with self.explaining(), self._excluding_writers():
+                self.publish(path, expected)
+
+    def _excluding_writers(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -160,16 +186,18 @@ class LocalTarget(Target):
     def is_at(self, path: str) -> bool:
         return os.path.realpath(path) == self.real
 
-    def has_twin(self) -> bool:
-        if (status := self._status()) is None or status.st_nlink > 1:
-            return status is not None
-        with os.scandir(self.scratch) as entries:
-            files = [each.path for each in entries if each.is_file(follow_symlinks=False)]
-        return any(filecmp.cmp(self.real, path, shallow=False) for path in files if path != self.real)
+    def has_hard_links(self) -> bool:
+        status = self._status()
+        return status is not None and status.st_nlink > 1
+
+    def _excluding_writers(self) -> AbstractContextManager[object]:
+        return opened_alone(self.real, "rb", Patience(self.path, Settings().timeout))
 
     def check(self) -> None:
         if not os.path.isdir(self.scratch):
-            raise self.error(errno.ENOENT, f"there is no folder {self.scratch!r}")
+            shown = without_secrets(self.path)  # it may be a URL that has lost its scheme
+            folder = self.scratch if shown == self.path else os.path.dirname(shown)
+            raise FileNotFoundError(errno.ENOENT, f"cannot write {shown!r}: there is no folder {folder!r}")
         status = self._status()
         if self.path.endswith(os.sep) or (status and stat.S_ISDIR(status.st_mode)):
             raise self.error(errno.EISDIR)
@@ -187,6 +215,24 @@ class LocalTarget(Target):
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
+    def version_of(self, file: File) -> Hashable | None:
+        if not isinstance(file, LocalFile):
+            return None
+        stamp, status = file.stamps[0], self._status()
+        if file.path not in (self.path, self.real):
+            is_likely = status is not None and stamp.inode in (status.st_ino, 0)
+            if not (is_likely and self.is_at(file.path)):
+                return None
+        # A saved index knows no stamps. Each read through it checks the file against its record.
+        return tuple(stamp) if stamp.inode else self.version()
+
+    def neighbours(self) -> list[str]:
+        with os.scandir(self.scratch) as entries:
+            return [entry.name for entry in entries if entry.is_file()]
+
+    def as_file(self, settings: Settings) -> File:
+        return LocalFile.at(self.real, "/", settings)
+
     def sibling(self, name: str) -> LocalTarget:
         return LocalTarget(os.path.join(self.scratch, name), self)
 
@@ -203,7 +249,7 @@ class LocalTarget(Target):
         with self.explaining(), open(temporary, "rb") as file:
             if status := model._status():
                 _copy_access(model.real, status, temporary)
-            os.fsync(file.fileno())
+            sync(file.fileno())
             if expected is not None or not self._link(temporary):
                 if expected not in (ANY_VERSION, self.version()):
                     raise self._unexpected(expected)
@@ -252,7 +298,7 @@ def _extended_attributes(path: str) -> list[str]:
 def _sync_folder(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -262,18 +308,23 @@ class RemoteTarget(Target):
 
     def __init__(self, transport: Transport, settings: Settings) -> None:
         self._transport, self._settings = transport, settings
+        if is_cache(transport.filesystem):  # what that holds may be older than the object
+            self._transport = Transport(transport.filesystem.fs, transport.key)
         self.path, self.name = transport.shown, posixpath.basename(transport.shown)
         self.scratch = os.path.abspath(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
         self._subject = f"cannot write {self.path!r}"
+
+    def _ask(self, request: Callable[[], _T]) -> _T:
+        return retrying(request, self._subject, self._settings)
 
     def check(self) -> None:
         filesystem, key = self._transport.filesystem, self._transport.key
         if is_web(key):
             raise ValueError(f"{self._subject}: a web server is only read from")
         if is_s3(filesystem):
-            bucket = key.partition("/")[0]
-            if not retrying(lambda: filesystem.exists(bucket), self._subject, self._settings):
-                raise self.error(errno.ENOENT, f"there is no bucket {bucket!r}, or access to it is denied")
+            bucket = filesystem.split_path(key)[0]
+            if not self._ask(lambda: _may_exist(filesystem, bucket)):
+                raise self.error(errno.ENOENT, f"there is no bucket {bucket!r}")
         os.makedirs(self.scratch, exist_ok=True)
 
     def _stored(self) -> Version | None:
@@ -281,52 +332,93 @@ class RemoteTarget(Target):
             return self._transport.version(self._subject, self._settings)
         except FileNotFoundError:
             return None
+        except PermissionError:
+            # S3 says that a key is missing only to those who may list the whole bucket.
+            if is_s3(self._transport.filesystem) and not self._ask(self._is_listed):
+                return None
+            raise
+
+    def _is_listed(self) -> bool:
+        filesystem = self._transport.filesystem
+        bucket, key, _ = filesystem.split_path(self._transport.key)
+        listing = filesystem.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        return any(entry["Key"] == key for entry in listing.get("Contents", ()))
 
     def version(self) -> Hashable | None:
         stored = self._stored()
         return stored if stored and stored.size else None
 
+    def version_of(self, file: File) -> Hashable | None:
+        return file.version if isinstance(file, RemoteFile) and self.is_at(file.path) else None
+
+    def neighbours(self) -> list[str]:
+        folder = self._transport.with_key(posixpath.dirname(self._transport.key))
+        members = folder.members(self._subject, self._settings)
+        return [name for name, is_folder in members.items() if not is_folder]
+
+    def as_file(self, settings: Settings) -> File:
+        return RemoteFile.at(self._transport, "/", settings)
+
     def sibling(self, name: str) -> RemoteTarget:
         key = posixpath.join(posixpath.dirname(self._transport.key), name)
-        return RemoteTarget(Transport(self._transport.filesystem, key), self._settings)
+        return RemoteTarget(self._transport.with_key(key), self._settings)
 
     def _copy(self, path: str) -> None:
         filesystem, key = self._transport.filesystem, self._transport.key
-        retrying(lambda: filesystem.get_file(key, path), self._subject, self._settings)
+        self._ask(lambda: filesystem.get_file(key, path))
 
     def publish(self, temporary: str, expected: Hashable | None = ANY_VERSION) -> None:
+        upload = self._upload_of(temporary, expected)
         try:
-            retrying(lambda: self._upload(temporary, expected), self._subject, self._settings)
-        except Changed:
-            raise self._unexpected(expected) from None
+            self._ask(upload.send)
+        except (Changed, OSError) as failure:
+            if not (upload.may_have_landed and self._has_landed(temporary, expected)):
+                raise self._unexpected(expected) if isinstance(failure, Changed) else failure from None
 
-    def _upload(self, temporary: str, expected: Hashable | None) -> None:
-        def check() -> None:
-            if expected != ANY_VERSION and expected != self.version():
+    def _upload_of(self, temporary: str, expected: Hashable | None) -> Upload:
+        def check_version() -> None:
+            if self.version() != expected:
                 raise Changed
 
-        filesystem, condition = self._transport.filesystem, {}
-        if expected != ANY_VERSION and is_s3(filesystem):  # which checks in one step with the change
+        filesystem, key = self._transport.filesystem, self._transport.key
+        check = None if expected == ANY_VERSION else check_version
+        if not is_s3(filesystem):
+            return StagedUpload(filesystem, key, temporary, check)
+        condition = {}
+        if check:
             stored = expected if isinstance(expected, Version) else self._stored()  # an empty object, or none
             condition = {"IfMatch": stored.tag.partition(" ")[0]} if stored else {"IfNoneMatch": "*"}
-        else:
-            check()
-        # Unlike `put_file`, this stops at Ctrl-C, and is atomic on stores that keep part of an upload.
-        upload = filesystem.open(self._transport.key, "wb", autocommit=False, **condition)
-        try:
-            with open(temporary, "rb") as source, upload:
-                shutil.copyfileobj(source, upload, _UPLOAD_STEP)
-            if condition:
-                check()  # some servers that speak S3 ignore conditions
-            upload.commit()
-        except BaseException as error:
-            with suppress(Exception):
-                upload.discard()
-            if condition and isinstance(error, Exception) and status_of(error)[0] in _CONDITION_FAILED:
-                raise Changed from None
-            raise
+        return S3Upload(filesystem, key, temporary, check, condition)
+
+    def _has_landed(self, temporary: str, expected: Hashable | None) -> bool:
+        """After the reply to an upload was lost, look at the object. Raise if that does not tell."""
+        with suppress(OSError):
+            stored = self._stored()
+            if stored and stored.size == os.path.getsize(temporary):
+                with self.temporary() as copy:
+                    self._copy(copy)
+                    if filecmp.cmp(copy, temporary, shallow=False):
+                        return True
+            if expected in (ANY_VERSION, self.version()):
+                return False
+        raise HslabError(
+            f"{self._subject}: the store did not confirm the upload, which may have landed; look at the "
+            "object before you write again"
+        ) from None
 
     def remove(self) -> None:
         filesystem, key = self._transport.filesystem, self._transport.key
         with suppress(FileNotFoundError):
-            retrying(lambda: filesystem.rm_file(key), self._subject, self._settings)
+            self._ask(lambda: filesystem.rm_file(key))
+
+
+def _may_exist(filesystem: Any, bucket: str) -> bool:
+    """Keys that reach only a prefix may not ask about their bucket."""
+    try:
+        filesystem.call_s3("head_bucket", Bucket=bucket)
+    except OSError as error:
+        status, _ = status_of(error)
+        if status not in (403, 404):
+            raise
+        return status == 403
+    return True

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from ..hints import Settings
+from ..read.claims import files_read_at
 from ..storage import journal
-from ..storage.expanding import is_url
+from ..storage.exclusion import clear_locks
+from ..storage.file import File
 from ..storage.local import is_open_as
+from ..storage.superblock import Superblock
 from ..storage.targets import ANY_VERSION, LocalTarget, Target
-from ..storage.transport import without_secrets
+from ..storage.urls import is_url, refuse_mangled_url, without_secrets
 from .layouts import Layout
-from .locks import lock_folder, locked, turn_of_this_thread
+from .locks import locked, locked_to_replace, refuse_marked, turn_of_this_thread
 from .writer import Piece, Stream, Writer
 
 _EVERYTHING = 2**62
@@ -32,9 +36,30 @@ class Output:
         if mode not in ("a", "w", "w-"):
             raise ValueError(f'cannot write {target.path!r}: mode is "a", "w" or "w-", not {mode!r}')
         self.target, self.mode, self.settings = target, mode, settings
-        self.base = None if mode == "w" else target.version()
-        if mode == "w-" and self.base is not None:
-            raise target.error(errno.EEXIST)
+        self.base = self._version_to_add_to()
+        self._replaced = ANY_VERSION if mode == "w" else self.base
+        if mode == "w":
+            with target.explaining(), locked_to_replace(target, settings, dry_run=True):
+                self._note_live_arrays()
+
+    def _version_to_add_to(self) -> Hashable | None:
+        version = None if self.mode == "w" else self.target.version()
+        if self.mode == "w-" and version is not None:
+            raise self.target.error(errno.EEXIST)
+        return version
+
+    def _note_live_arrays(self) -> None:
+        """What replaces a file that an array still reads is likely to be made from it."""
+        versions = set(map(self.target.version_of, files_read_at(self.target.path))) - {None}
+        if versions and (version := self.target.version()) in versions:
+            self._replaced = version
+
+    def note_sources(self, files: Iterable[File]) -> None:
+        """Say which files the new contents are read from. If one is the target, it must stay as it was."""
+        for file in files if self.mode == "w" else ():
+            if (version := self.target.version_of(file)) is not None:
+                self._replaced = version
+                return
 
     def adds(self) -> bool:
         """Tell whether there is a file that the write adds to."""
@@ -50,7 +75,7 @@ class Output:
             else:
                 path = os.devnull
                 if self.adds():
-                    target.download(path := stack.enter_context(target.temporary()))
+                    self._download(path := stack.enter_context(target.temporary()))
                 descriptor = stack.enter_context(open(path, "rb")).fileno()
             stream = stack.enter_context(closing(Stream(descriptor, _EVERYTHING, target.scratch)))
             yield stack.enter_context(closing(Writer(stream, layout, target.path)))
@@ -64,12 +89,15 @@ class Output:
         target = self.target
         with target.temporary(folder) as path:
             if self.adds():
-                target.download(path)
+                self._download(path)
             yield path
-            with target.explaining(), ExitStack() as stack:
-                if self.adds() and isinstance(target, LocalTarget):
-                    stack.enter_context(locked(target, self.settings))
-                target.publish(path, ANY_VERSION if self.mode == "w" else self.base)
+            with target.explaining(), locked_to_replace(target, self.settings):
+                target.publish(path, self._replaced)
+
+    def _download(self, path: str) -> None:
+        self.target.download(path)
+        with open(path, "rb") as file:
+            refuse_marked(self.target, file.fileno())
 
     @contextmanager
     def writer_of(self, temporary: str, layout: Layout) -> Iterator[Writer]:
@@ -103,7 +131,10 @@ class Output:
 
     def _checked(self, layout: Layout) -> Output:
         """Return the output for the file as it is now. Only new datasets fit any version of it."""
-        now = Output(self.target, self.mode, self.settings)
+        if self.mode == "w":
+            return self
+        now = copy.copy(self)
+        now.base = now._replaced = self._version_to_add_to()
         if now.base != self.base and not layout.fits_any_version:
             raise self.target.changed()
         return now
@@ -123,12 +154,31 @@ def repair(path: str, settings: Settings) -> bool:
     """Undo a write to a local file that was interrupted, and tell whether there was one."""
     if is_url(path):
         raise ValueError(f"cannot repair {without_secrets(path)!r}: download it, and repair the copy")
+    refuse_mangled_url(path, "cannot repair")
     target = LocalTarget(path)
     with target.explaining():
-        if os.path.isdir(folder := lock_folder(target)):
-            os.rmdir(folder)
-        with open(target.real, "rb") as file:
-            if journal.Journal.of(file.fileno()) is None:  # and then it need not be writable
+        clear_locks(target.real)
+        with open(target.real, "rb") as file:  # a sound file need not be writable
+            if journal.Journal.of(file.fileno()) is None and _end_before_leftovers(file.fileno()) is None:
                 return False
         with locked(target, settings) as descriptor:
-            return journal.repair(descriptor)
+            return journal.repair(descriptor) | _cut_leftovers(target, descriptor)
+
+
+def _end_before_leftovers(descriptor: int) -> int | None:
+    """Return where a closed HDF5 file ends, if a killed write has left bytes after that."""
+    superblock = Superblock.of(descriptor)
+    if superblock and not superblock.flags and 0 < superblock.end < os.fstat(descriptor).st_size:
+        return superblock.end
+    return None
+
+
+def _cut_leftovers(target: LocalTarget, descriptor: int) -> bool:
+    """They take room, and HDF5 would show them in a later dataset, where that was never written."""
+    if (end := _end_before_leftovers(descriptor)) is None:
+        return False
+    with closing(Stream(descriptor, _EVERYTHING, target.scratch)) as stream:
+        Writer(stream, _NO_STEPS, target.path).close()  # which raises if the superblock is damaged
+    os.ftruncate(descriptor, end)
+    journal.sync(descriptor)
+    return True

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import copy
-import os
-import re
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +16,6 @@ from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
-from ..errors import NotHDF5Error
 from ..manifest.types import is_text
 from ..read.progress import Report, deliver, reporting
 from ..read.threads import core_count
@@ -30,6 +27,7 @@ from .netcdf3 import NetCDF3Layout, NetCDF3Writer
 from .outputs import Output
 from .pieces import Content, encoding_tasks
 from .rechunking import Tasks, with_layer
+from .shard_files import replacing_shards
 from .spill import BlockRef, Pieces, PieceWriter, SpillStore
 
 
@@ -192,39 +190,12 @@ class _File:
 
 
 def _finish(main: _File, shards: list[_File], refs: list[BlockRef], built: list[Any]) -> None:
-    """Shards have names of their own, so the old file and its shards are whole until it is replaced."""
     if not shards:
         main.publish(refs)
         return
-    target, names = main.output.target, {shard.output.target.name for shard in shards}
-    old: set[str] = set()
-    with suppress(OSError, ValueError):  # a file that cannot be read keeps what it may refer to
-        if main.output.mode == "w" and not target.has_twin():
-            old = _shards_of(main.output)
-    try:
+    with replacing_shards(main.output, {shard.output.target.name for shard in shards}):
         fan_out(lambda n: shards[n].publish(built[n]), range(len(shards)), core_count(), core_count() - 1)
         main.publish(refs)
-    except BaseException:
-        with suppress(OSError, ValueError):
-            _remove(target, names - _shards_of(main.output))  # this task may have run before
-        raise
-    with suppress(OSError):
-        _remove(target, old - names)
-
-
-def _shards_of(output: Output) -> set[str]:
-    """Return the names of the shards that the file refers to now, and that were written for it."""
-    stem, suffix = map(re.escape, os.path.splitext(output.target.name))
-    ours = re.compile(rf"{stem}\.shard-[0-9a-f]{{8}}-\d+{suffix}")
-    present = Output(output.target, "a", replace(output.settings, locking=False))
-    with suppress(NotHDF5Error), present.dry_run() as writer:
-        return set(filter(ours.fullmatch, writer.virtual_sources()))
-    return set()
-
-
-def _remove(target: Target, siblings: set[str]) -> None:
-    for name in siblings:
-        target.sibling(name).remove()
 
 
 def _finish_lazily(store: SpillStore, finish: Any, refs: list[BlockRef], built: list[Any]) -> None:

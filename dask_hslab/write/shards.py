@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
-import uuid
 from dataclasses import replace
 
 from ..read.view import View
@@ -12,6 +10,7 @@ from .aligning import even_borders
 from .layouts import Create, Join, Layout, Step
 from .outputs import Output
 from .saving import FilePlan
+from .shard_files import shard_names
 
 
 def shard(plan: FilePlan, count: int) -> tuple[FilePlan, list[FilePlan]]:
@@ -19,9 +18,7 @@ def shard(plan: FilePlan, count: int) -> tuple[FilePlan, list[FilePlan]]:
     target = plan.output.target
     if isinstance(count, bool) or operator.index(count) < 1:
         raise ValueError(f"cannot write {target.path!r}: shards is a number from 1 up, not {count!r}")
-    stem, suffix = os.path.splitext(target.name)
-    token = uuid.uuid4().hex[:8]
-    names = tuple(f"{stem}.shard-{token}-{number:0{len(str(count - 1))}}{suffix}" for number in range(count))
+    names = shard_names(target, count)
 
     assert isinstance(plan.layout, Layout)
     steps: list[Step] = []

@@ -181,18 +181,6 @@ class Writer:
             attributes = self._file[name].attrs
             return {key: attributes[key] for key in wanted if key in attributes}
 
-    def virtual_sources(self) -> set[str]:
-        """Return the names of the files that the virtual datasets in this one refer to."""
-        found: set[str] = set()
-
-        def note(name: str, item: Any) -> None:
-            if isinstance(item, h5py.Dataset) and item.is_virtual:
-                found.update(source.file_name.replace("%%", "%") for source in item.virtual_sources())
-
-        with HDF5_LOCK, self._explaining("/"):
-            self._file.visititems(note)
-        return found
-
     def put(self, piece: Piece) -> None:
         """Store a piece. No two may share a chunk, unless both are `Values`."""
         with ExitStack() as stack:

@@ -24,6 +24,7 @@ from .arrays import view_of
 from .blocks import as_dask, chunked, indexed
 from .combining import combine_datasets
 from .datasets import group_dataset
+from .protection import closable
 
 _OMITTED: Any = ...
 # Scripts pass these to xarray, for its engines, its cache or its graphs. None changes a value.
@@ -35,6 +36,7 @@ _ALWAYS = {"auto_complex": True, "chunked_array_type": "dask", "create_default_i
 _SHORT = 4096  # elements of a file's variable that are read at once, since a graph for them costs more
 
 
+@closable
 def open_mfdataset(
     paths: Any,
     chunks: Any = "auto",

@@ -41,6 +41,10 @@ class HslabBackendEntrypoint(BackendEntrypoint):
         return open_groups(filename_or_obj, nested=True, **options)
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> xr.DataTree:
-        from .protection import protect
+        from .protection import closable
 
-        return protect(xr.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options)))
+        @closable
+        def open_tree() -> xr.DataTree:
+            return xr.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
+
+        return open_tree()

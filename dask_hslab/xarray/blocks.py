@@ -10,7 +10,6 @@ import xarray as xr
 from ..errors import near_matches
 from ..read.graph import to_dask, view_of_array
 from .arrays import view_of
-from .protection import protect
 
 
 def chunked(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:
@@ -24,7 +23,7 @@ def chunked(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:
     dataset = indexed(dataset).copy()
     for name in dataset.variables.keys() - dataset.xindexes.keys():
         dataset.variables[name].data = as_dask(dataset.variables[name], chunks).data
-    return protect(dataset)
+    return dataset
 
 
 def indexed(dataset: xr.Dataset) -> xr.Dataset:

@@ -18,9 +18,10 @@ from . import DECODING_OPTIONS
 from .anndata import with_columns
 from .datasets import group_dataset
 from .dense import dense_dataset, is_directory
-from .protection import protect
+from .protection import closable
 
 
+@closable
 @KeepingOpen()
 def open_groups(
     source: Any,
@@ -68,4 +69,4 @@ def open_groups(
                 datasets[key] = group_dataset(members, location.tree.file.path, settings, dropped, decoding)
             datasets[key] = with_columns(datasets[key], Location(location.tree, path), dropped)
             columns.update(posixpath.join(path, str(name)) for name in datasets[key].variables)
-    return {key: protect(dataset) for key, dataset in datasets.items()}
+    return datasets

@@ -11,6 +11,8 @@ import xarray as xr
 
 import dask_hslab as hs
 
+from ..conftest import in_new_process
+
 
 def day(number):
     return xr.Dataset({"v": (("time", "x"), np.full((1, 3), number + 0.5))}, {"time": [number]})
@@ -121,3 +123,60 @@ def test_xarray_still_warns_in_the_name_of_its_caller(path, tmp_path):
     with pytest.warns(UserWarning, match="gone") as caught:
         dataset.to_netcdf(tmp_path / "other.nc")
     assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize("open_", [hs.from_hdf, hs.open_array])
+def test_any_live_array_keeps_its_file(path, open_):
+    array = open_(path, "v")[:, 1:]
+    refused(path, lambda: day(1).to_netcdf(path), "delete")
+    array = pickle.loads(pickle.dumps(array))
+    refused(path, lambda: day(1).to_netcdf(path), "delete")
+    hs.to_netcdf(day(1), path)
+    day(2).to_netcdf(path)  # the array had nothing left to read
+    assert xr.load_dataset(path).identical(day(2))
+
+
+def test_other_lazy_data_may_replace_a_closed_dataset(path, tmp_path):
+    day(1).to_netcdf(tmp_path / "1.nc")
+    with xr.open_dataset(path, engine="hslab", chunks={}) as closed:
+        pass
+    xr.open_dataset(tmp_path / "1.nc", engine="hslab", chunks={}).to_netcdf(path)
+    assert xr.load_dataset(path).identical(day(1)) and closed.chunks
+
+
+def test_save_mfdataset_empties_nothing_if_any_target_is_read_by_any_dataset(path, tmp_path):
+    day(1).to_netcdf(other := tmp_path / "1.nc")
+    with xr.open_dataset(path, engine="hslab", chunks={}) as closed:
+        lazy = closed * 10
+    refused(path, lambda: xr.save_mfdataset([day(5), lazy], [path, other]), "load the data")
+    refused(other, lambda: xr.save_mfdataset([lazy, day(5)], [other, path]), "load the data")
+
+
+def test_an_array_that_arrives_before_xarray_is_imported(path, tmp_path):
+    (tmp_path / "pickle").write_bytes(pickle.dumps(hs.open_array(path, "v")))
+    code = """
+        import pickle, sys
+        slab = pickle.load(open("pickle", "rb"))
+        assert "xarray" not in sys.modules
+        import xarray
+        try:
+            xarray.Dataset().to_netcdf("0.nc")
+        except PermissionError:
+            print(slab.read().sum())
+    """
+    assert in_new_process(code, tmp_path) == "1.5\n"
+
+
+def test_reading_goes_on_without_the_guard(path):
+    code = """
+        import xarray
+        del xarray.backends.writers.get_writable_netcdf_store
+        print(xarray.open_dataset("0.nc", engine="hslab").v.values.sum())
+    """
+    assert in_new_process(code, path.parent) == "1.5\n"
+
+
+def test_a_dataset_that_a_cluster_has_loaded_can_be_saved_over_its_file(path, client):
+    dataset = xr.open_dataset(path, engine="hslab", chunks={}).load()
+    dataset.to_netcdf(path)
+    assert xr.load_dataset(path).identical(day(0))
