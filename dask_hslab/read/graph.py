@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,9 +10,10 @@ import numpy as np
 from dask.array.core import Array
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..errors import warn
 from ..selection.blocks import is_automatic, sizes_after
 from .shown import joined_views
-from .tasks import READER_LAYER, BlockReader, Blocks, SharedRead, decodes_whole_chunks, read_in_blocks
+from .tasks import FEW_REPEATS, READER_LAYER, BlockReader, Blocks, SharedRead, decodes_whole_chunks, read_in_blocks
 from .view import View
 
 if TYPE_CHECKING:
@@ -21,25 +21,22 @@ if TYPE_CHECKING:
 
 _Transposable = TypeVar("_Transposable", View, "SparseMatrix")
 
-_FEW_REPEATS = 2  # blocks that decode a chunk no more often than this are best left independent
-
 
 def to_dask(view: View, chunks: Any, automatic: bool | None = None) -> da.Array:
     """`automatic` says whether the blocks are our own choice, if `chunks` does not show it."""
     blocks = view.blocks(chunks)
     if automatic is None:
         automatic = is_automatic(chunks)
-    if not automatic and decodes_whole_chunks(view):
+    if not is_automatic(chunks) and decodes_whole_chunks(view):
         shared = SharedRead(view, blocks)
-        if shared.repeats > _FEW_REPEATS:
-            if shared.fits_in_memory:
-                return _with_view(shared.array(automatic), view, automatic)
-            warnings.warn(
+        if shared.is_wasteful:
+            warn(
                 f"{view.subject}: blocks of {tuple(map(max, blocks))} cut through the storage chunks, so "
                 f"each is decoded about {shared.repeats:.0f} times; leave chunks= out, or save a copy "
-                "with chunks that suit this access",
-                stacklevel=3,
+                "with chunks that suit this access"
             )
+        elif shared.repeats > (1 if automatic else FEW_REPEATS) and shared.fits_in_memory:
+            return _with_view(shared.array(automatic), view, automatic)
     return _with_view(read_in_blocks(view, blocks, automatic), view, automatic)
 
 
@@ -227,7 +224,9 @@ def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | Non
         return None
     along = (1,) * len(arrays) if stack else tuple(size for array in arrays for size in array.chunks[axis])
     blocks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[after:])
-    return to_dask(joined_views(views, axis, stack), blocks, all(array._automatic for array in arrays))
+    joined = joined_views(views, axis, stack)
+    automatic = all(array._automatic for array in arrays)
+    return _with_view(read_in_blocks(joined, blocks, automatic), joined, automatic)
 
 
 def transposed(array: _Transposable, transpose: Any) -> _Transposable:

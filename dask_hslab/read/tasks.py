@@ -27,6 +27,7 @@ from .view import View
 Blocks: TypeAlias = tuple[Sizes, ...]
 
 READER_LAYER = "original-hslab-"  # how the name of a layer that holds a `BlockReader` begins
+FEW_REPEATS = 2  # blocks that decode a chunk no more often than this are best left independent
 _CHEAP_BLOCK = 512 * 2**10  # decoding so many bytes again costs less than the tasks that would share them
 _BLOCKS_HELD = 4  # one task may read as much as so many of the blocks that are cut from it
 
@@ -97,6 +98,11 @@ class SharedRead:
         chunk = math.prod(view.source.leaves[0].effective_chunks)
         allowed = max(view.settings.block_size // view.element_cost(), _BLOCKS_HELD * block, chunk)
         return gathered <= allowed
+
+    @property
+    def is_wasteful(self) -> bool:
+        """Whether the blocks decode each chunk many times, with no way round it."""
+        return self.repeats > FEW_REPEATS and not self.fits_in_memory
 
     @cached_property
     def _decoded_per_task(self) -> int:

@@ -119,10 +119,14 @@ class View:
         return tuple(fixed[stored] for stored in self.selection.shown)
 
     def _auto_sizes(self, axes: tuple[Axis, ...], fixed: dict[int, Sizes], limit: int | None) -> list[Sizes]:
-        filtered = any(leaf.filters for leaf in self.source.leaves)
-        budget = Budget(limit or self.settings.block_size, core_count(), self.element_cost(), filtered)
         grids = [self.source.grid(axis) if size else Grid(1) for axis, size in enumerate(self.source.shape)]
-        return auto_sizes(axes, grids, budget, fixed)
+        return auto_sizes(axes, grids, self.budget(limit), fixed)
+
+    def budget(self, limit: int | None) -> Budget:
+        """Return what a block should cost. A `limit` in bytes is strict, and the hint is not."""
+        filtered = any(leaf.filters for leaf in self.source.leaves)
+        block_size = limit or self.settings.block_size
+        return Budget(block_size, core_count(), self.element_cost(), filtered, leeway=1 if limit else 2)
 
     def element_cost(self) -> int:
         """Return the bytes that are held or decoded for one element, whichever are more."""
@@ -207,7 +211,7 @@ class View:
                 if mask is not None and missing is not None:
                     mask[view_key(itertools.starmap(slice, spans))] = missing
 
-            sizes = self._auto_sizes(tuple(map(Axis, whole.patterns)), {}, None)
+            sizes = self._auto_sizes(tuple(map(Axis, whole.patterns)), {}, self.settings.block_size)
             spans = (itertools.pairwise((0, *itertools.accumulate(along))) for along in sizes)
             fan_out(fill, itertools.product(*spans), helpers + 1, helpers)
         return mask

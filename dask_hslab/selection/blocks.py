@@ -22,6 +22,10 @@ BLOCKS_PER_CORE = 4
 # A shuffled list revisits chunks in every block that it is cut into, so its blocks may be larger.
 _SHUFFLED_ALLOWANCE = 4
 MOST_CHUNKS = 2**20
+# Blocks may be so many times as large as they should if that makes them equal, and so many times as small
+# if they then divide the files. A year has five blocks of 73 days.
+_LARGER_IF_EQUAL, _SMALLER_IF_DIVIDING = 4, 5
+_PERIODS_TRIED = 64
 
 
 class Grid(NamedTuple):
@@ -33,12 +37,37 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """What a block should cost. With `whole_chunks`, touching a chunk costs all of its bytes."""
+    """What a block should cost. With `whole_chunks`, touching a chunk costs all of its bytes.
+
+    Blocks may have `leeway` times the `block_size`, where only that makes them equal.
+    """
 
     block_size: int
     cores: int
     itemsize: int
     whole_chunks: bool
+    leeway: int = 1
+
+
+def common_grid(grids: Sequence[Grid], length: int) -> Grid:
+    """Return where an axis of this length may be cut by all the grids. The seams are the first one's."""
+    chunks, seams = grids[0]
+    for other in grids[1:]:
+        if isinstance(chunks, int):
+            if isinstance(other.chunks, int):
+                chunks = math.lcm(chunks, other.chunks)
+            else:
+                chunks = _multiples_among(other.chunks, chunks, length)
+        elif isinstance(other.chunks, int):
+            chunks = _multiples_among(chunks, other.chunks, length)
+        elif not np.array_equal(chunks, other.chunks):
+            chunks = np.intersect1d(chunks, other.chunks)
+    return Grid(chunks, seams)
+
+
+def _multiples_among(borders: Indices, step: int, length: int) -> Indices:
+    kept: Indices = borders[(borders % step == 0) | (borders == length)]
+    return kept
 
 
 def borders_of(sizes: Sizes | Indices) -> Indices:
@@ -98,20 +127,71 @@ def _cuts(axis: Axis, grid: Grid, whole_chunks: bool) -> _Cuts:
     else:
         costs = np.append(0, np.diff(chunks)[numbers].cumsum())
     seams = None if grid.seams is None else np.unique(positions.searchsorted(pattern.rank(grid.seams)))
+    if axis.backwards:
+        seams = None if seams is None else len(numbers) - seams[::-1]
+        return _Cuts(positions[-1] - positions[::-1], costs[-1] - costs[::-1], seams)
     return _Cuts(positions, costs, seams)
 
 
-def _group(cuts: _Cuts, allowance: float) -> tuple[Sizes, float]:
-    """Return block sizes that keep within `allowance` where a chunk does, and the cost of the dearest."""
+def _group(cuts: _Cuts, allowance: float, utmost: float) -> tuple[Sizes, float]:
+    """Return block sizes that keep within `allowance` where a chunk does, and the cost of the dearest.
+
+    They are equal but for the last, as Zarr needs, if that is possible within `utmost`.
+    """
     positions, costs, seams = cuts
     chunks = len(positions) - 1
-    if seams is None:
-        per_block = max(1, int(allowance * chunks / costs[-1]))
-        per_block = math.ceil(chunks / math.ceil(chunks / per_block))
+    if chunks == 1 or allowance >= costs[-1]:
+        return (int(positions[-1]),), float(costs[-1])
+    if period := _period(cuts, utmost):
+        size = _equal_size(cuts, period, allowance)
+        chosen = np.append(positions.searchsorted(np.arange(0, positions[-1], size)), chunks)
+    elif seams is None:
+        per_block = _balanced(chunks, int(allowance * chunks / costs[-1]))
         chosen = np.append(np.arange(0, chunks, per_block), chunks)
     else:
         chosen = np.array(_follow_seams(costs, seams, allowance))
-    return tuple(np.diff(positions[chosen]).tolist()), float(np.diff(costs[chosen]).max())
+    return sizes_between(positions[chosen]), float(np.diff(costs[chosen]).max())
+
+
+def _period(cuts: _Cuts, utmost: float) -> int | None:
+    """Return the least size of equal blocks that cut no chunk: that of a few chunks, or of a few files."""
+    positions, costs, seams = cuts
+    ends = np.arange(1, min(len(positions), _PERIODS_TRIED))
+    if seams is not None:
+        ends = np.union1d(ends, seams[1:_PERIODS_TRIED])
+    sizes = positions[ends[costs[ends] <= max(utmost, costs[1])]]
+    length = int(positions[-1])
+    last_cuts = (length - 1) // sizes * sizes
+    for size in sizes[positions[positions.searchsorted(last_cuts)] == last_cuts].tolist():
+        if length > size * len(positions):  # more blocks than chunks
+            continue
+        wanted = np.arange(0, length, size)
+        if np.array_equal(positions[positions.searchsorted(wanted)], wanted):
+            return int(size)
+    return None
+
+
+def _equal_size(cuts: _Cuts, period: int, allowance: float) -> int:
+    """Return a multiple of `period` within the allowance: whole files or an even part of one, if it can."""
+    positions, costs, seams = cuts
+    length = int(positions[-1])
+    ends = np.append(positions.searchsorted(np.arange(0, length, period)), len(positions) - 1)
+    most = period * max(1, int(allowance / np.diff(costs[ends]).max()))
+    file = 0 if seams is None else int(np.gcd.reduce(positions[seams[:-1]]))
+    if file and file % period == 0:
+        if file <= most:
+            period = file
+        else:
+            fewest = math.ceil(file / most)
+            for parts in range(fewest, file * _SMALLER_IF_DIVIDING // most + 1):
+                if file % (parts * period) == 0:
+                    return file // parts
+    return period * _balanced(math.ceil(length / period), most // period)
+
+
+def _balanced(count: int, most: int) -> int:
+    """Return how many of `count` things to put in a block, so that the last is not much smaller."""
+    return math.ceil(count / math.ceil(count / max(most, 1)))
 
 
 def _follow_seams(costs: Indices, seams: Indices, allowance: float) -> list[int]:
@@ -137,6 +217,7 @@ def auto_sizes(
     totals = [max(int(cut.costs[-1]), axis.length) for cut, axis in zip(cuts, axes, strict=True)]
     share = math.prod(totals) * budget.itemsize / (budget.cores * BLOCKS_PER_CORE)
     target = min(budget.block_size, max(share, SMALLEST_SHARE)) / budget.itemsize
+    utmost = min(_LARGER_IF_EQUAL * target, budget.leeway * budget.block_size / budget.itemsize)
 
     # Each axis starts at the least that it can cost, and grows from the last axis to the first.
     costs = [total / (len(cut.positions) - 1) for total, cut in zip(totals, cuts, strict=True)]
@@ -145,14 +226,13 @@ def auto_sizes(
         costs[stored] = max(costs[stored], totals[stored] * max(sizes[stored]) / axes[stored].length)
     for stored in reversed(range(len(axes))):
         if stored not in fixed and stored not in shuffled:
-            allowance = min(target * costs[stored] / math.prod(costs), totals[stored])
-            ascending, costs[stored] = _group(cuts[stored], allowance)
-            sizes[stored] = ascending[::-1] if axes[stored].backwards else ascending
+            across = math.prod(costs) / costs[stored]
+            sizes[stored], costs[stored] = _group(cuts[stored], target / across, utmost / across)
     for stored in shuffled:
         block_bytes = math.prod(max(along) for along in sizes) * budget.itemsize
         length = axes[stored].length
-        each = math.ceil(length / math.ceil(block_bytes / (budget.block_size * _SHUFFLED_ALLOWANCE)))
-        sizes[stored] = tuple(min(each, length - start) for start in range(0, length, each))
+        count = math.ceil(block_bytes / (budget.block_size * _SHUFFLED_ALLOWANCE))
+        sizes[stored] = equal_sizes(length, math.ceil(length / count))
     return sizes
 
 
@@ -167,7 +247,7 @@ def read_request(chunks: Any, selection: Selection) -> tuple[dict[int, Sizes], i
         if len(limits) > 1 or min(limits, default=1) < 1:
             raise ValueError("give one positive size in bytes")
         fixed = {
-            stored: _explicit_sizes(spec, length)
+            stored: explicit_sizes(spec, length)
             for stored, spec, length in zip(selection.shown, specs, shape, strict=True)
             if not isinstance(spec, str)
         }
@@ -199,7 +279,8 @@ def _per_axis(chunks: Any, ndim: int) -> list[Any]:
     return list(chunks)
 
 
-def _explicit_sizes(spec: Any, length: int) -> Sizes:
+def explicit_sizes(spec: Any, length: int) -> Sizes:
+    """Interpret what dask's `chunks` says of one axis."""
     from dask.array.core import normalize_chunks  # slow to import, and a copy needs none of it
 
     if spec is not None and np.ndim(spec) == 0 and not (spec == -1 or spec > 0 or spec == length):

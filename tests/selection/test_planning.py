@@ -107,3 +107,40 @@ def test_a_regular_pattern_is_planned_without_listing_it(monkeypatch):
     assert len(axis_table(pattern, 10**14 + 1).pieces) == 10
     (sizes,) = auto_sizes(selection.axes, [Grid(10**14 + 1)], Budget(2**20, 2, 1, True), {})
     assert list(itertools.accumulate(sizes))[:2] == [4 * 10**13 + 1, 8 * 10**13 + 2]
+
+
+def blocks_over_files(lengths, chunk, most):
+    """Return the blocks of joined files, where `most` elements fit in a block."""
+    seams = np.append(0, np.cumsum(lengths))
+    starts = [np.arange(start, stop, chunk) for start, stop in itertools.pairwise(seams)]
+    grid = Grid(np.concatenate([*starts, seams[-1:]]), seams)
+    axes = Selection.everything((sum(lengths),)).axes
+    return auto_sizes(axes, [grid], Budget(most * 2**20, 1, 2**20, True, leeway=2), {})[0]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "chunk", "most", "expected"),
+    [
+        ([365] * 10, 1, 303, (73,) * 50),
+        ([360] * 10, 30, 100, (90,) * 40),
+        ([365] * 9 + [100], 1, 800, (730,) * 4 + (465,)),
+        ([365] * 10, 30, 303, (365,) * 10),
+        ([365, 365, 366, 365], 1, 300, (293,) * 4 + (289,)),
+        ([31, 28, 31, 30] * 3, 1, 50, (45,) * 8),
+        ([365, 366, 365, 365], 100, 200, (200, 165, 200, 166, 200, 165, 200, 165)),
+    ],
+)
+def test_automatic_blocks_are_equal_and_divide_the_files_where_they_can(lengths, chunk, most, expected):
+    assert blocks_over_files(lengths, chunk, most) == expected
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=9), st.integers(1, 7), st.integers(1, 60))
+def test_blocks_over_files_cut_no_chunk_and_are_equal_if_the_chunks_are(counts, chunk, most):
+    sizes = blocks_over_files([count * chunk for count in counts], chunk, most)
+    assert sum(sizes) == sum(counts) * chunk and sizes[0] % chunk == 0
+    assert set(sizes[:-1]) <= {sizes[0]} and sizes[-1] <= sizes[0] <= max(most, chunk)
+
+
+def test_the_short_block_of_a_reversed_axis_is_the_last():
+    axes = Selection.everything((101,)).index(slice(None, None, -1)).axes
+    assert auto_sizes(axes, [Grid(1)], Budget(26 * 2**20, 1, 2**20, True), {}) == [(21, 21, 21, 21, 17)]
