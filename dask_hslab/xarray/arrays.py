@@ -30,12 +30,16 @@ def lazy_data(view: View, dtype: np.dtype[Any] | None = None, finish: Finish | N
 def view_of(variable: xr.Variable) -> View | None:
     """Return the view that gives a variable's values, or None if more is done to them, or they are loaded."""
     data = variable._data
+    # open_dataset wraps an engine's array in these. Once loaded or assigned to, they hold NumPy's instead.
+    while isinstance(data, indexing.MemoryCachedArray | indexing.CopyOnWriteArray):
+        data = data.array
     if not isinstance(data, _LazilyIndexed):
         return None
     view: View = data.array.view
-    as_it_is = data.array.dtype == view.dtype and view.conversion.mask is not True
-    whole = all(isinstance(item, slice) and item == slice(None) for item in data.key.tuple)
-    return view if as_it_is and whole else None
+    if data.array.dtype != view.dtype or view.conversion.mask is True:
+        return None
+    is_whole = all(isinstance(item, slice) and item == slice(None) for item in data.key.tuple)
+    return view if is_whole else view.index(data.key.tuple)
 
 
 class _LazilyIndexed(indexing.LazilyIndexedArray):
