@@ -25,7 +25,7 @@ def open_array(
     source: Any,
     name: str | Sequence[str] | None = None,
     *,
-    mask: Mask = False,
+    mask: Mask | None = None,
     placeholder: Any = None,
     scale: bool = False,
     dtype: DTypeLike | None = None,
@@ -46,6 +46,7 @@ def open_array(
         An h5py dataset needs none.
     mask
         `True` gives masked arrays, and `"nan"` floats with NaN, where the attributes say data is missing.
+        By default nothing is masked, but with `scale` it is `"nan"`.
     placeholder
         A value or values to mask in place of those in the attributes. Implies `mask=True`.
     scale
@@ -89,7 +90,7 @@ def _open(
     fields: str | Sequence[str] | None,
     source: Any,
     name: str | Sequence[str] | None,
-    mask: Mask = False,
+    mask: Mask | None = None,
     placeholder: Any = None,
     scale: bool = False,
     dtype: DTypeLike | None = None,

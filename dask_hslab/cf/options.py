@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..manifest.types import is_text, native, text_of
-from .attributes import KINDS, PACKING, PLACEHOLDERS, VALID_RANGE, Kind, differing, items_of
+from .attributes import KINDS, PACKING, PLACEHOLDERS, SCALING, VALID_RANGE, Kind, differing, items_of
 from .conversion import Conversion, Decoder, Mask, Utf8
 from .encoding import Encoding, read_encoding
 
@@ -33,7 +33,7 @@ class Member(NamedTuple):
 class ValueOptions:
     """The arguments of `open_array` that decide values, and a format's own decoding."""
 
-    mask: Mask = False
+    mask: Mask | None = None  # None leaves it to `placeholder` and `scale`
     placeholder: Any = None
     scale: bool = False
     dtype: DTypeLike | None = None
@@ -41,7 +41,8 @@ class ValueOptions:
     lossless: bool = False
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.mask, bool | np.bool) or (isinstance(self.mask, str) and self.mask == "nan")):
+        is_nan = isinstance(self.mask, str) and self.mask == "nan"
+        if not (is_nan or isinstance(self.mask, bool | np.bool | None)):
             raise ValueError(
                 f'mask is True, False or "nan", not {self.mask!r}; a value to mask is a placeholder'
             )
@@ -51,13 +52,14 @@ class ValueOptions:
     @property
     def relied_on(self) -> tuple[str, ...]:
         """The attributes that decide values under these options."""
-        if self.mask and self.placeholder is None:
+        masks = self.scale if self.mask is None else self.mask
+        if masks and self.placeholder is None:
             return *PLACEHOLDERS, *VALID_RANGE, *PACKING
         return PACKING if self.scale else ("_Unsigned",) * (self.placeholder is not None)
 
     def conversion(self, stored: np.dtype[Any], members: Sequence[Member], axis: int = 0) -> Conversion:
         subject = members[0].subject
-        mask: Mask = "nan" if self.mask == "nan" else bool(self.mask) or self.placeholder is not None
+        mask = self._mask_for(stored, members)
         wanted = None if self.dtype is None else native(np.dtype(self.dtype))
         decoder = self.decoder
         if wanted is not None and wanted.kind in "UT" and not decoder:
@@ -72,6 +74,24 @@ class ValueOptions:
         return Conversion(
             dtype, mask, tuple(encodings), decoder, axis, where_they_change, subject, self.lossless
         )
+
+    def _mask_for(self, stored: np.dtype[Any], members: Sequence[Member]) -> Mask:
+        """An unpacked fill value would pass for data, so `scale` alone gives NaN for it."""
+        if self.mask == "nan":
+            return "nan"
+        if self.mask or self.placeholder is not None:
+            return True
+        if self.mask is not None or not self.scale or stored.kind not in "iufc":
+            return False
+        names = (*SCALING, *PLACEHOLDERS, *VALID_RANGE)
+        if stored.kind in "iu" and not any(name in member.attributes for member in members for name in names):
+            return False  # plain integers stay exact
+        if self.dtype is not None and np.dtype(self.dtype).kind not in "fc":
+            raise ValueError(
+                f"{members[0].subject}: scale=True gives NaN for what is missing, which "
+                f"{np.dtype(self.dtype)} cannot hold; add mask=True, or mask=False if nothing is missing"
+            )
+        return "nan"
 
     def _encodings(
         self, dtype: np.dtype[Any], members: Sequence[Member], mask: bool

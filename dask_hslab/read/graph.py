@@ -13,7 +13,15 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..errors import warn
 from ..selection.blocks import is_automatic, sizes_after
 from .shown import joined_views
-from .tasks import FEW_REPEATS, READER_LAYER, BlockReader, Blocks, SharedRead, decodes_whole_chunks, read_in_blocks
+from .tasks import (
+    FEW_REPEATS,
+    READER_LAYER,
+    BlockReader,
+    Blocks,
+    SharedRead,
+    decodes_whole_chunks,
+    read_in_blocks,
+)
 from .view import View
 
 if TYPE_CHECKING:

@@ -115,7 +115,9 @@ def _given_sizes(request: Any, dim: Hashable, by_size: Sequence[_Member]) -> Siz
         try:
             return explicit_sizes(request, length)
         except (TypeError, ValueError, ZeroDivisionError, OverflowError) as error:
-            raise ValueError(f"chunks: {request!r} does not fit {dim!r} of length {length}: {error}") from None
+            raise ValueError(
+                f"chunks: {request!r} does not fit {dim!r} of length {length}: {error}"
+            ) from None
     for variable, view in members:
         if view and view.source.leaves:
             return _file_sizes(view, variable.dims.index(dim))

@@ -281,3 +281,17 @@ def test_the_kernels_unpacking_equals_numpys_bit_for_bit(write, only_direct, dat
     expected = np.where(encoding.missing(stored), NAN, encoding.unpack(stored.copy()).astype(slab.dtype))
     slab, expected = chain(data, slab, expected, longest=1)
     assert_same(slab.read(), expected)
+
+
+def test_scale_alone_gives_nan_for_what_is_missing(write):
+    path = write(np.int16([-999, 2]), attrs={"_FillValue": np.int16(-999), "scale_factor": 0.5})
+    assert_same(hs.open_array(path, "x", scale=True).read(), np.array([NAN, 1]))
+    assert_same(hs.from_hdf(path, "x", scale=True).compute(), np.array([NAN, 1]))
+    assert_same(hs.open_array(path, "x", scale=True, mask=False).read(), np.array([-499.5, 1]))
+    with pytest.raises(ValueError, match=r"data\.h5.*mask=True"):
+        hs.open_array(path, "x", scale=True, dtype="i4")
+
+
+@pytest.mark.parametrize("values", [np.array([2**62 + 1]), np.array([b"text"])])
+def test_scale_leaves_alone_what_is_neither_packed_nor_missing(write, values):
+    assert_same(hs.open_array(write(values), "x", scale=True).read(), values)

@@ -79,7 +79,9 @@ def test_groupby(archive, use_flox):
 def test_a_box_and_then_a_day_decodes_one_chunk(archive):
     tas = archive[0]["tas"]
     assert chunks_decoded(tas.sel(lat=slice(1, 2)).isel(time=100)) == 1
-    assert chunks_decoded(tas.copy().sortby(-tas["lon"]).T.isel(lat=[3, 0], lon=[1, 4]).isel(time=[9, 900])) == 2
+    assert (
+        chunks_decoded(tas.copy().sortby(-tas["lon"]).T.isel(lat=[3, 0], lon=[1, 4]).isel(time=[9, 900])) == 2
+    )
 
 
 def test_variables_that_are_chunked_differently_agree_and_decode_once(tmp_path):
