@@ -20,6 +20,7 @@ from ..selection.chunks import touched
 from ..selection.destination import Destination
 from ..selection.patterns import Indices, Pattern
 from ..selection.selection import Selection
+from .claims import Claim
 from .view import View
 
 
@@ -27,7 +28,8 @@ def joined_views(views: Sequence[View], axis: int, stack: bool) -> View:
     """Join views without masks along `axis`, which with `stack` is a new one."""
     source = concatenated([Shown(view) for view in views], axis, stack)
     whole = Selection.everything(source.shape)
-    return View(source, whole, Conversion.unchanged(source.dtype), views[0].settings, views[0].subject)
+    claim = Claim(source, is_released=True)  # the parts hold their own
+    return View(source, whole, Conversion.unchanged(source.dtype), views[0].settings, views[0].subject, claim)
 
 
 def grid_of(view: View, axis: int) -> Grid:
