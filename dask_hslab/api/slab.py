@@ -5,21 +5,25 @@ from __future__ import annotations
 import html
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..kernel.filters import filter_name
 from ..manifest.dataset import StoredDataset
-from ..read.graph import to_dask
-from ..read.samples import Sample, Samples
+from ..read.recent import RecentCells
 from ..read.view import View
-from .plan import Plan
+from ..selection.box import Box
+
+if TYPE_CHECKING:  # these are slow to import, and a plain read needs neither
+    import dask.array as da
+
+    from .plan import Plan
 
 
 def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,8 +37,10 @@ def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any],
 
 def _read_among(operands: tuple[Any, ...]) -> list[Any]:
     """Replace each Slab by its values, which beside a dask array are lazy too."""
-    read = Slab.to_dask if any(isinstance(each, da.Array) for each in operands) else Slab.read
-    return [read(each) if isinstance(each, Slab) else each for each in operands]
+    arrays = sys.modules.get("dask.array")
+    is_lazy = arrays is not None and any(isinstance(operand, arrays.Array) for operand in operands)
+    read = Slab.to_dask if is_lazy else Slab.read
+    return [read(operand) if isinstance(operand, Slab) else operand for operand in operands]
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -64,40 +70,57 @@ class Slab:
     array([False,  True, False])
     """
 
-    __slots__ = ("_attributes", "_samples", "_selected")
+    # It shows `_box` of `_base`, or without a box all of it.
+    __slots__ = ("_attributes", "_base", "_box", "_recent")
 
-    def __init__(self, selected: View | Sample, attributes: Mapping[str, Any]) -> None:
-        self._selected, self._attributes = selected, attributes
-        self._samples: Samples | None = None
+    def __init__(self, view: View, attributes: Mapping[str, Any]) -> None:
+        self._base, self._attributes = view, attributes
+        self._box = Box.everything(view.shape) if view.selection.is_everything(view.source.shape) else None
+        self._recent = RecentCells(view)
+
+    def _derived(self, base: View, box: Box | None = None) -> Slab:
+        """Return a selection that shares the kept chunks."""
+        if base.source is not self._base.source:
+            return Slab(base, self._attributes)
+        slab = object.__new__(Slab)
+        slab._base, slab._box, slab._attributes, slab._recent = base, box, self._attributes, self._recent
+        return slab
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Slab, (self._view, self._attributes)
 
     @property
     def _view(self) -> View:
-        return self._selected.view if isinstance(self._selected, Sample) else self._selected
+        if self._box is None or self._box.shape == self._base.shape:
+            return self._base
+        return self._base.index(self._box.key)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._view.shape
+        return (self._box or self._base).shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._view.dtype
+        return self._base.dtype
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
         """The size of the array that `read` returns."""
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
 
     @property
     def storage_chunks(self) -> tuple[int, ...] | None:
         """The shape of the chunks in the file, as in h5py. None unless all files have the same."""
-        shapes = {leaf.chunks for leaf in self._view.source.leaves}
+        shapes = {leaf.chunks for leaf in self._base.source.leaves}
         return shapes.pop() if len(shapes) == 1 else None
 
     @property
@@ -115,10 +138,9 @@ class Slab:
 
     def __getitem__(self, key: Any) -> Slab:
         """Select on each axis independently, or select fields of records by name. Nothing is read."""
-        if (type(key) is int or isinstance(key, np.integer)) and (self._samples or self.ndim):
-            samples = self._samples = self._samples or Samples(self._view)
-            return Slab(samples[int(key)], self._attributes)
-        return Slab(self._view.index(key), self._attributes)
+        if self._box and (box := self._box.index(key)):
+            return self._derived(self._base, box)
+        return self._derived(self._view.index(key))
 
     @property
     def T(self) -> Slab:
@@ -129,18 +151,31 @@ class Slab:
         order = (
             axes[0] if len(axes) == 1 and (axes[0] is None or isinstance(axes[0], Iterable)) else axes or None
         )
-        return Slab(self._view.transpose(order), self._attributes)
+        return self._derived(self._view.transpose(order))
 
     @property
     def vindex(self) -> PointIndexer:
         """Select points, as with dask's `vindex`. Their axes come first."""
         return PointIndexer(self._view, self._attributes)
 
-    def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Read the selection on all cores, into a new NumPy array or into `out`."""
+    def read(self, out: NDArray[Any] | None = None) -> Any:
+        """Read the selection on all cores, into a new NumPy array or into `out`.
+
+        As in h5py, a single string or sequence of variable length is returned itself.
+        """
         if out is not None:
             self._check_out(out)
-        return self._selected.read(out)
+        values = self._read_array(out)
+        return values[()] if not values.ndim and out is None and values.dtype.kind == "O" else values
+
+    def _read_array(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        values = self._recent.read(self._base, self._box)
+        if values is None:
+            return self._view.read(out)
+        if out is None:
+            return values
+        out[...] = values
+        return out
 
     def _check_out(self, out: Any) -> None:
         view = self._view
@@ -159,7 +194,7 @@ class Slab:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("reading a Slab makes a new array")
-        values = self.read()
+        values = self._read_array()
         if not np.ma.is_masked(values):
             return np.asarray(values, dtype)
         if np.dtype(self.dtype if dtype is None else dtype).kind not in "fc":
@@ -202,10 +237,14 @@ class Slab:
 
     def to_dask(self, chunks: Any = "auto") -> da.Array:
         """Return the selection as a dask array."""
+        from ..read.graph import to_dask
+
         return to_dask(self._view, chunks)
 
     def plan(self, chunks: Any = "auto") -> Plan:
         """Return how `to_dask(chunks)` would read."""
+        from .plan import Plan
+
         return Plan(self._view, chunks)
 
     def __dask_tokenize__(self) -> str:

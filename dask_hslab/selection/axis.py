@@ -36,14 +36,6 @@ class Axis:
             return self.pattern.at(self.order[positions])
         return self.pattern.at(self.length - 1 - positions if self.backwards else positions)
 
-    def index_at(self, position: int) -> int:
-        """Like `at`, for one position."""
-        if self.order is not None:
-            position = int(self.order[position])
-        elif self.backwards:
-            position = self.length - 1 - position
-        return self.pattern.at(position)
-
     def as_slice(self) -> slice | None:
         """Return the slice that shows the same indices, if there is one."""
         pattern = self.pattern

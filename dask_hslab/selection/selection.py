@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .axis import Axis, checked_index, checked_indices, parse_axis
+from .axis import Axis, checked_indices, parse_axis
 from .patterns import Indices, Pattern, Runs
 
 
@@ -34,12 +34,14 @@ class Selection:
         """What a reader has to fetch, for each stored axis."""
         return tuple([axis.pattern for axis in self.axes])
 
+    def is_everything(self, shape: tuple[int, ...]) -> bool:
+        """Tell whether it shows all elements of this shape, in their order."""
+        if self.shown != tuple(range(len(shape))):
+            return False
+        return self.shape == shape and not any(axis.backwards or axis.order is not None for axis in self.axes)
+
     def index(self, key: Any) -> Selection:
         """Apply an outer index to the shown axes."""
-        if type(key) is int and self.shown:  # several times as quick as the general way
-            first, axis = self.shown[0], self.axes[self.shown[0]]
-            picked = Axis(Runs(axis.index_at(checked_index(key, axis.length, 0)), 1))
-            return Selection((*self.axes[:first], picked, *self.axes[first + 1 :]), self.shown[1:])
         axes, shown = list(self.axes), []
         for number, (stored, item) in enumerate(zip(self.shown, self._expand(key), strict=True)):
             whole, remains = range(axes[stored].length), True

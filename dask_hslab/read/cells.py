@@ -1,0 +1,233 @@
+"""Reading a source one cell at a time. A cell is a storage chunk, or a short stretch of contiguous data."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..hints import Settings
+from ..manifest.dataset import StoredDataset
+from ..manifest.derived import Derived
+from ..manifest.mosaic import Mosaic, Source
+from ..manifest.versions import current
+from ..selection.blocks import SMALLEST_SHARE, Grid
+from ..selection.chunks import touched
+from ..selection.destination import Destination
+from ..selection.patterns import Pattern, Runs
+from ..storage.local import LocalFile
+from .datasets import reason_for_h5py
+from .decoder import element_in_file
+from .direct import make_decoder
+from .fields import Fields
+from .sources import read
+
+Extent: TypeAlias = tuple[int, int]  # where a cell starts and stops along one axis
+# A cell's extent, what is taken from the cell, and where that goes.
+Piece: TypeAlias = tuple[Extent, Any, slice]
+
+_STRETCH = 8 * 2**10  # so many contiguous bytes take no longer to read than a few
+
+
+class Cell(NamedTuple):
+    """Stored elements, and the local datasets that they came from."""
+
+    values: NDArray[Any]
+    origins: Sequence[StoredDataset]
+
+
+class AxisCells:
+    """The cells along one axis."""
+
+    def __init__(self, grid: Grid, length: int) -> None:
+        self._chunks, self._length = grid.chunks, length
+        # Unlike an array, a memoryview gives Python's integers.
+        self._borders: Any = None if isinstance(grid.chunks, int) else np.ascontiguousarray(grid.chunks).data
+
+    def extent_at(self, index: int) -> Extent:
+        if isinstance(self._chunks, int):
+            start = index - index % self._chunks
+            return start, min(start + self._chunks, self._length)
+        after = bisect_right(self._borders, index)
+        return self._borders[after - 1], self._borders[after]
+
+    def cut_range(self, first: int, stop: int, most: int) -> list[Piece]:
+        """Cut indices without gaps into pieces. Return none if there would be more than `most`."""
+        pieces: list[Piece] = []
+        at = first
+        while at < stop:
+            if len(pieces) == most:
+                return []
+            low, high = extent = self.extent_at(at)
+            end = min(high, stop)
+            pieces.append((extent, slice(at - low, end - low), slice(at - first, end - first)))
+            at = end
+        return pieces
+
+    def cut(self, pattern: Pattern, most: int) -> list[Piece]:
+        """Like `cut_range`, for any indices."""
+        if pattern.contiguous:
+            return self.cut_range(pattern.first, pattern.first + pattern.length, most)
+        bounds = touched(pattern, self._chunks).bounds.tolist()
+        if len(bounds) > most + 1:
+            return []
+        pieces: list[Piece] = []
+        indices = pattern.listed()
+        for start, stop in itertools.pairwise(bounds):
+            extent = self.extent_at(int(indices[start]))
+            pieces.append((extent, indices[start:stop] - extent[0], slice(start, stop)))
+        return pieces
+
+
+def cells_along_axes(source: Source) -> list[AxisCells]:
+    grids = [source.grid(axis) for axis in range(len(source.shape))]
+    if isinstance(source, StoredDataset) and not source.chunks:
+        row = math.prod(source.shape[1:]) * source.stored_itemsize
+        if row <= SMALLEST_SHARE:
+            rows = max(_STRETCH // row, 1)
+            grids = [Grid(1 if source.record_stride and row > _STRETCH // 8 else rows)]
+            grids += map(Grid, source.shape[1:])
+    return list(map(AxisCells, grids, source.shape))
+
+
+def is_watchable(stored: StoredDataset) -> bool:
+    """Tell whether one look at a local file's stamp shows if the dataset has changed."""
+    return isinstance(stored.file, LocalFile) and not (stored.file.fallback_reason or stored.raw_files)
+
+
+def read_cell(source: Source, extents: Sequence[Extent], settings: Settings) -> Cell | None:
+    """Read a cell of any source. Return None if there is no telling when its values go out of date."""
+    patterns = _patterns_of(extents)
+    datasets = _datasets_under(source, patterns)
+    if datasets is None:
+        return None
+    origins = [current(stored, settings) for stored in datasets]
+    return Cell(read(source, patterns, settings), origins) if all(map(is_watchable, origins)) else None
+
+
+def _patterns_of(extents: Sequence[Extent]) -> list[Pattern]:
+    return [Runs(start, stop - start) for start, stop in extents]
+
+
+def _datasets_under(source: object, patterns: Sequence[Pattern]) -> list[StoredDataset] | None:
+    """Return the datasets that decide the elements at `patterns`, if they are known."""
+    if isinstance(source, StoredDataset):
+        return [source]
+    if isinstance(source, Fields):
+        return _datasets_under(source.source, patterns[: len(source.source.shape)])
+    found: list[StoredDataset] = []
+    parts: list[tuple[object, Sequence[Pattern]]]
+    if isinstance(source, Mosaic):
+        found = [source.virtual] if source.virtual else []
+        parts = [(tile.source, selection) for tile, _, selection in source.tile_reads(patterns)]
+    elif isinstance(source, Derived) and source.inputs:
+        parts = [(inner, patterns) for inner in source.inputs]
+    else:
+        return None
+    for part in parts:
+        datasets = _datasets_under(*part)
+        if datasets is None:
+            return None
+        found += datasets
+    return found
+
+
+class CellDecoder:
+    """Decodes cells of one shape from one dataset by one plan, since planning costs more than a small cell.
+
+    `places` has, for each axis of the dataset, the source's axis and the index at which the dataset starts.
+    """
+
+    def __init__(
+        self, stored: StoredDataset, places: list[tuple[int, int]], shape: list[int], settings: Settings
+    ) -> None:
+        self._stored, self._places = stored, places
+        lengths = tuple(shape[axis] for axis, _ in places)
+        self._buffer = np.zeros(shape, stored.dtype)  # zeros, since a read does not write the gaps in records
+        destination = Destination([Runs(0, length) for length in lengths], self._buffer.reshape(lengths))
+        self._decoder = make_decoder(stored, stored.chunks or lengths, destination, settings)
+        self._steps = stored.chunks or _strides(stored)
+
+    @classmethod
+    def like(cls, source: Source, extents: Sequence[Extent], settings: Settings) -> CellDecoder | None:
+        """Return a decoder for the cells of this one's shape and file, if each is one piece of that file."""
+        found = _dataset_holding(source, extents)
+        if found is None:
+            return None
+        stored, places = current(found[0], settings), found[1]
+        shape = [stop - start for start, stop in extents]
+        lengths = [shape[axis] for axis, _ in places]
+        if not is_watchable(stored) or reason_for_h5py(stored, source.dtype, settings):
+            return None
+        if stored.dtype != source.dtype or not places or not _is_one_piece(stored, lengths):
+            return None
+        return cls(stored, places, shape, settings)
+
+    def decode(self, extents: Sequence[Extent]) -> Cell | None:
+        """Return None for a cell that is no chunk after all, or that only HDF5 can decide."""
+        stored, decoder = self._stored, self._decoder
+        decoder.undecided.clear()
+        if stored.chunks:
+            numbers = []
+            for (axis, origin), length in zip(self._places, self._steps, strict=True):
+                number, rest = divmod(extents[axis][0] - origin, length)
+                if rest:
+                    return None
+                numbers.append(number)
+            decoder.chunks[0] = numbers
+            decoder.read_chunks()
+        else:
+            address = stored.address or 0
+            for (axis, origin), stride in zip(self._places, self._steps, strict=True):
+                address += (extents[axis][0] - origin) * stride
+            decoder.fetch(np.array([[0, address, decoder.chunk_bytes, 0]]))
+        return None if decoder.undecided else Cell(self._buffer.copy(), (stored,))
+
+
+def _dataset_holding(
+    source: Source, extents: Sequence[Extent]
+) -> tuple[StoredDataset, list[tuple[int, int]]] | None:
+    """Find the dataset, alone or among joined files, that holds all of a cell. Also return its `places`."""
+    if isinstance(source, StoredDataset):
+        return source, [(axis, 0) for axis in range(len(extents))]
+    if not isinstance(source, Mosaic) or source.virtual or not source.disjoint:
+        return None
+    seams = [source.grid(axis).seams for axis in range(len(extents))]
+    # All cells between the same seams must lie in the same dataset.
+    region = []
+    for (start, _), along, length in zip(extents, seams, source.shape, strict=True):
+        region.append((0, length) if along is None else AxisCells(Grid(along), length).extent_at(start))
+    patterns = _patterns_of(region)
+    tile_reads = list(source.tile_reads(patterns))
+    if len(tile_reads) != 1:
+        return None
+    tile, positions, selection = tile_reads[0]
+    is_covered = [along.length for along in positions] == [along.length for along in patterns]
+    partners = [(axis, own) for axis, own in enumerate(tile.axes) if own is not None]
+    is_in_order = [own for _, own in partners] == list(range(len(selection)))
+    if not (isinstance(tile.source, StoredDataset) and is_covered and is_in_order):
+        return None
+    if not all(along.contiguous for along in selection):
+        return None
+    return tile.source, [(axis, region[axis][0] - selection[own].first) for axis, own in partners]
+
+
+def _is_one_piece(stored: StoredDataset, lengths: Sequence[int]) -> bool:
+    if stored.chunks:
+        return all(length <= chunk for length, chunk in zip(lengths, stored.chunks, strict=True))
+    first = next((axis for axis, length in enumerate(lengths) if length > 1), len(lengths))
+    if stored.address is None or (stored.record_stride and first == 0):
+        return False
+    return tuple(lengths[first + 1 :]) == stored.shape[first + 1 :]
+
+
+def _strides(stored: StoredDataset) -> tuple[int, ...]:
+    """Return the bytes from one index to the next along each axis of contiguous data."""
+    itemsize = element_in_file(stored).itemsize
+    strides = [math.prod(stored.shape[axis + 1 :]) * itemsize for axis in range(len(stored.shape))]
+    return (stored.record_stride or strides[0], *strides[1:])
