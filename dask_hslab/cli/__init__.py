@@ -16,7 +16,7 @@ from typing import Any
 from .. import __version__
 from ..errors import message_of, printable
 from . import subsets
-from .text import byte_size, hint, json_object, levels, placeholder
+from .text import byte_size, hint, json_object, levels, path, placeholder, shell_spelling
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (ArithmeticError, ImportError, LookupError, MemoryError, OSError, TypeError, ValueError) as error:
-        _complain(" ".join([message_of(error).partition("\n")[0], *getattr(error, "__notes__", ())]))
+        _complain(_explanation(error, options))
         return 1
     return 0
 
@@ -46,6 +46,19 @@ def _print(output: str | list[str]) -> None:
         print(printable(output))
     elif output:
         print("\n".join(map(printable, output)), flush=True)
+
+
+def _explanation(error: Exception, options: argparse.Namespace) -> str:
+    """Return an error as one line, which advises only options that the command has."""
+    from ..cf.refusals import JoinError
+
+    if isinstance(error, JoinError) and error.ways_out:
+        accepted = set(vars(options))
+        if "drop" in accepted:
+            accepted.add("drop_variables")
+        error.advising(accepted, shell_spelling)
+    first_line = message_of(error).partition("\n")[0]
+    return " ".join([first_line, *getattr(error, "__notes__", ())])
 
 
 def _complain(message: str) -> None:
@@ -157,9 +170,9 @@ def _repair(options: argparse.Namespace) -> Iterator[str]:
     from ..hints import resolve_hints
     from ..write.outputs import repair
 
-    for path in options.files:
-        undone = repair(path, resolve_hints(dict(options.hint)))
-        yield f"{path}: {'an interrupted write was undone' if undone else 'nothing to repair'}"
+    for file in options.files:
+        undone = repair(file, resolve_hints(dict(options.hint)))
+        yield f"{file}: {'an interrupted write was undone' if undone else 'nothing to repair'}"
 
 
 def _demo(options: argparse.Namespace) -> Iterator[str]:
@@ -178,7 +191,7 @@ def _parser() -> argparse.ArgumentParser:
     computing = argparse.ArgumentParser(add_help=False, parents=[reading])
     computing.add_argument("--scheduler", metavar="ADDRESS", help="compute on this dask cluster")
     source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("file", metavar="FILE", help="a path, a quoted glob, a URL or an index")
+    source.add_argument("file", type=path, metavar="FILE", help="a path, a quoted glob, a URL or an index")
     masking = argparse.ArgumentParser(add_help=False)
     masking.add_argument(
         "--placeholder",
@@ -223,8 +236,10 @@ def _parser() -> argparse.ArgumentParser:
     search.set_defaults(run=_query)
 
     index = commands.add_parser("index", parents=[computing], help="save or update an index of many files")
-    index.add_argument("files", metavar="FILES", nargs="+", help="paths, quoted globs, URLs, or an index")
-    index.add_argument("-o", "--output", metavar="INDEX", required=True, help="the index to write")
+    index.add_argument(
+        "files", type=path, metavar="FILES", nargs="+", help="paths, quoted globs, URLs, or an index"
+    )
+    index.add_argument("-o", "--output", type=path, metavar="INDEX", required=True, help="the index to write")
     index.add_argument("--concat-dim", metavar="NAME", help="the dimension to join along, or a new one")
     index.add_argument("--group", help="the group to index in each file")
     index.add_argument(
@@ -235,8 +250,8 @@ def _parser() -> argparse.ArgumentParser:
     copy = commands.add_parser(
         "copy", parents=[computing], help="copy, subset, join and rechunk into one file"
     )
-    copy.add_argument("files", metavar="FILES", nargs="+", help="paths, globs, URLs, or an index")
-    copy.add_argument("-o", "--output", metavar="OUT", required=True, help="the file to write")
+    copy.add_argument("files", type=path, metavar="FILES", nargs="+", help="paths, globs, URLs, or an index")
+    copy.add_argument("-o", "--output", type=path, metavar="OUT", required=True, help="the file to write")
     copy.add_argument("-O", "--overwrite", action="store_true", help="replace it if it exists")
     for flags, parse, metavar, text in (
         (("-v", "--variables"), subsets.names, "NAME,...", "only these, and their coordinates and bounds"),
@@ -254,7 +269,7 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", parents=[hinted], help="compare every dataset with what h5py reads")
     check.add_argument(
-        "paths", metavar="PATH", nargs="+", help="a file, a quoted glob, or a folder to search"
+        "paths", type=path, metavar="PATH", nargs="+", help="a file, a quoted glob, or a folder to search"
     )
     check.add_argument(
         "--limit",
@@ -266,7 +281,7 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(run=_check)
 
     repair = commands.add_parser("repair", parents=[hinted], help="undo a write that was interrupted")
-    repair.add_argument("files", metavar="FILES", nargs="+", help="local files")
+    repair.add_argument("files", type=path, metavar="FILES", nargs="+", help="local files")
     repair.set_defaults(run=_repair)
 
     demo = commands.add_parser("demo", help="run two whole jobs on samples, beside xarray and h5py")

@@ -3,12 +3,25 @@
 import argparse
 import contextlib
 import json
+import os
 import re
+import shlex
 from typing import Any
 
 _QUOTED = re.compile(r"""(['"])(.*)\1""", re.DOTALL)
 # Digits among signs, separators and exponents, as in 4,294,967,295, -999,9 and 2**32-1.
 _NUMBER_LIKE = re.compile(r"[-+*^.,'\s]*\d[-+*^.,'\s\deE]*")
+
+
+def path(text: str) -> str:
+    """Expand a `~` that the shell has not, as in quotes or after `=`."""
+    return text if os.path.exists(text) else os.path.expanduser(text)
+
+
+def shell_spelling(name: str, value: Any) -> str:
+    """Write a keyword of Python as the option of a command."""
+    flag = "--drop" if name == "drop_variables" else f"--{name.replace('_', '-')}"
+    return flag if value is ... else f"{flag} {shlex.quote(str(value))}"
 
 
 def hint(text: str) -> tuple[str, str]:

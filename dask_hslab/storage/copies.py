@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -23,13 +24,14 @@ def is_cache(filesystem: Any) -> bool:
     return isinstance(filesystem, CachingFileSystem)
 
 
-def options_for_version(options: Mapping[str, Any], key: str, version: Version) -> dict[str, Any]:
-    """Return a cache's options, so that it holds only this version of the object `key`."""
+def options_for_archive(options: Mapping[str, Any], key: str, version: Version) -> dict[str, Any]:
+    """Return the options of a cache from which an archive is read, so that it holds only this version."""
     storage = options.get("cache_storage", "TMP")
     if storage == "TMP":
         # fsspec ignores the option, but makes another instance for it, with its own temporary folder.
-        return {**options, "version": _digest(version)}
+        return {**options, "version": _digest(version) if version.is_marked else uuid.uuid4().hex}
     folders = [storage] if isinstance(storage, str | os.PathLike) else storage
+    _keep_only(folders[-1], key, version)
     return {**options, "cache_storage": [_folder(folder, key, version) for folder in folders]}
 
 
@@ -45,20 +47,24 @@ class Copies:
         cache.fs.invalidate_cache(self._key)
         # An instance that was kept would remember blocks of a copy that has since been removed.
         own = {"fs": cache.fs, "target_protocol": None, "skip_instance_cache": True}
-        options = cache.storage_options | own | {"cache_storage": cache.storage}
-        return type(cache)(**options_for_version(options, self._key, version))
+        folders = [_folder(folder, self._key, version) for folder in cache.storage]
+        return type(cache)(**cache.storage_options | own | {"cache_storage": folders})
 
     def discard(self, version: Version) -> None:
         """Remove a copy that may be cut short, or may have been made after the object changed."""
         shutil.rmtree(_folder(self._cache.storage[-1], self._key, version), ignore_errors=True)
 
     def keep_only(self, version: Version) -> None:
-        """Remove the copies that are not known to be of this version."""
-        parent, current = os.path.split(_folder(self._cache.storage[-1], self._key, version))
-        with suppress(FileNotFoundError):
-            for name in os.listdir(parent):
-                if name != current or not version.is_marked:
-                    shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
+        _keep_only(self._cache.storage[-1], self._key, version)
+
+
+def _keep_only(storage: str | os.PathLike[str], key: str, version: Version) -> None:
+    """Remove the copies that are not known to be of this version."""
+    parent, current = os.path.split(_folder(storage, key, version))
+    with suppress(FileNotFoundError):
+        for name in os.listdir(parent):
+            if name != current or not version.is_marked:
+                shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
 
 
 def _folder(storage: str | os.PathLike[str], key: str, version: Version) -> str:

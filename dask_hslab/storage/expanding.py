@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from ..errors import where
 from ..hints import Settings
-from .copies import CACHES, options_for_version
+from .copies import CACHES, options_for_archive
 from .file import File
 from .globs import WILDCARD, in_order, local_matches, matching, repeats
 from .local import LocalFile, system_error
@@ -123,7 +123,7 @@ def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[s
         transport = transport_of_url(innermost, name, settings, options.get(store, {}))
         archive = OpenedArchive(transport, transport.version(subject, settings))
         for cache in set(protocols[1:]).intersection(CACHES):
-            options[cache] = options_for_version(options.get(cache, {}), transport.key, archive.version)
+            options[cache] = options_for_archive(options.get(cache, {}), transport.key, archive.version)
     if is_web(innermost) and layers:
         options[store] = guarded(options.get(store, {}), innermost)
     elif is_web(innermost):

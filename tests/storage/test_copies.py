@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -94,6 +95,15 @@ def test_a_member_of_a_replaced_archive(server, write, archiver, place, cache_op
     for stale in old, pickle.loads(pickled):
         with pytest.raises(hs.FileChangedError):
             stale.read()
+
+
+def test_an_archive_without_validators_is_downloaded_anew(server, write, cache_options):
+    server.validators = ()
+    url = f"zip://data.h5::simplecache::{server.url}/all.zip"
+    for data in DATA, -DATA:
+        with zipfile.ZipFile(server.folder / "all.zip", "w") as archive:
+            archive.write(write(data), "data.h5")
+        assert_same(hs.open_array(url, "x", storage_options={"simplecache": cache_options}).read(), data)
 
 
 @pytest.mark.parametrize("format", ["NETCDF3_64BIT", "NETCDF4"])

@@ -221,7 +221,8 @@ def test_a_change_is_an_error(place, length):
 def test_without_the_check_the_successor_is_current(place):
     file = place.open()
     place.put(hdf5_bytes(DATA[:20_000]))
-    assert file.current("x", Settings(check_unchanged=False)).size < file.size
+    successor = file.current("x", Settings(check_unchanged=False))
+    assert successor.size == (place.folder / "data.h5").stat().st_size != file.size
 
 
 @only(*COPIES)
