@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from h5py import MultiBlockSlice
 
     from .api.formats import from_dense_array, from_mat, from_sparse
+    from .api.groups import Group, open_group
     from .api.indexing import save_index
     from .api.opening import from_hdf, open_array
     from .api.plan import Plan
@@ -31,6 +32,7 @@ __version__ = "0.2.0"
 
 # Imported on first use: dask takes a second to import, and xarray and SciPy are extras.
 _MODULES = {
+    "Group": ".api.groups",
     "Hints": ".hints",
     "MultiBlockSlice": "h5py",
     "Plan": ".api.plan",
@@ -41,6 +43,7 @@ _MODULES = {
     "from_mat": ".api.formats",
     "from_sparse": ".api.formats",
     "open_array": ".api.opening",
+    "open_group": ".api.groups",
     "open_mfdataset": ".xarray.archives",
     "query": ".querying",
     "save_index": ".api.indexing",
@@ -51,6 +54,7 @@ _MODULES = {
 __all__ = [
     "CorruptChunkError",
     "FileChangedError",
+    "Group",
     "Hints",
     "HslabError",
     "MissingSourceError",
@@ -65,6 +69,7 @@ __all__ = [
     "from_mat",
     "from_sparse",
     "open_array",
+    "open_group",
     "open_mfdataset",
     "query",
     "save_index",

@@ -28,7 +28,7 @@ def open_group(
     source: Any,
     name: str = "/",
     *,
-    mask: Mask = False,
+    mask: Mask | None = None,
     scale: bool = False,
     hints: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,

@@ -110,9 +110,9 @@ def _query(options: argparse.Namespace) -> Iterator[str]:
             options.file,
             options.expression,
             group=options.group,
-            mask=options.mask,
+            mask=options.mask and not options.raw,
             placeholder=options.placeholder,
-            scale=options.scale,
+            scale=options.scale and not options.raw,
             progress=sys.stderr.isatty(),
             **_reading_options(options),
         )
@@ -231,8 +231,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     search.add_argument("--count", action="store_true", help="print their number instead of their indices")
     search.add_argument("--group", default="/", help="the group in which names are looked up")
-    search.add_argument("--mask", action="store_true", help="treat missing values as unknown")
-    search.add_argument("--scale", action="store_true", help="unpack by the attributes")
+    switch = argparse.BooleanOptionalAction
+    search.add_argument("--mask", action=switch, default=True, help="treat missing values as unknown (on)")
+    search.add_argument("--scale", action=switch, default=True, help="unpack by the attributes (on)")
+    search.add_argument("--raw", action="store_true", help="neither mask nor unpack by the attributes")
     search.set_defaults(run=_query)
 
     index = commands.add_parser("index", parents=[computing], help="save or update an index of many files")

@@ -108,7 +108,8 @@ class Listing:
     def _dataset(self, path: str, variable: Variable, axis_names: Mapping[str, tuple[str, ...]]) -> Entry:
         source, settings = variable.source, self._tree.settings
         dtype, leaves = source.dtype, source.leaves
-        reason, chunks, filters = None, set(), {}
+        reason, chunks = None, set()
+        filters: dict[str, None] = {}
         for leaf in leaves:
             reason = reason or reason_for_h5py(leaf, dtype, settings)
             chunks.add(leaf.chunks)

@@ -232,6 +232,16 @@ def test_a_placeholder_keeps_every_digit(write, capsys, spelling):
     assert words(capsys) == [["1"]]
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [([], "0 1"), (["--mask", "--scale"], "0 1"), (["--no-scale"], "0"), (["--raw"], "0 2")],
+)
+def test_a_query_masks_and_unpacks_unless_told_not_to(write, capsys, flags, expected):
+    path = write(np.int16([2, 4, -1]), attrs={"_FillValue": np.int16(-1), "scale_factor": 0.5})
+    assert main(["query", str(path), "x < 3", *flags]) == 0
+    assert capsys.readouterr().out.split() == expected.split()
+
+
 def test_placeholders_of_both_kinds(write, capsys):
     path = str(write([b"NA", b"1", b"b", b"c", b"d"]))
     with h5py.File(path, "r+") as file:
