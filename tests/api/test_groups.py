@@ -35,7 +35,7 @@ def assert_like(ours, theirs):
     if isinstance(theirs, h5py.Dataset):
         assert isinstance(ours, hs.Slab)
         expected = theirs.asstr()[...] if theirs.dtype == object else theirs[...]
-        assert ours.read().tolist() == expected.tolist()
+        assert np.asarray(ours).tolist() == expected.tolist()
     else:
         assert isinstance(ours, hs.Group) and isinstance(ours, Mapping)
         assert list(ours) == list(theirs) and len(ours) == len(theirs)
