@@ -14,12 +14,12 @@ from ..manifest.chunks import ABSENT, POSITION, SKIPPED
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Mosaic, TileRead
 from ..manifest.versions import current
-from ..parsers.libhdf5.chunks import fetch_singly
 from ..read.sources import for_each_tile
 from ..read.view import View
 from ..selection.patterns import Indices, Pattern
 from ..storage.descriptors import KeepingOpen
 from ..storage.file import ADDRESS, SIZE
+from .compressions import CHECKSUM
 from .layouts import OutputDataset
 from .writer import Chunks
 
@@ -57,10 +57,25 @@ def unchanged_chunks(view: View, destination: OutputDataset, corner: Sequence[in
         found = _chunks_in(view.source, selection.patterns, axes, corner, destination, view.settings)
     except _NeedsDecoding:
         return None
+    check_sums(view)
     rows = np.array([(0, len(data), mask) for _, mask, data in found], np.int64).reshape(-1, 3)
     rows[:, 0] = rows[:, 1].cumsum() - rows[:, 1]
     corners = np.array([at for at, _, _ in found], np.int64).reshape(-1, len(corner))
     return Chunks(destination.name, corners, rows, np.frombuffer(b"".join(each[2] for each in found), "u1"))
+
+
+def check_sums(view: View) -> None:
+    """Raise if a chunk fails its Fletcher-32 sum. The view must start at the corner of a chunk.
+
+    netCDF takes the sum before it compresses, so only reading from each chunk shows it.
+    """
+    summed = [leaf for leaf in view.source.leaves if any(used.id == CHECKSUM for used in leaf.filters)]
+    if not summed:
+        return
+    lengths = summed[0].effective_chunks
+    if len(lengths) == len(view.shape) and all(leaf.chunks == lengths for leaf in view.source.leaves):
+        view = view.index(tuple(slice(None, None, length) for length in lengths))
+    view.read_block()
 
 
 def _chunks_in(
@@ -143,12 +158,11 @@ def _stored_chunks(
             found[position] = corners[position], mask, data
 
     wanted = places + firsts // lengths[axes]
-    if index := stored.tree.chunk_index(stored, len(wanted)):
-        rows = sound(index.look_up(wanted))
-        if (rows[:, ADDRESS] > stored.file.size - rows[:, SIZE]).any():
-            raise _NeedsDecoding
-        stored.file.fetch(rows, keep, stored.name, settings)
-    else:
-        for rows, data in fetch_singly(stored, wanted, settings):
-            keep(sound(rows), data)
+    index = stored.tree.chunk_index(stored, wanted)
+    if index is None:
+        raise _NeedsDecoding
+    rows = sound(index.look_up(wanted))
+    if (rows[:, ADDRESS] > stored.file.size - rows[:, SIZE]).any():
+        raise _NeedsDecoding
+    stored.file.fetch(rows, keep, stored.name, settings)
     return [found[position] for position in sorted(found)]
