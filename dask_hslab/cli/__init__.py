@@ -168,9 +168,12 @@ def _check(options: argparse.Namespace) -> Iterator[str]:
 
 def _repair(options: argparse.Namespace) -> Iterator[str]:
     from ..hints import resolve_hints
+    from ..storage.urls import is_url, without_secrets
     from ..write.outputs import repair
 
     for file in options.files:
+        if not (is_url(file) or os.path.exists(file)):  # it may be a URL that has lost its scheme
+            raise FileNotFoundError(f"cannot repair {without_secrets(file)!r}: there is no such file")
         undone = repair(file, resolve_hints(dict(options.hint)))
         yield f"{file}: {'an interrupted write was undone' if undone else 'nothing to repair'}"
 

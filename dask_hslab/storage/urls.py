@@ -13,6 +13,7 @@ _USER = re.compile(r"(?<=://)(?:[^/?]*@|[^/?:\[]*:(?!\d*(?:[/?:]|$)).*@)")
 _DAMAGED_SCHEME = re.compile(r"(?<![\w+.-])(?:[a-z][\w+.-]+:[/\\]+|https?(?::|[/\\]{2,}))", re.IGNORECASE)
 _USER_WITHOUT_SCHEME = re.compile(r"[^/\\:]*:(?!:).*@", re.DOTALL)
 _PARAMETERS = re.compile(r"[?&#][\w.-]+=.*", re.DOTALL)
+_TOKEN_IN_FRAGMENT = re.compile(r"#\w*token=.*", re.IGNORECASE)
 _COMMON_SCHEME = re.compile(r"(?:^\W*|[/:])(?:https?|s?ftp|s3|gc?s|az|abfss?):[/\\]", re.IGNORECASE)
 
 
@@ -48,7 +49,7 @@ def _link_without_secrets(link: str) -> str:
     link = _USER.sub("", link)
     if is_web(link.lower()):
         return re.split("[?#]", link)[0]
-    return split_query(link)[0]
+    return _TOKEN_IN_FRAGMENT.sub("", split_query(link)[0])  # any other "#" may be part of a name
 
 
 def _mangled_without_secrets(text: str) -> str:

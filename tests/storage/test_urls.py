@@ -76,13 +76,17 @@ def test_no_error_shows_the_secret_of_a_mangled_url(mangling, tmp_path, monkeypa
         lambda source: hs.copy(source, "out.nc"),
         lambda source: xr.open_dataset(source, engine="hslab"),
         hs.from_dense_array,
+        hs.open_group,
     ]
+    if mangling not in ("escaped", "backslashes"):  # without a slash, it is a name that a new file can have
+        calls.append(lambda target: hs.to_hdf(target, "x", [1]))
+        calls.append(lambda target: hs.to_netcdf(xr.Dataset({"x": 1}), target))
     for source in map(MANGLINGS[mangling], URLS):
         for call in calls:
             with pytest.raises((OSError, ValueError)) as caught:
                 call(source)
             assert SECRET not in all_that_is_said(caught.value)
-        for command in "info", "check":
+        for command in "info", "check", "repair":
             assert main([command, os.fsdecode(source)]) == 1
             assert SECRET not in str(capsys.readouterr())
 
