@@ -15,6 +15,10 @@ class CorruptChunkError(HslabError):
     """A storage chunk fails its checksum, decodes to the wrong size or lies outside the file."""
 
 
+class DamagedFileError(HslabError):
+    """The metadata of an HDF5 file is not as the format specifies."""
+
+
 class FileChangedError(HslabError):
     """A file is no longer the one that the array was made from."""
 

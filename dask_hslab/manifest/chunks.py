@@ -24,6 +24,26 @@ def _steps(grid: tuple[int, ...]) -> Indices:
     return np.array([math.prod(grid[axis + 1 :]) for axis in range(len(grid))], np.int64)
 
 
+def positions_in(grid: tuple[int, ...], chunks: Indices) -> Indices:
+    """Return the place of each chunk in the grid, from a row of coordinates for each."""
+    positions: Indices = chunks.dot(_steps(grid))
+    return positions
+
+
+class IndexRoot(NamedTuple):
+    """What the header of an HDF5 dataset says of the index of its chunks. Shapes have its own axes only."""
+
+    kind: str
+    address: int  # -1 before any chunk is written
+    shape: tuple[int, ...]
+    limits: tuple[int | None, ...]
+    chunks: tuple[int, ...]
+    chunk_bytes: int
+    is_filtered: bool
+    has_raw_edges: bool  # whether chunks that reach past the shape skip the filters
+    entry: tuple[int, int] | None  # the size and the mask of a lone chunk
+
+
 class ChunkIndex(NamedTuple):
     """`rows` is a chunk table whose positions are `numbers`: ascending places in `grid`."""
 
@@ -46,7 +66,7 @@ class ChunkIndex(NamedTuple):
 
     def look_up(self, chunks: Indices) -> Indices:
         """Return the chunk table of `chunks`, which has a row of coordinates in the grid for each."""
-        wanted = chunks.dot(_steps(self.grid))
+        wanted = positions_in(self.grid, chunks)
         if len(self.numbers) == math.prod(self.grid):
             rows: Indices = self.rows.take(wanted, axis=0)
         else:

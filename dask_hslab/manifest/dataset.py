@@ -10,7 +10,9 @@ import numpy as np
 
 from ..errors import CorruptChunkError, where
 from ..selection.blocks import Grid
+from ..storage.external import RawStretch
 from ..storage.file import File
+from .chunks import IndexRoot
 from .heap import Heap
 from .types import enum_members, native
 
@@ -42,7 +44,7 @@ class StoredDataset:
     chunks: tuple[int, ...] | None
     filters: tuple[Filter, ...]
     fill: bytes | None  # what unwritten elements hold; None if only HDF5 can tell
-    address: int | None  # of contiguous data, once written
+    address: int | None  # of contiguous or compact data, once written
     type_fallback_reason: str | None
     raw_files: tuple[File, ...]  # of external storage
     raw_folder: str | None  # where their relative names were looked up
@@ -50,6 +52,12 @@ class StoredDataset:
     heap: Heap | None = None  # of variable-length strings, if the kernel can find them
     file_dtype: np.dtype[Any] | None = None  # the part of a converted element that the kernel can read
     few_chunks: bytes | None = field(default=None, compare=False, repr=False)  # the chunk table, if short
+    # These are set by the parser of HDF5. A saved index has no need of them.
+    index_root: IndexRoot | None = field(default=None, compare=False, repr=False)
+    datatype: bytes = field(default=b"", compare=False, repr=False)  # the message, of an item if any
+    address_size: int = field(default=0, compare=False, repr=False)  # 0 unless our own parser described it
+    stored_fill: bytes | None = field(default=None, compare=False, repr=False)  # where `fill` is converted
+    raw_stretches: tuple[RawStretch, ...] = field(default=(), compare=False, repr=False)
     mappings: str = ""  # a digest of those of a virtual dataset
     # Of a virtual dataset: each name and value by which some source would be decoded, with that source.
     source_attributes: tuple[tuple[tuple[str, str], str], ...] = field(default=(), compare=False, repr=False)

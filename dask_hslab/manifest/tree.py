@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ..errors import near_matches
 from ..hints import Settings
+from ..selection.patterns import Indices
 from ..storage.file import File
 from .chunks import ChunkIndex
 from .dataset import StoredDataset
@@ -37,7 +38,7 @@ class Tree(Protocol):
 class ChunkLocator(Protocol):
     """Finds the bytes of stored datasets. The Tree of a data file is one, and a saved index has them too."""
 
-    def chunk_index(self, stored: StoredDataset, wanted: Any = None) -> ChunkIndex | None:
+    def chunk_index(self, stored: StoredDataset, wanted: Indices | None = None) -> ChunkIndex | None:
         """Say where a dataset's chunks lie: all, or at least the `wanted` rows of coordinates in its grid.
 
         None means that only HDF5 can find them, as in a file that is being written.

@@ -12,8 +12,7 @@ import numpy as np
 from ..kernel.filters import slow_filter_note
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Missing, Mosaic, Reshaped, Source
-from ..parsers.hdf5.tree import HDF5Tree
-from ..parsers.libhdf5.chunks import lookup_note
+from ..selection._tables import combinations
 from ..selection.chunks import count_touched, touched
 from ..selection.patterns import Indices, Pattern
 from ..selection.selection import Selection
@@ -21,6 +20,7 @@ from .fields import Fields
 from .points import Points
 from .view import View
 
+_MOST_LOOKED_UP = 2**16  # for more chunks, all are listed
 _NO_CUTS = np.zeros(0, np.int64)
 
 
@@ -52,8 +52,6 @@ def cost_of(view: View, borders: Sequence[Indices]) -> Cost:
             wanted, decodes = _count_chunks(read), _count_decodes(read)
             written, unwritten = written + decodes, unwritten + wanted - decodes
             notes[slow_filter_note(read.stored.filters)] = None
-            if isinstance(read.stored.tree, HDF5Tree) and not view.reason_for_h5py():
-                notes[lookup_note(read.stored, wanted, view.settings)] = None
     if unwritten:
         notes[f"{unwritten} of the touched chunks were never written, and read as the fill value"] = None
 
@@ -134,7 +132,10 @@ def _count_decodes(read: _DatasetRead) -> int:
     """Count a chunk once for each block that meets it, and not at all if it is known to be unwritten."""
     stored = read.stored
     axes = list(zip(read.patterns, stored.effective_chunks, read.cuts, strict=True))
-    index = None if stored.file.fallback_reason else stored.tree.chunk_index(stored, _count_chunks(read))
+    wanted = None
+    if math.prod(map(count_touched, read.patterns, stored.effective_chunks)) <= _MOST_LOOKED_UP:
+        wanted = combinations([touched(pattern, length).numbers for pattern, length, _ in axes])
+    index = None if stored.file.fallback_reason else stored.tree.chunk_index(stored, wanted)
     if index is None or len(index.numbers) == math.prod(index.grid):
         along = (
             _blocks_meeting(touched(p, length).numbers, p, length, cuts).sum() for p, length, cuts in axes

@@ -13,12 +13,12 @@ from ..kernel._transfer import Unpacker
 from ..kernel.filters import filter_fallback_reason
 from ..manifest.dataset import StoredDataset
 from ..manifest.records import is_part_of
-from ..parsers.libhdf5.fallback import read_through_h5py
 from ..selection.chunks import touched
 from ..selection.destination import Destination
 from ..selection.patterns import Pattern, from_sorted
 from .direct import fallback_reason, read_directly
 from .opaque import as_opaque, only_needs_converting, read_and_convert
+from .sequences import lies_in_heap, read_sequences
 from .strings import descriptors_of, read_strings
 
 
@@ -28,7 +28,9 @@ def reason_for_h5py(stored: StoredDataset, dtype: np.dtype[Any], settings: Setti
         return 'the hint reader="h5py" asks for it'
     if not is_part_of(dtype, stored.dtype):
         return f"HDF5 converts it from {stored.dtype} to the virtual dataset's {dtype}"
-    return fallback_reason(descriptors_of(stored)) if stored.heap else fallback_reason(stored, dtype)
+    if stored.heap or (dtype.hasobject and lies_in_heap(stored)):
+        return fallback_reason(descriptors_of(stored))
+    return fallback_reason(stored, dtype)
 
 
 def check_reader(stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> str | None:
@@ -48,6 +50,8 @@ def read_dataset(
     if not reason:
         if stored.heap:
             left = read_strings(stored, stored.heap, destination, settings)
+        elif dtype.hasobject:
+            left = read_sequences(stored, destination, settings)
         else:
             left = read_directly(stored, destination, settings, unpacker)
     elif settings.reader != "h5py" and not unpacker and only_needs_converting(stored, dtype):
@@ -65,6 +69,12 @@ def read_dataset(
             part.out[...] = unpacker(values)
     elif left:
         read_through_h5py(stored, left, settings)
+
+
+def read_through_h5py(stored: StoredDataset, destinations: Sequence[Destination], settings: Settings) -> None:
+    from ..parsers.libhdf5 import fallback  # importing h5py takes a fifth of a second
+
+    fallback.read_through_h5py(stored, destinations, settings)
 
 
 def check_chunks(stored: StoredDataset, patterns: Sequence[Pattern], settings: Settings) -> None:

@@ -19,7 +19,6 @@ from ..kernel.filters import make_stage
 from ..kernel.transfer import make_transfer
 from ..manifest.chunks import POSITION, SKIPPED, UNDECIDED
 from ..manifest.dataset import StoredDataset
-from ..parsers.libhdf5.chunks import fetch_singly
 from ..selection.chunks import AxisTable
 from ..selection.patterns import Indices
 from ..storage.file import ADDRESS, SIZE
@@ -32,6 +31,11 @@ def element_in_file(stored: StoredDataset) -> np.dtype[Any]:
         if stored.type_fallback_reason and stored.file_dtype is not None
         else stored.stored_dtype
     )
+
+
+def fill_in_file(stored: StoredDataset) -> bytes | None:
+    """Return the bytes that the kernel gives an unwritten element, or None if only HDF5 can tell."""
+    return stored.stored_fill if stored.type_fallback_reason else stored.fill
 
 
 class ChunkDecoder:
@@ -63,18 +67,20 @@ class ChunkDecoder:
 
     def read_chunks(self) -> None:
         """Find the chunks of a chunked dataset, and decode them."""
-        if index := self.stored.tree.chunk_index(self.stored, len(self.chunks)):
+        if index := self.stored.tree.chunk_index(self.stored, self.chunks):
             self.fetch(index.look_up(self.chunks))
-        else:
-            for rows, data in fetch_singly(self.stored, self.chunks, self._settings):
-                self.decode(rows, data)
+            return
+        from ..parsers.libhdf5.chunks import fetch_singly
+
+        for rows, data in fetch_singly(self.stored, self.chunks, self._settings):
+            self.decode(rows, data)
 
     def fetch(self, rows: Indices) -> None:
         self.stored.file.fetch(rows, self.decode, self.stored.name, self._settings)
 
     def decode(self, rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
         stored = self.stored
-        if stored.filters and self.chunk_bytes in rows[:, SIZE].tolist():
+        if stored.filters and not stored.index_root and self.chunk_bytes in rows[:, SIZE].tolist():
             rows = self._without_doubtful_edges(rows)
         written = rows[rows[:, ADDRESS] >= 0, SIZE]
         count("chunks_decoded", len(written) if stored.chunks else 0)
@@ -82,7 +88,7 @@ class ChunkDecoder:
             count("bytes_read", int(written.sum()))
         try:
             incomplete = read_chunks(
-                self._placement, self._pipeline, rows, origin, stored.fill, self._settings.max_chunk_size
+                self._placement, self._pipeline, rows, origin, fill_in_file(stored), self._settings.max_chunk_size
             )
         except ChunkFault as fault:
             position, cause = fault.args
@@ -96,7 +102,7 @@ class ChunkDecoder:
                 raise stored.corrupt_chunk(self._corner(position), "decodes to the wrong size")
 
     def _without_doubtful_edges(self, rows: Indices) -> Indices:
-        """A dataset may keep its partial edge chunks unfiltered, and then their masks do not say so."""
+        """Partial edge chunks may be unfiltered, which neither a saved index nor libhdf5 says in their masks."""
         claims_a_filter = ~rows[:, SKIPPED] & (2 ** len(self.stored.filters) - 1) != 0
         whole_chunks = np.floor_divide(self.stored.shape, self._chunk_shape)
         on_edge = (self.chunks[rows[:, POSITION]] >= whole_chunks).any(axis=1)

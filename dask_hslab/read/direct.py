@@ -18,6 +18,7 @@ from ..selection._tables import combinations
 from ..selection.chunks import axis_table
 from ..selection.destination import Destination
 from ..selection.patterns import from_sorted
+from ..storage.external import RawFiles
 from ..storage.file import ADDRESS, SIZE
 from .decoder import ChunkDecoder, element_in_file
 
@@ -29,7 +30,8 @@ def fallback_reason(stored: StoredDataset, wanted: np.dtype[Any] | None = None) 
 
     `wanted` is the dataset's type, or a record of some of its fields.
     """
-    if stored.layout not in ("chunked", "contiguous"):
+    is_located = stored.address_size and stored.layout in ("compact", "external")
+    if not (stored.layout in ("chunked", "contiguous") or is_located):
         return f"its storage is {stored.layout}"
     converted = stored.type_fallback_reason
     if converted and stored.file_dtype is not None:
@@ -50,7 +52,13 @@ def read_directly(
             _part_in_chunk(destination, decoder.chunks[at].tolist(), stored.chunks)
             for at in decoder.undecided
         ]
-    if stored.address is not None and stored.record_stride:
+    if stored.raw_stretches:
+        joined = replace(stored, file=RawFiles(stored.file, stored.raw_stretches))
+        if stored.shape:
+            _read_in_stretches(joined, 0, stored.effective_chunks, destination, settings, unpacker)
+        else:
+            read_directly(replace(joined, address=0, raw_stretches=()), destination, settings, unpacker)
+    elif stored.address is not None and stored.record_stride:
         _read_records(stored, stored.address, destination, settings, unpacker)
     elif stored.address is not None and stored.file.remote and stored.shape:
         _read_in_stretches(stored, stored.address, stored.effective_chunks, destination, settings, unpacker)

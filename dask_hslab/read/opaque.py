@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..hints import Settings
 from ..manifest.dataset import StoredDataset
-from ..parsers.libhdf5.converting import TypeConverter
 from ..selection.destination import Destination
+from .decoder import fill_in_file
 from .direct import fallback_reason, read_directly
 
 
@@ -38,16 +38,20 @@ def read_opaque(
 
 def only_needs_converting(stored: StoredDataset, dtype: np.dtype[Any]) -> bool:
     """Tell whether the kernel can read the stored elements, and HDF5 convert them to `dtype` in memory."""
-    return not (stored.stored_dtype.hasobject or dtype.hasobject or fallback_reason(as_opaque(stored, None)))
+    if stored.stored_dtype.hasobject or dtype.hasobject or not stored.datatype:
+        return False
+    return not fallback_reason(as_opaque(stored, None))
 
 
 def read_and_convert(
     stored: StoredDataset, destination: Destination, settings: Settings
 ) -> list[Destination]:
     """Fill a non-empty destination. Return the parts of it that only HDF5's reader can decide."""
+    from ..parsers.libhdf5.converting import TypeConverter
+
     out = destination.out
     converter = TypeConverter(stored, out.dtype, settings)
-    opaque = as_opaque(stored, converter.stored_fill())
+    opaque = as_opaque(stored, fill_in_file(stored))
     values = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
     room = values.reshape(-1).view(np.uint8) if stored.stored_itemsize <= out.itemsize else None
     elements = np.ndarray(out.shape, opaque.stored_dtype, room)

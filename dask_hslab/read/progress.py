@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import dask.local
 from dask.callbacks import Callback
 
-from ..parsers.libhdf5.lock import this_thread_holds_the_lock
+from ..storage.threads import this_thread_holds_hdf5_lock
 from .scheduling import client_of, current_scheduler
 
 Report: TypeAlias = Callable[[int, int], object]
@@ -59,7 +59,7 @@ def deliver(
         return
     get = current_scheduler(scheduler)
     if client := client_of(get):
-        if not (this_thread_holds_the_lock() and os.getpid() in client.run(os.getpid).values()):
+        if not (this_thread_holds_hdf5_lock() and os.getpid() in client.run(os.getpid).values()):
             _deliver_futures(get(graph, keys, sync=False), finish)
             return
         get = dask.local.get_sync  # its workers are threads of this process, and would wait for the lock

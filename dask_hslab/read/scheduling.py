@@ -1,38 +1,35 @@
 """Finding dask's scheduler, and keeping it from waiting for threads that can never answer.
 
 h5py holds its lock while the body of a loop over `items()` or `visititems` runs, so no other thread can use
-HDF5 then. And a forked child inherits dask's pool without its threads. Users call `compute` themselves, on
-arrays that dask derived from ours, so the only place to step in is the scheduler.
+libhdf5 then. Users call `compute` themselves, on arrays that dask derived from ours.
 """
 
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import MutableMapping
 from typing import Any
 
 import dask.config
-import dask.local
 import dask.threaded
 from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.task_spec import DataNode
 
-from ..parsers.libhdf5.lock import this_thread_holds_the_lock
+from ..storage.threads import this_thread_holds_hdf5_lock
 
 
-@cache
+def _run_here_under_the_lock(key: Any, graph: MutableMapping[Any, Any], state: dict[str, Any]) -> None:
+    if this_thread_holds_hdf5_lock():
+        inputs = {name: state["cache"][name] for name in state["dependencies"][key]}
+        graph[key] = DataNode(key, graph[key](inputs))
+
+
+_UNDER_THE_LOCK = Callback(pretask=_run_here_under_the_lock)
+
+
 def prevent_hangs() -> None:
-    """Wrap the function to which `dask.threaded.get` gives its pool. Other computations pass unchanged."""
-    original = vars(dask.threaded)["get_async"]
-
-    def get_async(submit: Callable[..., Any], workers: int, *arguments: Any, **options: Any) -> Any:
-        if this_thread_holds_the_lock():
-            return original(dask.local.synchronous_executor.submit, 1, *arguments, **options)
-        pool: Any = getattr(submit, "__self__", None)
-        if all(thread.is_alive() for thread in list(getattr(pool, "_threads", ()))):
-            return original(submit, workers, *arguments, **options)
-        with type(pool)(workers) as renewed:
-            return original(renewed.submit, workers, *arguments, **options)
-
-    vars(dask.threaded)["get_async"] = get_async
+    """If an array is made under h5py's lock, have the thread that holds it run the tasks itself."""
+    if this_thread_holds_hdf5_lock():
+        _UNDER_THE_LOCK.register()
 
 
 def current_scheduler(name: str | None = None) -> Any:

@@ -27,14 +27,14 @@ _ROOM = 3  # the last column of a table of collections
 
 
 def descriptors_of(stored: StoredDataset) -> StoredDataset:
-    """Return a dataset of strings as the dataset of their descriptors."""
+    """Return a dataset of values of variable length as the dataset of their descriptors."""
     size = stored.stored_itemsize
     # HDF5 gives the shuffle of such a dataset no element size, and then skips it for every chunk.
     filters = tuple(
         used._replace(parameters=(size,)) if used.id == _SHUFFLE and not used.parameters else used
         for used in stored.filters
     )
-    return as_opaque(replace(stored, filters=filters), _UNWRITTEN[:size])
+    return as_opaque(replace(stored, filters=filters), _UNWRITTEN[:size] if stored.heap else stored.stored_fill)
 
 
 def read_strings(

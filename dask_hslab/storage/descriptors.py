@@ -13,7 +13,7 @@ from contextlib import ContextDecorator
 from ..counting import count
 
 SMALL_FILE = 2 * 2**20
-_HEAD = 16 * 2**10
+_LONGEST_READ = 2**30  # macOS refuses a read of 2 GiB
 _MOST_KEPT = 2  # such as a saved index and one of its files
 # A local disk opens a file in some microseconds. One slow open may be a thread's bad luck, but not several.
 _SLOW_OPEN = 200e-6
@@ -64,7 +64,7 @@ def take_kept(path: str) -> OpenFile | None:
 class OpenFile:
     """A descriptor for reading. Leaving it as a context closes it, or within `KeepingOpen` puts it aside."""
 
-    __slots__ = ("_path", "descriptor", "is_slow", "status")
+    __slots__ = ("_path", "_whole", "descriptor", "is_slow", "status")
 
     def __init__(self, path: str) -> None:
         start = time.perf_counter()
@@ -79,21 +79,24 @@ class OpenFile:
         except BaseException:
             os.close(descriptor)
             raise
+        self._whole: bytes | None = None
         device = self.status.st_dev
         _slow_opens[device] = _slow_opens[device] + 1 if slow else 0
         self._path, self.descriptor, self.is_slow = path, descriptor, _slow_opens[device] >= _SLOW_IN_A_ROW
 
-    def stream(self) -> io.BufferedReader:
-        """Return the file as a stream, whose first bytes have been read.
+    def read(self, length: int, offset: int) -> bytes:
+        """Return so many bytes, or those that there are.
 
         A small file on slow storage is read whole, which takes less time than a round trip for each piece.
         """
-        whole = self.is_slow and _HEAD < self.status.st_size <= SMALL_FILE
-        raw = io.FileIO(self.descriptor, closefd=False)
-        raw.seek(0)
-        stream: io.BufferedReader = io.BufferedReader(raw, self.status.st_size if whole else _HEAD)
-        stream.peek()
-        return stream
+        if self.is_slow and self._whole is None and self.status.st_size <= SMALL_FILE:
+            self._whole = os.pread(self.descriptor, self.status.st_size, 0)
+        if self._whole is not None and offset + length <= len(self._whole):
+            return self._whole[offset : offset + length]
+        data = os.pread(self.descriptor, min(length, _LONGEST_READ), offset)
+        while len(data) < length and (rest := os.pread(self.descriptor, min(length - len(data), _LONGEST_READ), offset + len(data))):
+            data += rest
+        return data
 
     def __enter__(self) -> OpenFile:
         return self

@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,15 @@ _OTHER_FORMATS = {
 _SIGNATURE_LENGTH = max(map(len, _OTHER_FORMATS))
 
 
+class DatasetAccess(NamedTuple):
+    """How a user opened a dataset, as far as that decides which other files are read, in HDF5's words."""
+
+    virtual_prefix: bytes = b""
+    efile_prefix: bytes = b""
+    virtual_view: int = 1  # up to the last element that any source has
+    virtual_printf_gap: int = 0
+
+
 class File(ABC):
     """One version of a file. It holds nothing open; `name` arguments serve only the error messages."""
 
@@ -42,6 +51,9 @@ class File(ABC):
     token: str  # changes when the file does
     size: int
     remote = False
+    is_on_disk = False  # by a path at which another program may be writing it
+    access: DatasetAccess | None = None  # if it stands for one dataset that the user has open
+    page_size = 16 * 2**10  # metadata is read in pieces of this size
 
     @property
     def may_change(self) -> bool:
@@ -79,6 +91,18 @@ class File(ABC):
         if length > 0:
             self.fetch(np.array([[0, start, length, 0]]), keep, name, settings)
         return b"".join(parts)
+
+    def page_reader(self, name: str, settings: Settings) -> Callable[[int, int], bytes]:
+        """Return the function with which a parser reads a range. It is used `in_rounds`."""
+        return lambda start, stop: self.read_range(start, stop, name, settings)
+
+    def is_at_hand(self, settings: Settings) -> bool:
+        """Tell whether reading more of the metadata takes no more requests."""
+        return True
+
+    def with_access(self, access: DatasetAccess | None) -> File:
+        """Return the file as it stands for a dataset that was opened so. Only an open dataset can tell."""
+        return self
 
     def head(self, length: int, name: str, settings: Settings) -> bytes:
         """Return the first bytes, or all that there are."""

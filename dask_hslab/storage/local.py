@@ -13,11 +13,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..counting import count
 from ..errors import where
 from ..hints import Settings
 from ..selection.patterns import Indices
 from .descriptors import KeepingOpen, OpenFile, current_work, take_kept
-from .file import Consumer, File, WriterProbe
+from .file import Consumer, DatasetAccess, File, WriterProbe
 from .threads import overlap_waits
 
 _SECOND = 10**9
@@ -31,15 +32,6 @@ class Stamp(NamedTuple):
     size: int
     modified: int
     changed: int
-
-
-class DatasetAccess(NamedTuple):
-    """How a user opened a dataset, as far as that decides which other files are read, in HDF5's words."""
-
-    virtual_prefix: bytes = b""
-    efile_prefix: bytes = b""
-    virtual_view: int = 1  # up to the last element that any source has
-    virtual_printf_gap: int = 0
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -100,6 +92,7 @@ class LocalFile(File):
     stamps: tuple[Stamp, ...]
     live: str = ""
     access: DatasetAccess | None = None
+    is_on_disk = True
 
     @classmethod
     def at(cls, path: str, name: str, settings: Settings) -> LocalFile:
@@ -176,6 +169,19 @@ class LocalFile(File):
             raise self.changed(name)
         if not (opened or self.live) and _stamps(self.path, self.driver, name) != self.stamps:
             raise self.changed(name)
+
+    def read_range(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
+        length = min(stop, self.size) - start
+        if length <= 0:
+            return b""
+        with self.open(name) as opened:
+            try:
+                data = opened.read(length, start)
+            except OSError as error:
+                raise system_error(error.errno, self.path, name) from None
+            self.check_stamps(name, opened)
+        count("bytes_read", len(data))
+        return data
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
         with self.open(name) as opened:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -17,9 +17,10 @@ from ..hints import Settings
 from ..selection.patterns import Indices
 from .cache import CACHE
 from .file import ADDRESS, SIZE, Consumer, File, WriterProbe
-from .postponing import postponed
+from .pages import PAGE, FetchedPages
 from .ranges import Requests, Span
 from .replies import Version
+from .rounds import CURRENT_ROUNDS, between_rounds
 from .transport import Changed, Transport, is_web, split_query
 
 METADATA_BLOCK = 64 * 2**10
@@ -35,6 +36,7 @@ class RemoteFile(File):
 
     remote = True
     fallback_reason = None
+    page_size = PAGE
 
     def __init__(self, transport: Transport, version: Version, strict: bool = True, nonce: str = "") -> None:
         self.transport, self.version, self.size, self._strict = transport, version, version.size, strict
@@ -114,9 +116,9 @@ class RemoteFile(File):
         return [(at, min(at + METADATA_BLOCK, self.size)) for at in starts]
 
     def keep(self, start: int, data: bytes, settings: Settings) -> None:
-        """Cache the whole blocks in bytes that are known to be of this version, and that begin with one."""
+        """Cache the whole blocks in bytes that are known to be of this version."""
         for low, high in self.blocks(start, start + len(data)):
-            if high <= start + len(data):
+            if start <= low and high <= start + len(data):
                 self.keep_span((low, high), data[low - start : high - start], settings)
 
     def keep_span(self, span: Span, data: bytes, settings: Settings) -> None:
@@ -126,7 +128,7 @@ class RemoteFile(File):
         data: bytes | None = CACHE.get(("bytes", self.token, span))
         return data
 
-    def _kept(self, start: int, stop: int) -> bytes:
+    def kept(self, start: int, stop: int) -> bytes:
         """Return as much of a range as is cached from its start on."""
         parts = []
         for low, high in self.blocks(start, stop):
@@ -135,23 +137,32 @@ class RemoteFile(File):
             parts.append(block[max(start - low, 0) : stop - low])
         return b"".join(parts)
 
-    def is_small(self, settings: Settings) -> bool:
+    def is_at_hand(self, settings: Settings) -> bool:
         """Tell whether to fetch and keep all of the file, once its first block does not suffice."""
         return self.size <= min(_SMALL_FILE, settings.index_cache_size // 2)
 
+    def page_reader(self, name: str, settings: Settings) -> Callable[[int, int], bytes]:
+        rounds = CURRENT_ROUNDS.get()
+        assert rounds, "a remote file is parsed only in rounds"
+        key = "pages", self.token
+        if key not in rounds.kept:
+            rounds.kept[key] = FetchedPages(self, rounds, name, settings)
+        pages: FetchedPages = rounds.kept[key]
+        return pages.read
+
     def read_range(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
         stop = min(stop, self.size)
-        known = self._kept(start, stop)
+        known = self.kept(start, stop)
         if len(known) >= stop - start:
             return known
         request = partial(self._fetch_and_keep, start + len(known), stop, name, settings)
-        return known + postponed((self.token, start + len(known), stop), request)
+        return known + between_rounds((self.token, start + len(known), stop), request)
 
     def _fetch_and_keep(self, start: int, stop: int, name: str, settings: Settings) -> bytes:
         blocks = self.blocks(start, stop)
         low, high = blocks[0][0], blocks[-1][1]
-        if high > METADATA_BLOCK and self.is_small(settings):
-            low, high = len(self._kept(0, low)), self.size
+        if high > METADATA_BLOCK and self.is_at_hand(settings):
+            low, high = len(self.kept(0, low)), self.size
         with self.requests(name, settings) as requests:
             data = requests.read(low, high)
         self.keep(low, data, settings)
@@ -167,8 +178,8 @@ class RemoteFile(File):
         others, rows = rows[~wanted], rows[wanted][addresses[wanted].argsort()]
         if self._openings and len(rows):
             start, stop = int(rows[0, ADDRESS]), int((rows[:, ADDRESS] + rows[:, SIZE]).max())
-            small = self.is_small(settings)
-            data = self.read_range(start, stop, name, settings) if small else self._kept(start, stop)
+            small = self.is_at_hand(settings)
+            data = self.read_range(start, stop, name, settings) if small else self.kept(start, stop)
             if len(data) == stop - start:
                 rows[:, ADDRESS] -= start
                 consume(others, b"")
@@ -195,7 +206,7 @@ class RemoteFile(File):
         path = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative))
         if path.partition("/")[0] == "..":
             return None
-        return Transport(self.transport.filesystem, f"{scheme}{mark}{root}{slash}{path}{query}")
+        return self.transport.with_key(f"{scheme}{mark}{root}{slash}{path}{query}")
 
     def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         def look() -> File | None:
@@ -205,4 +216,4 @@ class RemoteFile(File):
             except (FileNotFoundError, IsADirectoryError):
                 return None
 
-        return postponed(("beside", self.token, reference), look)
+        return between_rounds(("beside", self.token, reference), look)

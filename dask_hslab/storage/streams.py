@@ -16,8 +16,6 @@ import zipfile
 from collections.abc import Sequence
 from typing import IO, Any
 
-import dask.config
-
 from ..hints import Settings
 from ..selection.patterns import Indices
 from .file import Consumer, File, WriterProbe
@@ -32,6 +30,8 @@ def file_behind(stream: Any, shown: str, name: str, settings: Settings) -> File 
     if isinstance(stream, io.BytesIO):
         return CopiedFile(shown, stream.getvalue())
     if isinstance(stream.raw.fileobj if isinstance(stream, tarfile.ExFileObject) else stream, _COMPRESSED):  # type: ignore[attr-defined]
+        import dask.config
+
         copy = tempfile.TemporaryFile(dir=dask.config.get("temporary-directory", None))  # noqa: SIM115
         stream.seek(0)
         shutil.copyfileobj(stream, copy)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import resource
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -22,8 +23,14 @@ _U = TypeVar("_U")
 _MOST_HELPERS = 1024  # in a process; they start only as they are needed
 _DESCRIPTORS_A_HELPER = 8  # a helper holds up to three, and the rest are left to the program
 
-# Each tells whether this thread holds a lock that any other may need, so that it must not wait for one.
-LOCK_PROBES: list[Callable[[], bool]] = []
+
+def this_thread_holds_hdf5_lock() -> bool:
+    """Any other thread may need h5py's lock, so this one must then wait for none.
+
+    h5py holds it through a loop over `items()`, and in `visititems`.
+    """
+    lock = getattr(sys.modules.get("h5py.h5o"), "phil", None)
+    return lock is not None and bool(lock._is_owned())
 
 
 class _Helpers:
@@ -84,7 +91,7 @@ class _Job(Generic[_T, _U]):
         self.results: list[Any] = [None] * len(self.pending)
         self.failures: dict[int, BaseException] = {}
         self.outer = _THIS_THREAD.job
-        alone = len(self.pending) < 2 or any(holds_a_lock() for holds_a_lock in LOCK_PROBES)
+        alone = len(self.pending) < 2 or this_thread_holds_hdf5_lock()
         self.room = 0 if alone else concurrency - 1  # for more helpers
         self._helpers: list[Future[None]] = []
 

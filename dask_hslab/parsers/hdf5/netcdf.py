@@ -1,186 +1,303 @@
-"""The netCDF data model of a file: groups of variables on named dimensions."""
+"""An HDF5 file as netCDF shows it: groups of variables on named dimensions.
+
+The conventions are those of "NetCDF-4 Format" in netCDF's user guide. A group above the wanted one is looked
+into only if a variable needs something of it.
+"""
 
 from __future__ import annotations
 
-import itertools
 import posixpath
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...cf.attributes import as_netcdf_shows
 from ...cf.encoding import default_fill
 from ...errors import MissingGroupError, RefusedError, message_of
-from ...manifest import model
 from ...manifest.dataset import StoredDataset
-from ...manifest.model import NOT_A_COORDINATE, Group, Variable
+from ...manifest.model import NOT_A_COORDINATE, Dimension, Group, GroupMember, Unreadable, Variable
 from ...manifest.mosaic import Source, padded
+from ...manifest.tree import Location
 from ...manifest.types import is_string
-from ..libhdf5.listed import Contents, DatasetInfo, Dimension, GroupMember
-from .dimensions import Numbering, Scope
+from ...storage.rounds import map_in_one_round
+from .datasets import fill_element
+from .dimensions import Axes, AxisNames, Numbering, Scope, fits
+from .hdfeos import hdfeos_axis_names
+from .members import is_netcdf, named_type
+from .nexus import nexus_axis_names
+from .reader import Place
+from .scales import Dataset, Listing
+from .virtual import Resolver
+from .visit import Visit, link_text, places_below
+
+if TYPE_CHECKING:
+    from .tree import HDF5Tree
 
 # Links can make a few groups appear under very many paths.
 _MOST_REPEATS = 10_000
 _DEEPEST = 100
 
 
-class _Ancestry(NamedTuple):
-    """What a group inherits from those above it."""
-
-    identities: tuple[Hashable, ...] = ()
-    scope: Scope | None = None
-    dimensions: tuple[Dimension, ...] = ()
-    types: tuple[tuple[str, np.dtype[Any]], ...] = ()  # the nearest first
-
-
-def netcdf_group(tree: Any, path: str, nested: bool, phony_dims: str | None) -> Group:
+def netcdf_group(
+    tree: HDF5Tree,
+    visiting: Visit,
+    resolver: Resolver,
+    root: Place,
+    path: str,
+    nested: bool,
+    phony_dims: str | None,
+) -> Group:
     path = posixpath.normpath("/" + path.lstrip("/"))
-    reader = _Reader(tree, path, nested, phony_dims)
-    reader.visit("/", _Ancestry())
-    if path not in reader.groups:
+    if path != "/":
         try:
-            tree.contents(path)  # raises the error that says why
-        except (KeyError, ValueError) as error:
-            kind = MissingGroupError if isinstance(error, KeyError) else RefusedError
-            raise kind(message_of(error)) from None
-    return reader.groups[path]
-
-
-def _walk(tree: Any) -> Iterator[Contents]:
-    seen, pending = set(), ["/"]
-    while pending:
-        path = pending.pop()
-        contents = tree.contents(path, (), ())
-        if contents.identity not in seen:
-            seen.add(contents.identity)
-            yield contents
-            below = sorted((name for name in contents.groups if name not in contents.links), reverse=True)
-            pending += [f"{path.rstrip('/')}/{name}" for name in below]
+            place = visiting.follow(root, path)
+        except KeyError as error:
+            raise MissingGroupError(message_of(error)) from None
+        if place.header.kind != "group":
+            raise RefusedError(f"{place.where}: this is not a group")
+    file = _NetCDFFile(tree, visiting, resolver, root, path, nested, phony_dims)
+    if phony_dims == "sort":
+        file.number_up_to(file.node_at("/"))
+    return file.node_at(path).model()
 
 
 def _within(path: str, ancestor: str) -> bool:
     return (path + "/").startswith(ancestor.rstrip("/") + "/")
 
 
-class _Reader:
-    def __init__(self, tree: Any, path: str, nested: bool, phony_dims: str | None) -> None:
-        self._tree, self._path, self._nested = tree, path, nested
-        self._phony_dims, self._sort = phony_dims, phony_dims == "sort"
-        self._shared: dict[int, tuple[Dimension, model.Dimension]] = {}
-        self._numbering = Numbering(count_real=self._sort)
-        self._visits, self._distinct = 0, set[Hashable]()
-        self._types: list[tuple[str, np.dtype[Any]]] | None = None
-        self.groups: dict[str, Group] = {}
+class _NetCDFFile:
+    """What the groups of one file share while they are read."""
 
-    def _wants(self, path: str) -> bool:
-        return path == self._path or (self._nested and _within(path, self._path))
+    def __init__(
+        self,
+        tree: HDF5Tree,
+        visiting: Visit,
+        resolver: Resolver,
+        root: Place,
+        path: str,
+        nested: bool,
+        phony_dims: str | None,
+    ) -> None:
+        self.tree, self.visit, self.resolver, self.nested = tree, visiting, resolver, nested
+        self.follows_conventions = phony_dims not in ("access", "sort")
+        self.numbering = Numbering(count_real=phony_dims == "sort")
+        self._root, self._path, self._sorts = root, path, phony_dims == "sort"
+        self._nodes: dict[str, _Node] = {}
+        self._distinct: set[Hashable] = set()
 
-    def visit(self, path: str, above: _Ancestry) -> None:
-        wanted = self._wants(path)
-        contents = self._tree.contents(path, above.dimensions, None if wanted else ())
-        if contents.identity in above.identities and not _within(self._path, path):
-            self._adopt(path, model.Unreadable("it links back to a group above it", False))
-            return
-        self._visits += 1
-        self._distinct.add(contents.identity)
-        if self._visits - len(self._distinct) > _MOST_REPEATS or len(above.identities) >= _DEEPEST:
-            raise RefusedError(
-                f"{contents.subject}: groups nest over {_DEEPEST} deep, or recur over {_MOST_REPEATS} times"
-            )
-        scope = Scope(above.scope, self._numbering, contents.dimensions)
-        axes = {name: member.axes for name, member in contents.datasets.items()}
-        if self._phony_dims in ("access", "sort"):
-            axes = {name: each._replace(named=()) for name, each in axes.items()}
-        scope.provide_for(axes.values())
-        # Naming can add phony dimensions, so it is done in every group, for numbers that never vary.
-        dimensions = {name: scope.dimensions_of(each) for name, each in axes.items()}
-        here = _Ancestry(
-            (*above.identities, contents.identity),
-            scope,
-            (*above.dimensions, *contents.dimensions),
-            (*contents.types.items(), *above.types),
-        )
-        for each in scope.own.values():
-            self._shared[id(each)] = each, model.Dimension(each.name, each.size, each.unlimited, path)
-        if wanted:
-            ordered = sorted(scope.own.values(), key=lambda each: (each.number is None, each.number))
-            self.groups[path] = Group(
-                path,
-                contents.attributes,
-                self._members(contents, dimensions, here),
-                {each.name: self._shared[id(each)][1] for each in ordered},
-                contents.subject,
-                contents.identity,
-                unreadable_attrs=_unreadable_attrs(contents, ""),
-            )
-            self._adopt(path, self.groups[path])
-        for name in contents.groups:
-            child = posixpath.join(path, name)
-            if _within(self._path, child) or self._wants(child) or (self._sort and not self.groups):
-                self.visit(child, here)
+    def node_at(self, path: str, place: Place | None = None) -> _Node:
+        if path not in self._nodes:
+            parent = None if path == "/" else self.node_at(posixpath.dirname(path))
+            place = place or self.visit.follow(self._root, path)
+            self._distinct.add(place.identity)
+            if len(self._nodes) - len(self._distinct) >= _MOST_REPEATS or path.count("/") >= _DEEPEST:
+                raise RefusedError(
+                    f"{place.where}: groups nest over {_DEEPEST} deep, or recur over {_MOST_REPEATS} times"
+                )
+            is_listed_whole = self._sorts or path == self._path or (self.nested and _within(path, self._path))
+            self._nodes[path] = _Node(self, parent, place, path, is_listed_whole)
+        return self._nodes[path]
 
-    def _adopt(self, path: str, member: model.GroupMember) -> None:
-        parent, name = posixpath.split(path)
-        if name and parent in self.groups:
-            self.groups[parent].members[name] = member  # type: ignore[index]
+    def number_up_to(self, node: _Node) -> bool:
+        """Name the axes in all groups that netCDF meets before the wanted one. Tell whether that is reached."""
+        node.name_axes()
+        if node.path == self._path:
+            return True
+        for name, place in node.subgroups():
+            path = posixpath.join(node.path, name)
+            is_circle = node.lies_within(place) and not _within(self._path, path)
+            if not is_circle and self.number_up_to(self.node_at(path, place)):
+                return True
+        return False
 
-    def _members(
-        self, contents: Contents, dimensions: dict[str, list[Dimension]], here: _Ancestry
-    ) -> dict[str, model.GroupMember]:
-        members: dict[str, model.GroupMember] = dict(contents.types)
-        for name, attribute, cause, has_values in contents.unreadable:
-            if attribute is None:
-                members[name.removeprefix(NOT_A_COORDINATE)] = model.Unreadable(cause, has_values)
-        for name, member in contents.datasets.items():
-            if not member.is_variable:
-                continue
-            info, shown = member.info, name.removeprefix(NOT_A_COORDINATE)
-            shape = tuple(dimension.size for dimension in dimensions[name])
-            source = _padded(member, shape, as_netcdf_shows(info.attributes))
-            if source is None:
-                members[shown] = model.Unreadable("it is short, and its fill value is unreadable")
-                continue
-            members[shown] = Variable(
-                tuple(self._shared[id(dimension)][1] for dimension in dimensions[name]),
-                source,
-                info.attributes,
-                {"unpadded": info.source, "type_name": self._type_name(info, here)},
-                info.subject,
-                info.is_netcdf,
-                unreadable_attrs=_unreadable_attrs(contents, name),
-            )
-        return members
+    @cached_property
+    def everything(self) -> dict[tuple[str, int], Place]:
+        """Each object by its identity. This takes a walk over the whole file."""
+        places: dict[tuple[str, int], Place] = {}
+        for place in places_below(self._root):
+            places.setdefault(place.identity, place)
+        return places
 
-    def _type_name(self, info: DatasetInfo, here: _Ancestry) -> str | None:
-        stored = info.source if isinstance(info.source, StoredDataset) else info.source.virtual
-        dtype = stored.stored_dtype if stored else info.source.dtype
-        if not (dtype.names or dtype.metadata):
+    def scale_anywhere(self, identity: tuple[str, int]) -> Dimension | None:
+        """Return the dimension of a scale in a group that is not above the dataset that it is attached to."""
+        place = self.everything.get(identity)
+        if place is None:
             return None
-        # netCDF's types hold throughout a file. The walk is made only if no group above has this one.
-        elsewhere = self._all_types() if info.is_netcdf and not is_string(dtype) else ()
-        types = itertools.chain(here.types, elsewhere)
-        return next((name for name, each in types if (each, each.metadata) == (dtype, dtype.metadata)), None)
-
-    def _all_types(self) -> Iterator[tuple[str, np.dtype[Any]]]:
-        if self._types is None:
-            self._types = [item for contents in _walk(self._tree) for item in contents.types.items()]
-        yield from self._types
+        return self.node_at(posixpath.dirname(place.name)).listing.by_identity.get(identity)
 
 
-def _unreadable_attrs(contents: Contents, name: str) -> dict[str, str]:
-    return {
-        each.attribute: each.cause for each in contents.unreadable if each.attribute and each.member == name
-    }
+class _Node:
+    """One group, under one of its paths."""
+
+    def __init__(self, file: _NetCDFFile, parent: _Node | None, place: Place, path: str, whole: bool) -> None:
+        self._file, self._parent, self._place, self.path, self._whole = file, parent, place, path, whole
+        self._dimensions: dict[str, tuple[Dimension, ...]] | None = None
+        self._listing: Listing | None = None
+        self._scope: Scope | None = None
+
+    @property
+    def listing(self) -> Listing:
+        if self._listing is None:
+            self._listing = Listing(self._file.visit, self._file.resolver, self._place, self.path, self._whole)
+        return self._listing
+
+    def lineage(self) -> Iterator[_Node]:
+        node: _Node | None = self
+        while node:
+            yield node
+            node = node._parent
+
+    def lies_within(self, group: Place) -> bool:
+        return any(node._place.identity == group.identity for node in self.lineage())
+
+    def subgroups(self) -> list[tuple[str, Place]]:
+        members = self.listing.members.items()
+        return [(name, found) for name, found in members if isinstance(found, Place) and found.header.kind == "group"]
+
+    def name_axes(self) -> Scope:
+        """Find the dimensions of every dataset, which may add some to the group."""
+        if self._scope is not None:
+            return self._scope
+        listing = self.listing
+        claims = {name: self._claimed(name, dataset) for name, dataset in listing.datasets.items()}
+        scope = Scope(self.path, dict(listing.dimensions), self._parent_scope, self._file.numbering)
+        self._dimensions, unsettled = {}, []
+        for name, claimed in claims.items():
+            dataset = listing.datasets[name]
+            if all(map(fits, claimed, dataset.source.shape)):
+                self._dimensions[name] = tuple(filter(None, claimed))
+            else:
+                unsettled.append(Axes(name, dataset.source.shape, claimed, dataset.is_scale))
+        if unsettled:
+            named, naming = self._conventional_names(scope)
+            for number, axes in enumerate(unsettled):
+                if len(named.get(axes.name, ())) == len(axes.shape):
+                    unsettled[number] = axes._replace(named=named[axes.name])
+            scope.provide_for(unsettled)
+            for axes in unsettled:
+                self._dimensions[axes.name] = scope.dimensions_of(axes, naming)
+        self._scope = scope
+        return scope
+
+    def _parent_scope(self) -> Scope | None:
+        return self._parent.name_axes() if self._parent else None
+
+    def _claimed(self, name: str, dataset: Dataset) -> list[Dimension | None]:
+        """Return the dimension that the file gives each axis, or None."""
+        claimed: list[Dimension | None] = []
+        if (numbers := dataset.axis_ids) is not None:
+            claimed = [self._by_id(number) for number in numbers]
+        elif dataset.scales:
+            token = dataset.place.reader.file.token
+            claimed = [self._by_scale((token, address)) if address else None for address in dataset.scales]
+        if dataset.is_scale and not any(claimed):
+            claimed = [self.listing.dimensions[name]]
+        rank = len(dataset.source.shape)
+        return (claimed + [None] * rank)[:rank]
+
+    def _by_id(self, number: int) -> Dimension | None:
+        for node in self.lineage():
+            if dimension := node.listing.by_id.get(number):
+                return dimension
+        return None
+
+    def _by_scale(self, identity: tuple[str, int]) -> Dimension | None:
+        for node in self.lineage():
+            if dimension := node.listing.by_identity.get(identity):
+                return dimension
+        return self._file.scale_anywhere(identity)
+
+    def _conventional_names(self, scope: Scope) -> tuple[dict[str, AxisNames], Scope]:
+        """Return the names that NeXus or HDF-EOS give to axes, and the scope to which they belong."""
+        if not self._file.follows_conventions:
+            return {}, scope
+        attributes = self._place.attributes.values
+        if "NX_class" in attributes or "signal" in attributes:
+            fields = {
+                name: Variable((), dataset.source, dataset.attributes)
+                for name, dataset in self.listing.datasets.items()
+            }
+            return nexus_axis_names(attributes, fields), scope
+        # The groups of fields in one swath or grid share its dimensions.
+        named = hdfeos_axis_names(self._file.visit, self._place)
+        return named, (self._parent_scope() if named else None) or scope
+
+    def model(self, link: str = "") -> Group:
+        scope, listing, place = self.name_axes(), self.listing, self._place
+        members: dict[str, GroupMember] = {}
+        below = []
+        for name, found in listing.members.items():
+            if isinstance(found, Dataset):
+                if not (found.is_scale and found.attributes.is_bare_dimension):
+                    members[name.removeprefix(NOT_A_COORDINATE)] = self._variable(name, found)
+            elif isinstance(found, Unreadable):
+                members[name.removeprefix(NOT_A_COORDINATE)] = found
+            elif found.header.kind == "type":
+                if isinstance(dtype := named_type(found), np.dtype):
+                    members[name] = dtype
+            elif self._file.nested:
+                below.append((name, found))
+        for (name, _), group in zip(below, map_in_one_round(self._subgroup, below), strict=True):
+            members[name] = group
+        attrs = place.attributes.values.public
+        origin = Location(self._file.tree.of(place.reader.file), place.name)
+        return Group(self.path, attrs, members, scope.own, place.where, place.identity, link, attrs.unreadable, origin)
+
+    def _subgroup(self, member: tuple[str, Place]) -> Group | Unreadable:
+        name, place = member
+        if self.lies_within(place):
+            return Unreadable("it links back to a group above it", has_values=False)
+        node = self._file.node_at(posixpath.join(self.path, name), place)
+        return node.model(link_text(self.listing.links[name]))
+
+    def _variable(self, name: str, dataset: Dataset) -> Variable | Unreadable:
+        assert self._dimensions is not None
+        place, source, dims = dataset.place, dataset.source, self._dimensions[name]
+        attrs, by_netcdf = dataset.attributes.public, is_netcdf(place)
+        encoding: dict[str, Any] = {}
+        shape = tuple([dimension.size for dimension in dims])
+        if shape != source.shape:
+            padding = _padding(dataset, by_netcdf)
+            if padding is None:
+                return Unreadable("it is short, and its fill value is unreadable")
+            encoding["unpadded"], source = source, padded(source, shape, padding)
+        if type_name := self._type_name(dataset.source, by_netcdf):
+            encoding["type_name"] = type_name
+        link = link_text(self.listing.links[name])
+        return Variable(dims, source, attrs, encoding, place.where, by_netcdf, link, attrs.unreadable, place.identity)
+
+    def _type_name(self, source: Source, by_netcdf: bool) -> str | None:
+        stored = source if isinstance(source, StoredDataset) else source.virtual
+        dtype = stored.stored_dtype if stored else source.dtype
+        if not (dtype.names or dtype.metadata) or is_string(dtype):
+            return None
+        for name, place in self._named_types(by_netcdf):
+            named = named_type(place)
+            if isinstance(named, np.dtype) and (named, named.metadata) == (dtype, dtype.metadata):
+                return name
+        return None
+
+    def _named_types(self, anywhere: bool) -> Iterator[tuple[str, Place]]:
+        """Yield the nearest first. netCDF's types hold throughout a file."""
+        for node in self.lineage():
+            for name, found in node.listing.members.items():
+                if isinstance(found, Place) and found.header.kind == "type":
+                    yield name, found
+        for place in self._file.everything.values() if anywhere else ():
+            if place.header.kind == "type":
+                yield posixpath.basename(place.name), place
 
 
-def _padded(member: GroupMember, shape: tuple[int, ...], attributes: dict[str, Any]) -> Source | None:
-    source, padding, declared = member.info.source, member.padding, attributes.get("_FillValue")
-    if shape == source.shape:
-        return source
-    # HDF5's own fill value is not set where netCDF's filling is off.
+def _padding(dataset: Dataset, by_netcdf: bool) -> np.ndarray[Any, Any] | None:
+    """Return what lies past the end of a variable, along an unlimited dimension."""
+    source = dataset.source
+    declared = as_netcdf_shows(dataset.attributes).get("_FillValue")
     if isinstance(declared, np.generic) and declared.dtype == source.dtype:
-        padding = np.asarray(declared, source.dtype)
-    elif member.info.is_netcdf and (default := default_fill(source.dtype)) is not None and not padding:
-        padding = default
-    return None if padding is None else padded(source, shape, padding)
+        return np.asarray(declared, source.dtype)
+    own = fill_element(dataset.place, source) if isinstance(source, StoredDataset) else source.fill
+    # HDF5's own fill value is not set where netCDF's filling is off.
+    if by_netcdf and (default := default_fill(source.dtype)) is not None and not own:
+        return default
+    return own

@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import posixpath
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, replace
-from typing import Any
 
-from ...errors import FileChangedError, HslabError, message_of
+from ...errors import DamagedFileError
 from ...hints import Settings
-from ...manifest import model
 from ...manifest.chunks import ChunkIndex
 from ...manifest.dataset import StoredDataset
-from ...manifest.model import Group, GroupMember, Unreadable, Variable
+from ...manifest.model import Group, GroupMember, Variable
+from ...selection.patterns import Indices
 from ...storage.cache import CACHE
 from ...storage.file import File
-from ..libhdf5.attributes import attribute_names, read_attributes
-from ..libhdf5.chunks import all_chunks, chunk_index
-from ..libhdf5.contents import _identity, read_contents
-from ..libhdf5.describing import header_of
-from ..libhdf5.links import follow, member_names, open_object, open_root
-from ..libhdf5.listed import Contents, Dimension
-from ..libhdf5.lock import ask
-from ..libhdf5.netcdf import NetCDFMarks, attached_dimensions
-from ..libhdf5.opening import is_written_here
-from ..libhdf5.virtual import Resolver, describe_alone
+from ...storage.rounds import map_in_one_round
+from ._image import Damage
+from .chunks import chunk_index
+from .members import Describer
 from .netcdf import netcdf_group
+from .reader import Link, Place
+from .virtual import Resolver, describe_alone
+from .visit import Visit, visit
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,118 +31,157 @@ class HDF5Tree:
     settings: Settings
     fill_missing: bool = False
 
-    def contents(
-        self, group: str, inherited: Sequence[Dimension] = (), attributes: Container[str] | None = None
-    ) -> Contents:
-        resolver = self._resolver()
+    def describe(self, names: Sequence[str]) -> list[Variable | Group]:
+        resolver = self.resolver()
 
-        def question() -> Contents:
-            with open_object(self.file, group, self.settings) as opened:
-                return read_contents(opened, resolver, self.settings, inherited, attributes)
+        def question(visiting: Visit, root: Place) -> list[Variable | Group]:
+            describer = Describer(visiting, self, resolver)
 
-        return ask(question)
+            def describe(name: str) -> Variable | Group:
+                place = visiting.follow(root, name)
+                try:
+                    return describer.describe(place, name)
+                except Damage as damage:
+                    raise DamagedFileError(f"{place.where}: {damage}") from None
+
+            return map_in_one_round(describe, names)
+
+        return visit(self.file, names[0], self.settings, question) if names else []
 
     def netcdf_group(self, path: str, nested: bool = False, phony_dims: str | None = None) -> Group:
-        return netcdf_group(self, path, nested, phony_dims)
+        resolver = self.resolver()
 
-    def describe(self, names: Sequence[str]) -> list[Variable | Group]:
-        resolver = self._resolver()
-        infos: list[Variable | Group] = []
+        def question(visiting: Visit, root: Place) -> Group:
+            return netcdf_group(self, visiting, resolver, root, path, nested, phony_dims)
 
-        def question() -> None:
-            with open_root(self.file, names[0], self.settings) as root:
-                marks = NetCDFMarks()
-                for name in names[len(infos) :]:
-                    with follow(root, name, self.settings) as opened:
-                        if opened.is_group:
-                            values = read_attributes(opened.id, attribute_names(opened.id), None)
-                            path = posixpath.join("/", name)
-                            members = _Members(self, path, dict.fromkeys(member_names(opened)))
-                            infos.append(Group(path, values, members, {}, opened.where, _identity(opened)))
-                            continue
-                        header = header_of(opened)
-                        source, own = resolver.resolve(opened, header), attribute_names(opened.id, header)
-                        values = read_attributes(opened.id, own, None)
-                        scales = attached_dimensions(opened, header) if "DIMENSION_LIST" in own else ()
-                        dims = tuple(
-                            model.Dimension(*scale[:3]) if scale else model.Dimension("", size)
-                            for scale, size in zip(scales, source.shape, strict=False)
-                        )
-                        infos.append(Variable(dims, source, values, {}, opened.where, marks.on(opened, own)))
+        return visit(self.file, path, self.settings, question)
 
-        if names:
-            ask(question)
-        return infos
-
-    def chunk_index(self, stored: StoredDataset, wanted: Any = None) -> ChunkIndex | None:
-        if wanted is None:
-            return all_chunks(stored, self.settings)
-        return chunk_index(stored, wanted if isinstance(wanted, int) else len(wanted), self.settings)
+    def chunk_index(self, stored: StoredDataset, wanted: Indices | None = None) -> ChunkIndex | None:
+        return chunk_index(stored, wanted, self.settings)
 
     def current(self, stored: StoredDataset) -> StoredDataset:
         if stored.layout == "virtual":  # no bytes of its own are read, whose reply would show a change
-            stored.file.confirm(stored.name, self.settings, is_written_here)
+            stored.file.confirm(stored.name, self.settings, _is_written_here)
         for raw_file in stored.raw_files:
             raw_file.current(stored.name, self.settings)
-        file = stored.file.current(stored.name, self.settings, is_written_here)
+        file = stored.file.current(stored.name, self.settings, _is_written_here)
         if file is stored.file:
             return stored
         if file.fallback_reason:
-            if not stored.file.fallback_reason and not ask(lambda: self._survives_in(file, stored)):
+            if not stored.file.fallback_reason and not self._survives_in(file, stored):
                 raise file.changed(stored.name)
-            return replace(stored, file=file, tree=self._of(file), few_chunks=None)
+            return replace(stored, file=file, tree=self.of(file), few_chunks=None, index_root=None)
         key = "description", file.token, stored.name
         fresh: StoredDataset | None = CACHE.get(key)
         if fresh is None:
-            fresh = ask(lambda: self._describe_in(file, stored.name))
+            fresh = self._describe_in(file, stored.name)
             CACHE.put(key, fresh, 0, self.settings.index_cache_size)
         if not stored.fits(fresh.shape, fresh.dtype) or fresh.mappings != stored.mappings:
             raise file.changed(stored.name)
-        return replace(fresh, tree=self._of(fresh.file))
+        return replace(fresh, tree=self.of(fresh.file))
 
-    def _of(self, file: File) -> HDF5Tree:
+    def of(self, file: File) -> HDF5Tree:
+        """Return the Tree of a file that this one leads to."""
         return self if file is self.file else replace(self, file=file)
 
-    def _resolver(self) -> Resolver:
-        return Resolver(self._of, self.settings, self.fill_missing)
+    def resolver(self) -> Resolver:
+        return Resolver(self.of, self.settings, self.fill_missing)
+
+    def members(self, name: str, path: str) -> Mapping[str, GroupMember]:
+        """Return the members of the group `name`, which the user reached by `path`."""
+        return _Members(self, name, path)
 
     def _describe_in(self, file: File, name: str) -> StoredDataset:
-        with open_object(file, name, self.settings) as opened:
-            return describe_alone(opened, self, self.settings)
+        def question(visiting: Visit, root: Place) -> StoredDataset:
+            return describe_alone(visiting.follow(root, name), self, self.settings)
+
+        return visit(file, name, self.settings, question)
 
     def _survives_in(self, file: File, stored: StoredDataset) -> bool:
         """Tell a file that this process has opened to add to from one that it is writing anew."""
+        from ..libhdf5.chunks import has_chunks
+
         try:
-            with open_object(file, stored.name, self.settings) as opened:
-                now = describe_alone(opened, self, self.settings)
-                emptied = stored.chunks and 0 not in stored.shape and not opened.id.chunk_iter(lambda _: True)
+            now = self._describe_in(file, stored.name)
         except (KeyError, ValueError):
             return False
-        as_it_was = replace(now, file=stored.file, shape=stored.shape, raw_files=stored.raw_files)
-        return not emptied and as_it_was == stored
+        if stored.chunks and 0 not in stored.shape and not has_chunks(now, self.settings):
+            return False
+        return _way_of_storing(now) == _way_of_storing(stored)
 
 
-@dataclass(frozen=True, eq=False)
+def _way_of_storing(stored: StoredDataset) -> tuple[object, ...]:
+    """Return what libhdf5 and our own parser both say of a dataset, and what stays as it grows."""
+    address = stored.address if stored.layout == "contiguous" else None
+    filters = [(used.id, used.parameters) for used in stored.filters]
+    return stored.layout, stored.stored_dtype, stored.rank, stored.chunks, filters, address, stored.mappings
+
+
+def _is_written_here(file: File, name: str, settings: Settings) -> bool:
+    from ..libhdf5.opening import is_written_here
+
+    return is_written_here(file, name, settings)
+
+
 class _Members(Mapping[str, GroupMember]):
-    tree: HDF5Tree
-    path: str
-    names: dict[str, None]
+    """The members of a group, described when they are asked for."""
+
+    def __init__(self, tree: HDF5Tree, name: str, path: str) -> None:
+        self._tree, self._name, self._path = tree, name, path
+        self._names: Mapping[str, object] | None = None
+        self._all: dict[str, GroupMember] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Members, (self._tree, self._name, self._path)
+
+    def _links(self, only: str | None) -> list[str]:
+        def question(visiting: Visit, root: Place) -> list[str]:
+            return list(_links_of(visiting.follow(root, self._name), only))
+
+        return visit(self._tree.file, self._name, self._tree.settings, question)
+
+    def _described(self, only: str | None) -> dict[str, GroupMember]:
+        resolver = self._tree.resolver()
+
+        def question(visiting: Visit, root: Place) -> dict[str, GroupMember]:
+            group = visiting.follow(root, self._name)
+            return Describer(visiting, self._tree, resolver).members(group, self._path, _links_of(group, only))
+
+        return visit(self._tree.file, self._name, self._tree.settings, question)
+
+    def _listed(self) -> Mapping[str, object]:
+        if self._names is None:
+            self._names = dict.fromkeys(self._links(None))
+        return self._names
+
+    def _everything(self) -> dict[str, GroupMember]:
+        if self._all is None:
+            self._names = self._all = self._described(None)
+        return self._all
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self._listed())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
+        return iter(self._listed())
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names
+        if self._names is not None:
+            return name in self._names
+        return isinstance(name, str) and bool(self._links(name))
 
     def __getitem__(self, name: str) -> GroupMember:
-        if name not in self.names:
-            raise KeyError(name)
-        try:
-            return self.tree.describe([posixpath.join(self.path, name)])[0]
-        except FileChangedError:
-            raise
-        except (KeyError, ValueError, HslabError) as error:
-            return Unreadable(message_of(error).partition(": ")[2], isinstance(error, HslabError))
+        return (self._described(name) if self._all is None else self._all)[name]
+
+    def items(self) -> ItemsView[str, GroupMember]:
+        return self._everything().items()
+
+    def values(self) -> ValuesView[GroupMember]:
+        return self._everything().values()
+
+
+def _links_of(group: Place, only: str | None) -> dict[str, Link]:
+    if only is None:
+        return dict(group.reader.links(group.header))
+    links = group.reader.links_named(group.header, only)
+    return {only: links[only]} if only in links else {}

@@ -4,7 +4,7 @@ import os
 
 from h5py import h5d, h5p
 
-from ...storage.local import DatasetAccess
+from ...storage.file import DatasetAccess
 
 
 def access_of(dataset: h5d.DatasetID) -> DatasetAccess | None:

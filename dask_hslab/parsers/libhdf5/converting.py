@@ -13,8 +13,7 @@ from ...hints import Settings
 from ...manifest.dataset import StoredDataset
 from ...manifest.types import native
 from ...storage.cache import CACHE
-from .links import open_object
-from .lock import ask
+from .lock import check_lock_comes_free
 from .types import type_to_read
 
 _BATCH_BYTES = 256 * 2**10  # stays in the processor's cache
@@ -26,21 +25,11 @@ class TypeConverter:
     def __init__(self, stored: StoredDataset, dtype: np.dtype[Any], settings: Settings) -> None:
         self._stored = stored
         self._dtype = stored.stored_dtype if dtype == native(stored.stored_dtype) else dtype
-        self._stored_type = h5t.decode(_encoded_type(stored, settings))
-
-    def stored_fill(self) -> bytes | None:
-        """Return the stored bytes that convert to the fill value; None if only HDF5's reader can tell."""
-        stored = self._stored
-        if stored.fill is None or not stored.type_fallback_reason:
-            return stored.fill
-        if not any(stored.fill):
-            return bytes(stored.stored_itemsize)
-        if self._stored_type.get_class() not in (h5t.INTEGER, h5t.FLOAT):
-            return None
-        # The dtype holds every value of the stored type, so the way back loses nothing.
-        buffer = np.frombuffer(stored.fill + bytes(stored.stored_itemsize), np.uint8).copy()
-        h5t.convert(h5t.py_create(stored.stored_dtype), self._stored_type, 1, buffer)
-        return buffer[: stored.stored_itemsize].tobytes()
+        check_lock_comes_free(stored.where, settings)
+        try:
+            self._stored_type = _decoded(stored.datatype)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise HslabError(f"{stored.where}: HDF5 cannot read its type: {error}") from error
 
     def convert(self, elements: NDArray[Any], out: NDArray[Any]) -> None:
         """Fill `out` from `elements`. Both have one axis; `elements` may lie at the start of `out`."""
@@ -62,24 +51,19 @@ class TypeConverter:
             raise HslabError(f"{self._stored.where}: HDF5 cannot read it: {error}") from error
 
 
-def _encoded_type(stored: StoredDataset, settings: Settings) -> bytes:
-    """Return the stored type, or that of its items where the elements are arrays."""
+def converted(message: bytes, stored: bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a vector of the elements of an odd type. Raises TypeError if HDF5 has no conversion for it."""
+    try:
+        stored_type = _decoded(message)
+        count = len(stored) // stored_type.get_size()
+        buffer, background = np.zeros((2, max(len(stored), count * dtype.itemsize, 1)), np.uint8)
+        buffer[: len(stored)] = np.frombuffer(stored, np.uint8)
+        h5t.convert(stored_type, type_to_read(stored_type, dtype), count, buffer, background)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise TypeError(f"HDF5 cannot convert its type: {error}") from error
+    return np.frombuffer(buffer, dtype, count)
 
-    def question() -> bytes:
-        with open_object(stored.file, stored.name, settings) as opened:
-            if not isinstance(opened.id, h5d.DatasetID):
-                raise stored.file.changed(stored.name)
-            stored_type = opened.id.get_type()
-            while stored_type.get_class() == h5t.ARRAY:
-                stored_type = stored_type.get_super()
-            # HDF5 trusts that the buffers are large enough for this type.
-            if stored_type.get_size() != stored.stored_itemsize:
-                raise stored.file.changed(stored.name)
-            return bytes(stored_type.copy().encode())
 
-    key = "type", stored.file.token, stored.name
-    encoded: bytes | None = CACHE.get(key)
-    if encoded is None:
-        encoded = ask(question)
-        CACHE.put(key, encoded, len(encoded), settings.index_cache_size)
-    return encoded
+def _decoded(message: bytes) -> h5t.TypeID:
+    """HDF5 encodes a type as the number of the message, a version, and the message."""
+    return h5t.decode(b"\x03\x00" + message)

@@ -12,10 +12,12 @@ import h5py
 from h5py import h5f, h5fd, h5i, h5p
 
 from ...hints import Settings
-from ...storage.descriptors import OpenFile, current_work
+from ...errors import where
+from ...storage.file import File
+from ...storage.local import LocalFile
+from .lock import check_lock_comes_free
 
 _HOLDING_A_FILE = h5f.OBJ_FILE | h5f.OBJ_GROUP | h5f.OBJ_DATASET
-_MOST_SEARCHED = 256
 
 
 def is_writable(handle: h5f.FileID) -> bool:
@@ -62,38 +64,21 @@ def _uses_mpi(handle: h5f.FileID) -> bool:
     return True
 
 
-@contextmanager
-def locked_against_writers(opened: OpenFile, settings: Settings) -> Iterator[bool]:
-    """Take the lock that HDF5 would take to read a file. Yield False if the file may have a writer."""
-    written = _written_here(current_work())
-    if written is None or opened.status.st_ino in written:
-        yield False
-    elif os.environ.get("HDF5_USE_FILE_LOCKING") in ("FALSE", "0") or settings.locking is False:
-        yield True
-    elif (failure := _flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)) is not None:
-        yield failure == errno.ENOSYS and settings.locking is None  # as on Lustre, mounted without locks
-    else:
-        try:
-            yield True
-        finally:
-            _flock(opened, fcntl.LOCK_UN)
-
-
-def _flock(opened: OpenFile, operation: int) -> int | None:
-    try:
-        fcntl.flock(opened.descriptor, operation)
-    except OSError as error:
-        return error.errno
-    return None
-
-
-@lru_cache(maxsize=256)
-def _written_here(work: int) -> frozenset[int] | None:
-    """Return the inodes that h5py is writing, even without a lock; or None if it has too much open to look.
-
-    The answer holds for one piece of work. A file that is opened for writing meanwhile gets a new stamp.
-    """
-    return None if h5f.get_obj_count(h5f.OBJ_ALL, _HOLDING_A_FILE) > _MOST_SEARCHED else inodes_written_here()
+def may_have_writer(file: File, name: str, settings: Settings) -> bool:
+    """Tell whether some process holds the lock that HDF5 takes to write, or h5py is writing the file here."""
+    assert isinstance(file, LocalFile)
+    with file.open(name) as opened:
+        if os.environ.get("HDF5_USE_FILE_LOCKING") not in ("FALSE", "0") and settings.locking is not False:
+            try:
+                fcntl.flock(opened.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            except OSError:
+                pass  # as on Lustre, mounted without locks
+            else:
+                fcntl.flock(opened.descriptor, fcntl.LOCK_UN)
+        check_lock_comes_free(where(file.path, name), settings)
+        return opened.status.st_ino in inodes_written_here()
 
 
 def inodes_written_here() -> frozenset[int]:

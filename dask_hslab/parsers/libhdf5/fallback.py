@@ -22,7 +22,7 @@ from ...selection.chunks import touched
 from ...selection.destination import Destination, view_key
 from ...selection.patterns import Indices, Pattern, Runs
 from .external import in_raw_folder
-from .links import OpenObject, open_object
+from .opening import open_dataset
 from .lock import ask
 from .plugins import provide_filter
 from .requests import pieces, requests
@@ -44,8 +44,8 @@ def _read_pending(
     stored: StoredDataset, pending: deque[Destination], dtype: np.dtype[Any], settings: Settings
 ) -> None:
     """Take each piece off `pending` once it is read, so that a second attempt goes on from there."""
-    with open_object(stored.file, stored.name, settings) as opened:
-        reader = _Reader(_same_dataset(opened, stored), stored, dtype)
+    with open_dataset(stored, settings) as dataset:
+        reader = _Reader(_same_dataset(dataset, stored), stored, dtype)
         while pending:
             try:
                 reader.read(pending[0])
@@ -54,14 +54,13 @@ def _read_pending(
             pending.popleft()
 
 
-def _same_dataset(opened: OpenObject, stored: StoredDataset) -> h5d.DatasetID:
-    dataset = opened.id
-    if not isinstance(dataset, h5d.DatasetID) or dataset.get_create_plist().get_layout() == h5d.VIRTUAL:
+def _same_dataset(dataset: h5d.DatasetID, stored: StoredDataset) -> h5d.DatasetID:
+    if dataset.get_create_plist().get_layout() == h5d.VIRTUAL:
         raise stored.file.changed(stored.name)
     element = np.empty((), type_info(dataset.get_type()).dtype)
     if dataset.shape is None or not stored.fits(dataset.shape + element.shape, element.dtype):
         raise stored.file.changed(stored.name)
-    return in_raw_folder(opened, stored)
+    return in_raw_folder(dataset, stored)
 
 
 class _Reader:

@@ -19,9 +19,9 @@ from ...hints import Settings
 from ...manifest.types import decode
 from ...selection.patterns import Indices
 from ...storage.expanding import is_fsspec_file, is_url
-from ...storage.file import Consumer, File, WriterProbe
+from ...storage.file import Consumer, DatasetAccess, File, WriterProbe
 from ...storage.journal import old_contents
-from ...storage.local import DatasetAccess, LocalFile, is_open_as
+from ...storage.local import LocalFile, is_open_as
 from ...storage.streams import file_behind
 from ...storage.transport import without_secrets
 from .access import access_of
@@ -141,7 +141,7 @@ class HeldFile(File):
         self.path = on_disk.path if on_disk else f"<{handle.driver} file>"
         self.token = uuid.uuid4().hex
         self.size = handle.id.get_filesize()
-        self.access: DatasetAccess | None = None
+        self.access = None
 
     def with_access(self, access: DatasetAccess | None) -> HeldFile:
         if access == self.access:

@@ -19,7 +19,8 @@ from ...errors import HslabError, near_matches, where
 from ...hints import Settings
 from ...manifest.types import decode, encode
 from ...storage.file import File
-from ...storage.local import DatasetAccess, LocalFile
+from ...storage.file import DatasetAccess
+from ...storage.local import LocalFile
 from .access import access_properties, folders_in
 from .drivers import is_writable
 from .held import HeldFile

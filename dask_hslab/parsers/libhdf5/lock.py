@@ -1,20 +1,19 @@
-"""HDF5's lock, and the one way into HDF5 for a read.
+"""HDF5's lock, and the one way into libhdf5 for a read.
 
 Any thread may need the lock at any moment, since the garbage collector takes it to free an h5py object.
 So whoever holds it must never wait for another thread, and that includes the one that talks to the network.
 """
 
-import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType
+from collections.abc import Callable
 from typing import TypeVar
 
 from h5py import h5o
 
-from ...storage.postponing import PENDING, PendingFetches, repeating
-from ...storage.threads import LOCK_PROBES
+from ...errors import HslabError
+from ...hints import Settings
+from ...storage.rounds import in_rounds
+from ...storage.threads import this_thread_holds_hdf5_lock
 
 _T = TypeVar("_T")
 
@@ -22,38 +21,32 @@ _T = TypeVar("_T")
 # keeps our handles out of forked children, and out of the way of the user's own h5py calls.
 HDF5_LOCK = h5o.phil
 
-
-def this_thread_holds_the_lock() -> bool:
-    """h5py holds it through a loop over `items()` or `visititems`, and other threads would wait for ever."""
-    return bool(HDF5_LOCK._is_owned())
+this_thread_holds_the_lock = this_thread_holds_hdf5_lock
 
 
-LOCK_PROBES.append(this_thread_holds_the_lock)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold the lock, and Ctrl-C until the end. HDF5 cannot close a file whose stream has raised an error."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not (in_main_thread and callable(handler := signal.getsignal(signal.SIGINT))):
-        with HDF5_LOCK:
-            yield
+def check_lock_comes_free(subject: str, settings: Settings) -> None:
+    """Raise in place of waiting for ever, as a task would that a loop over h5py's `items()` waits for."""
+    if HDF5_LOCK.acquire(False):
+        HDF5_LOCK.release()
         return
-    held: list[FrameType | None] = []
-    signal.signal(signal.SIGINT, lambda _, frame: held.append(frame))
-    try:
-        with HDF5_LOCK:
-            yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(signal.SIGINT, held[0])
+    came_free = threading.Event()
+
+    def wait_for_it() -> None:
+        with HDF5_LOCK:  # it has no timeout of its own
+            came_free.set()
+
+    threading.Thread(target=wait_for_it, name="hslab-lock", daemon=True).start()
+    if not came_free.wait(settings.timeout):
+        raise HslabError(
+            f"{subject}: it is read through h5py, whose lock another thread has held for over the hint "
+            f"timeout={settings.timeout:g}; h5py does so in `visititems` and in a loop over `items()`, so "
+            "loop over `list(group.items())`"
+        )
 
 
 def ask(question: Callable[[], _T]) -> _T:
-    """Run a function that opens files with HDF5, closes them, and returns plain data.
+    """Run a function that opens files with libhdf5, closes them, and returns plain data.
 
-    It is run again whenever it needs bytes of a remote file that have not been fetched. Remote files that
-    it read only from the cache are then checked to be unchanged.
+    It is run again whenever it needs bytes of a remote file that have not been fetched.
     """
-    return question() if PENDING.get() else repeating(question, PendingFetches())
+    return in_rounds(question)

@@ -12,17 +12,8 @@ from numpy.typing import NDArray
 
 from ...manifest.types import decode, variable_item
 
-# h5py makes other types for their dtypes, but HDF5 converts by copying.
-_SAME_BYTES = (
-    *(f"STD_B{bits}{order}" for bits in (8, 16, 32, 64) for order in ("LE", "BE")),
-    *(f"COMPLEX_IEEE_F{bits}{order}" for bits in (32, 64) for order in ("LE", "BE")),
-    "STD_I8BE",
-    "STD_U8BE",
-)
 _CONFIG = h5py.get_config()
 _KNOWN: dict[tuple[object, ...], TypeInfo] = {}
-# The numbers and fixed-length strings among them, by their encoding.
-PLAIN_TYPES: dict[bytes, tuple[np.dtype[Any], h5t.TypeID]] = {}
 _MOST_KNOWN = 2048
 
 
@@ -81,17 +72,6 @@ def _dtype_of(stored: h5t.TypeID, in_record: bool = False) -> np.dtype[Any]:
         else:
             raise
     return dtype
-
-
-def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:
-    if stored.get_size() != dtype.itemsize:
-        return False
-    if stored.equal(h5t.py_create(dtype, logical=True)):
-        return True
-    if stored.get_class() == h5t.STRING:
-        # netCDF's char type. In longer strings HDF5 clears what follows the terminator.
-        return dtype.itemsize == 1 and bool(stored.get_strpad() == h5t.STR_NULLTERM)
-    return any(stored.equal(getattr(h5t, name)) for name in _SAME_BYTES if hasattr(h5t, name))
 
 
 def swap_sequences(values: NDArray[Any]) -> None:

@@ -17,6 +17,7 @@ from ...manifest.dataset import StoredDataset
 from ...manifest.flat import group_at, member_at
 from ...manifest.model import Dimension, Group, Variable
 from ...manifest.types import native
+from ...selection.patterns import Indices
 from ...storage.cache import CACHE
 from ...storage.file import File
 from .header import Attribute, Header, parse_header
@@ -36,7 +37,7 @@ class NetCDF3Tree:
     def netcdf_group(self, path: str, nested: bool = False, phony_dims: str | None = None) -> Group:
         return group_at(self._root(path), path, repr(self.file.path))
 
-    def chunk_index(self, stored: StoredDataset, wanted: Any = None) -> None:
+    def chunk_index(self, stored: StoredDataset, wanted: Indices | None = None) -> None:
         """No variable has chunks."""
 
     def current(self, stored: StoredDataset) -> StoredDataset:

@@ -7,14 +7,11 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-import h5py
-import numpy as np
-
-from ...hints import Settings
 from ...manifest.types import is_string, text_of
-from .describing import header_of
-from .links import OpenObject, follow
-from .listed import AxisNames
+from .datatypes import parse_datatype
+from .dimensions import AxisNames
+from .reader import Place
+from .visit import Visit
 
 _TEXT = "/HDFEOS INFORMATION/StructMetadata.{}"  # in parts of 32,000 bytes
 _LONGEST_PART = 2**24
@@ -27,26 +24,25 @@ _FIELDS = {
 _STATEMENT = re.compile(r'\b(\w+Name|DimList)\s*=\s*(?:"([^"]*)"|\(([^)]*)\))')
 
 
-def hdfeos_axis_names(group: OpenObject, settings: Settings) -> dict[str, AxisNames]:
+def hdfeos_axis_names(visiting: Visit, group: Place) -> dict[str, AxisNames]:
     """Return the names of the axes of each field in a group."""
     if not (group.name.startswith("/HDFEOS/") and group.name.endswith(" Fields")):
         return {}
-    return _parsed("".join(_parts(group, settings))).get(group.name, {})
+    return _parsed("".join(_parts(visiting, group))).get(group.name, {})
 
 
-def _parts(group: OpenObject, settings: Settings) -> Iterator[str]:
+def _parts(visiting: Visit, group: Place) -> Iterator[str]:
     for number in itertools.count():
         try:
-            with follow(group, _TEXT.format(number), settings) as opened:
-                header, part = header_of(opened), opened.id
-                if header.external or header.layout == h5py.h5d.VIRTUAL or header.type_size > _LONGEST_PART:
-                    return
-                if part.shape not in ((), (1,)) or not is_string(part.dtype):
-                    return
-                text = text_of(np.asarray(h5py.Dataset(part)[()]).item())
-        except (KeyError, ValueError):
+            reader, _, header = visiting.follow(group, _TEXT.format(number))
+        except KeyError:
             return
-        yield text
+        if header.kind != "dataset" or header.layout in ("external", "virtual") or header.shape not in ((), (1,)):
+            return
+        datatype = parse_datatype(header.datatype, reader.address_size)
+        if not is_string(datatype.dtype) or datatype.size > _LONGEST_PART:
+            return
+        yield text_of(reader.all_values(header).item())
 
 
 @lru_cache(maxsize=1)  # the groups of a file are read one after another

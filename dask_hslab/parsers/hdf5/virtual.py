@@ -16,62 +16,54 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
-from h5py import h5d, h5s
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ...cf.attributes import PACKING, PLACEHOLDERS, VALID_RANGE
-from ...errors import MissingSourceError, NotHDF5Error, RefusedError, message_of, warn, where
+from ...errors import DamagedFileError, MissingSourceError, NotHDF5Error, RefusedError, message_of, warn, where
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
 from ...manifest.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything
 from ...manifest.tree import ChunkLocator
-from ...manifest.types import decode
 from ...manifest.versions import attribute_text
-from ...selection.patterns import Pattern, Runs, runs
-from ...selection.regions import Product, Region, from_boxes
-from ...storage.file import File
-from ...storage.local import DatasetAccess
-from ...storage.postponing import postponed
+from ...selection.patterns import Pattern
+from ...selection.regions import Product, Region
+from ...storage.file import DatasetAccess, File
+from ...storage.rounds import between_rounds, in_rounds, map_in_one_round
 from ...storage.threads import fan_out
-from ._headers import Header
-from .access import access_of, folders_in
-from .attributes import attribute_names, read_attributes
-from .describing import describe, fill_element, header_of
-from .links import OpenObject, follow, member_names, open_object
-from .lock import ask
+from ._image import Damage
+from .datasets import describe_dataset, fill_element, prefix_for
+from .mappings import ENDLESS, VirtualMapping, read_mappings
+from .reader import Place
+from .visit import Visit, folders_in, visit
+
+_T = TypeVar("_T")
 
 _MOST_NESTED = 16
 _FEWEST_TOGETHER = 8
-_ENDLESS = 2**61  # the length given to an unlimited selection; above that of any axis
+_FIRST_MISSING = 0  # a view of a virtual dataset that ends where any source does
 _LOOK_AHEAD = 8  # numbered sources that are tried past a missing one on a server, which may list no folder
 _DECODING = frozenset((*PLACEHOLDERS, *VALID_RANGE, *PACKING, "units", "calendar"))
 
 _Attributes: TypeAlias = dict[tuple[str, str], str]  # for each name and value, a source that has it
 
 
-class _Mapping(NamedTuple):
-    file: str
-    name: str
-    target: Region
-    selection: Region | None  # None for all of the source
-
-
 class _Holder(NamedTuple):
     """A virtual dataset, and how it was opened. As in HDF5, its sources do not inherit that."""
 
-    opened: OpenObject
+    visit: Visit
+    file: File
+    where: str
     access: DatasetAccess
     source_attributes: _Attributes
 
     @property
     def prefixes(self) -> list[str]:
-        return [*folders_in("HDF5_VDS_PREFIX"), os.fsdecode(self.access.virtual_prefix)]
+        own = prefix_for(self.file, "HDF5_VDS_PREFIX", self.access.virtual_prefix)
+        return [*folders_in("HDF5_VDS_PREFIX"), own]
 
 
 class Resolver:
-    """Turns open datasets into sources, and remembers the sources of virtual ones."""
+    """Turns datasets into sources, and remembers the sources of virtual ones."""
 
     def __init__(
         self, tree_of: Callable[[File], ChunkLocator], settings: Settings, fill_missing: bool
@@ -82,11 +74,12 @@ class Resolver:
         self._under_way: list[tuple[str, str]] = []
         self._resolved = 0
 
-    def resolve(self, opened: OpenObject, header: Header) -> Source:
+    def resolve(self, visiting: Visit, place: Place) -> Source:
         self._resolved += 1
-        if header.layout != h5d.VIRTUAL:
-            return describe(opened, self._tree_of(opened.file), self._settings, header, header.shape)
-        key = opened.file.path, opened.name
+        file = place.reader.file
+        if place.header.layout != "virtual":
+            return describe_dataset(place, self._tree_of(file), self._settings)
+        key = file.path, place.name
         if key in self._mosaics:
             return self._mosaics[key]
         if key in self._under_way or len(self._under_way) == _MOST_NESTED:
@@ -94,49 +87,52 @@ class Resolver:
             raise RefusedError(f"virtual datasets form a cycle, or nest over {_MOST_NESTED} deep: {chain}")
         self._under_way.append(key)
         try:
-            self._mosaics[key] = self._mosaic(opened, header)
+            self._mosaics[key] = self._mosaic(visiting, place)
         finally:
             self._under_way.pop()
         return self._mosaics[key]
 
-    def _mosaic(self, opened: OpenObject, header: Header) -> Mosaic:
-        virtual, mappings = _describe_virtual(opened, self._tree_of(opened.file), self._settings, header)
-        holder = _Holder(opened.plainly(), access_of(opened.id) or DatasetAccess(), {})
+    def _mosaic(self, visiting: Visit, place: Place) -> Mosaic:
+        file = place.reader.file
+        virtual, mappings = _describe_virtual(place, self._tree_of(file), self._settings)
+        fill = fill_element(place, virtual)
+        if fill is None:
+            raise RefusedError(f"{place.where}: its fill value cannot be read")
+        holder = _Holder(visiting, file.with_access(None), place.where, file.access or DatasetAccess(), {})
         self._look_up_together(holder, [(mapping, 0) for mapping in mappings])
-        tiles: list[Tile] = []
-        growing: set[int] = set()
-        for mapping in mappings:
+
+        def tiles_of(mapping: VirtualMapping) -> list[Tile]:
             axis = _endless_axis(mapping.target)
             if axis is None:
-                tiles += self._tiles(self._source(holder, mapping, 0), mapping.target, mapping.selection)
-            else:
-                growing.add(axis)
-                tiles += self._endless_tiles(holder, mapping, axis)
+                return self._tiles(self._source(holder, mapping, 0), mapping.target, mapping.selection)
+            return list(self._endless_tiles(holder, mapping, axis))
 
+        tiles = list(itertools.chain.from_iterable(map_in_one_round(tiles_of, mappings)))
+        growing = {axis for mapping in mappings if (axis := _endless_axis(mapping.target)) is not None}
         lengths = list(virtual.shape)
         for axis in growing:
             lengths[axis] = _reach([tile.target[axis] for tile in tiles], holder.access)
         if growing:
             tiles = [_cut_to(tile, lengths) if isinstance(tile.source, Missing) else tile for tile in tiles]
         virtual = replace(virtual, source_attributes=tuple(holder.source_attributes.items()))
-        return Mosaic(tuple(lengths), fill_element(opened, virtual), tiles, virtual, self._fill_missing)
+        return Mosaic(tuple(lengths), fill, tiles, virtual, self._fill_missing)
 
-    def _look_up_together(self, holder: _Holder, numbered: Iterable[tuple[_Mapping, int]]) -> None:
-        """Leave HDF5 to describe many sources at once, if that gains more than starting again loses."""
+    def _look_up_together(self, holder: _Holder, numbered: Iterable[tuple[VirtualMapping, int]]) -> None:
+        """Leave this run to describe many sources at once, if that gains more than starting again loses."""
         keys = {_key(holder, *each): each for each in numbered if each[0].file != "."}
         unknown = [each for key, each in keys.items() if key not in self._known]
-        file, under_way = holder.opened.file, list(self._under_way)
+        file, under_way = holder.file, list(self._under_way)
 
-        def look_up(each: tuple[_Mapping, int]) -> None:
+        def look_up(each: tuple[VirtualMapping, int]) -> None:
             own = copy.copy(self)  # it shares what is known
             own._under_way, own._resolved = list(under_way), 0
-            ask(lambda: own._source(holder, *each))
+            in_rounds(lambda: own._source(holder, *each))
 
         if len(unknown) >= max(_FEWEST_TOGETHER, self._resolved // 4) and not file.fallback_reason:
             request = partial(fan_out, look_up, unknown, self._settings.concurrency)
-            postponed((file.path, holder.opened.name, frozenset(keys)), request)
+            between_rounds((file.path, holder.where, frozenset(keys)), request)
 
-    def _endless_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+    def _endless_tiles(self, holder: _Holder, mapping: VirtualMapping, axis: int) -> Iterator[Tile]:
         """Yield the tiles of an unlimited mapping, as far as its sources reach."""
         target, selection = mapping.target, mapping.selection
         source_axis = None if selection is None else _endless_axis(selection)
@@ -144,7 +140,7 @@ class Resolver:
             source = self._source(holder, mapping, 0)
             if not isinstance(source, Missing) and len(source.shape) == len(selection.patterns):
                 length = selection.patterns[source_axis].rank(source.shape[source_axis])
-                yield _in_place(_misfit(source), _window(target, axis, length, _ENDLESS).patterns)
+                yield _in_place(_misfit(source), _window(target, axis, length, ENDLESS).patterns)
                 target, selection = (
                     _window(target, axis, 0, length),
                     _window(selection, source_axis, 0, length),
@@ -158,11 +154,11 @@ class Resolver:
     def _refuse_unknown_length(self, holder: _Holder, source: Missing) -> None:
         if not self._fill_missing:
             raise MissingSourceError(
-                f"{holder.opened.where}: its length depends on a source that is missing: {source.token}; "
+                f"{holder.where}: its length depends on a source that is missing: {source.token}; "
                 'missing_sources="fill" opens it as far as the others reach'
             )
 
-    def _numbered_tiles(self, holder: _Holder, mapping: _Mapping, axis: int) -> Iterator[Tile]:
+    def _numbered_tiles(self, holder: _Holder, mapping: VirtualMapping, axis: int) -> Iterator[Tile]:
         """Yield a tile for each block of the target. Its source has the block's number in its name."""
         block = getattr(mapping.target.patterns[axis], "block", 1)
         numbers = self._numbers(holder, mapping)
@@ -170,11 +166,11 @@ class Resolver:
             self._refuse_unknown_length(holder, first)
         # One tile stands for each gap, and one for all that lies past the last source.
         starts = sorted({0, *numbers, *(number + 1 for number in numbers)})
-        for number, stop in zip(starts, [*(start * block for start in starts[1:]), _ENDLESS], strict=True):
+        for number, stop in zip(starts, [*(start * block for start in starts[1:]), ENDLESS], strict=True):
             target = _window(mapping.target, axis, number * block, stop)
             yield from self._tiles(self._source(holder, mapping, number), target, mapping.selection)
 
-    def _numbers(self, holder: _Holder, mapping: _Mapping) -> list[int]:
+    def _numbers(self, holder: _Holder, mapping: VirtualMapping) -> list[int]:
         """Return the numbers of the sources that exist. HDF5 would stop at the first that does not."""
 
         def exists(number: int) -> bool:
@@ -183,11 +179,11 @@ class Resolver:
         reference, name = _numbered(mapping.file, "\0"), _numbered(mapping.name, "\0")
         if "\0" not in reference + name:
             return list(filter(exists, [0]))
-        if holder.access.virtual_view == h5d.VDS_FIRST_MISSING:
+        if holder.access.virtual_view == _FIRST_MISSING:
             return list(itertools.takewhile(exists, itertools.count()))
         listed = sorted(self._listed_numbers(holder, reference, name))
         self._look_up_together(holder, [(mapping, number) for number in listed])
-        ahead = max(holder.access.virtual_printf_gap, _LOOK_AHEAD * holder.opened.file.remote)
+        ahead = max(holder.access.virtual_printf_gap, _LOOK_AHEAD * holder.file.remote)
         end = 0
         while (number := next(filter(exists, range(end, end + ahead + 1)), None)) is not None:
             end = number + 1
@@ -199,10 +195,10 @@ class Resolver:
         folder, start = os.path.split(before)
         names: list[str] = []
         if "\0" not in reference:
-            with contextlib.suppress(KeyError, NotHDF5Error), self._open(holder, reference, folder) as group:
-                names = member_names(group) if group.is_group else []
-        elif not holder.opened.file.remote:
-            for place in *holder.prefixes, os.path.dirname(holder.opened.file.path), os.curdir:
+            with contextlib.suppress(KeyError, NotHDF5Error):
+                names = self._ask(holder, reference, folder, _member_names)
+        elif not holder.file.remote:
+            for place in *holder.prefixes, os.path.dirname(holder.file.path), os.curdir:
                 for path in {place, os.path.join(place, folder)}:
                     with contextlib.suppress(OSError):
                         names += os.listdir(path)
@@ -221,120 +217,82 @@ class Resolver:
             warn(f"{misfit.token}, so none of it is read")
         return [_in_place(misfit, target.patterns)]
 
-    def _source(self, holder: _Holder, mapping: _Mapping, number: int) -> Source | Missing:
+    def _source(self, holder: _Holder, mapping: VirtualMapping, number: int) -> Source | Missing:
         key = *_, reference, name = _key(holder, mapping, number)
         if key not in self._known:
             try:
-                with self._open(holder, reference, name) as opened:
-                    self._known[key] = self._describe_source(opened)
+                self._known[key] = self._ask(holder, reference, name, self._describe_source)
             except (KeyError, NotHDF5Error) as error:
                 self._known[key] = Missing(message_of(error)), {}
         source, attributes = self._known[key]
         holder.source_attributes.update(attributes)
         return source
 
-    @contextlib.contextmanager
-    def _open(self, holder: _Holder, reference: str, name: str) -> Iterator[OpenObject]:
-        file = holder.opened.file
+    def _ask(self, holder: _Holder, reference: str, name: str, question: Callable[[Visit, Place], _T]) -> _T:
+        """Return what `question` makes of the object `name` in the file that a mapping refers to."""
+
+        def in_file(visiting: Visit, root: Place) -> _T:
+            place = visiting.follow(root, name)
+            try:
+                return question(visiting, place)
+            except Damage as damage:
+                raise DamagedFileError(f"{place.where}: {damage}") from None
+
         if reference == ".":
-            opening = follow(holder.opened, "/" + name, self._settings)
-        elif found := file.find(reference, holder.prefixes, name, self._settings):
-            file, opening = found, open_object(found, name, self._settings)
-        else:
+            return in_file(holder.visit, holder.visit.root_of(holder.file, name))
+        file = holder.file.find(reference, holder.prefixes, name, self._settings)
+        if file is None:
             raise KeyError(f"{where(reference, name)}: the file is missing")
         try:
-            with opening as opened:
-                yield opened
+            return visit(file, name, self._settings, in_file)
         except NotHDF5Error as error:
             # An empty file is what a writer leaves that has not begun. Any other may hold data.
             if self._fill_missing and file.size:
                 warn(f"{error}; it is read as a missing source")
             raise
 
-    def _describe_source(self, opened: OpenObject) -> tuple[Source, _Attributes]:
-        if not isinstance(opened.id, h5d.DatasetID):
-            raise KeyError(f"{opened.where}: this is not a dataset")
-        header = header_of(opened)
-        source = self.resolve(opened, header)
-        own = read_attributes(opened.id, attribute_names(opened.id, header), _DECODING)
-        attributes = {(name, attribute_text(value)): opened.where for name, value in own.items()}
+    def _describe_source(self, visiting: Visit, place: Place) -> tuple[Source, _Attributes]:
+        if place.header.kind != "dataset":
+            raise KeyError(f"{place.where}: this is not a dataset")
+        source, own = self.resolve(visiting, place), place.attributes.values
+        attributes = {(name, attribute_text(own[name])): place.where for name in own if name in _DECODING}
         if not isinstance(source, StoredDataset) and source.virtual:
             attributes.update(source.virtual.source_attributes)
         return source, attributes
 
 
-def _key(holder: _Holder, mapping: _Mapping, number: int) -> tuple[str, bytes, str, str]:
+def _member_names(visiting: Visit, group: Place) -> list[str]:
+    return list(group.reader.links(group.header)) if group.header.kind == "group" else []
+
+
+def _key(holder: _Holder, mapping: VirtualMapping, number: int) -> tuple[str, bytes, str, str]:
     reference, name = _numbered(mapping.file, str(number)), _numbered(mapping.name, str(number))
-    return holder.opened.file.token, holder.access.virtual_prefix, reference, name
+    return holder.file.token, holder.access.virtual_prefix, reference, name
 
 
 def _numbered(text: str, number: str) -> str:
     return re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else number, text)
 
 
-def describe_alone(opened: OpenObject, tree: ChunkLocator, settings: Settings) -> StoredDataset:
+def describe_alone(place: Place, tree: ChunkLocator, settings: Settings) -> StoredDataset:
     """Describe a dataset of any layout, and open none of its sources."""
-    header = header_of(opened)
-    if header.layout == h5d.VIRTUAL:
-        return _describe_virtual(opened, tree, settings, header)[0]
-    return describe(opened, tree, settings, header, header.shape)
+    if place.header.kind != "dataset":
+        raise ValueError(f"{place.where}: this is not a dataset")
+    if place.header.layout == "virtual":
+        return _describe_virtual(place, tree, settings)[0]
+    return describe_dataset(place, tree, settings)
 
 
 def _describe_virtual(
-    opened: OpenObject, tree: ChunkLocator, settings: Settings, header: Header
-) -> tuple[StoredDataset, list[_Mapping]]:
-    creation = opened.id.get_create_plist()
-    # Asked for the shape, HDF5 would open the sources of unlimited mappings.
-    shape = creation.get_virtual_vspace(0).shape if creation.get_virtual_count() else opened.id.shape
-    virtual = describe(opened, tree, settings, header, shape)
-    mappings = list(_mappings(creation, everything(virtual.shape[virtual.rank :])))
+    place: Place, tree: ChunkLocator, settings: Settings
+) -> tuple[StoredDataset, list[VirtualMapping]]:
+    virtual = describe_dataset(place, tree, settings)
+    mappings = read_mappings(place, virtual.shape[virtual.rank :])
     return replace(virtual, mappings=hashlib.sha256(ascii(mappings).encode()).hexdigest()), mappings
 
 
-def _mappings(creation: Any, element: tuple[Pattern, ...]) -> Iterator[_Mapping]:
-    for number in range(creation.get_virtual_count()):
-        space = creation.get_virtual_vspace(number)
-        if space.get_select_type() != h5s.SEL_NONE:
-            yield _Mapping(
-                _text(creation.get_virtual_filename, number, os.fsdecode),
-                _text(creation.get_virtual_dsetname, number, decode),
-                _region(space, element) or Product(everything(space.shape) + element),
-                _region(creation.get_virtual_srcspace(number), element),
-            )
-
-
-def _text(get: Callable[[int], str], number: int, decoder: Callable[[bytes], str]) -> str:
-    try:
-        return decoder(get(number).encode())
-    except UnicodeDecodeError as error:  # h5py gives the bytes in no other way
-        return decoder(error.object)
-
-
-def _region(space: h5s.SpaceID, element: tuple[Pattern, ...]) -> Region | None:
-    if space.get_select_type() == h5s.SEL_ALL:
-        return None
-    if space.is_regular_hyperslab():
-        return Product(
-            (*itertools.starmap(_pattern, zip(*space.get_regular_hyperslab(), strict=True)), *element)
-        )
-    corners = space.get_select_hyper_blocklist().astype(np.int64)
-    inner = np.broadcast_to(
-        np.array([pattern.length for pattern in element], np.int64), (len(corners), len(element))
-    )
-    return from_boxes(np.hstack([corners[:, 0], 0 * inner]), np.hstack([corners[:, 1] + 1, inner]))
-
-
-def _pattern(start: int, stride: int, count: int, block: int) -> Pattern:
-    if block == h5s.UNLIMITED:
-        return runs(start, _ENDLESS)
-    if count == h5s.UNLIMITED:
-        # Not simplified, since a block may stand for one source.
-        return Runs(start, _ENDLESS, stride, block)
-    return runs(start, count * block, stride, block)
-
-
 def _endless_axis(region: Region) -> int | None:
-    return next((axis for axis, pattern in enumerate(region.patterns) if pattern.length == _ENDLESS), None)
+    return next((axis for axis, pattern in enumerate(region.patterns) if pattern.length == ENDLESS), None)
 
 
 def _window(region: Region, axis: int, start: int, stop: int) -> Product:
@@ -345,11 +303,11 @@ def _window(region: Region, axis: int, start: int, stop: int) -> Product:
 
 def _reach(targets: list[Pattern], access: DatasetAccess) -> int:
     """Return the length of an axis that grows. Each unlimited mapping ends in an endless, missing tile."""
-    if access.virtual_view == h5d.VDS_FIRST_MISSING:
-        gaps = [target.first for target in targets if target.length >= _ENDLESS // 2]
+    if access.virtual_view == _FIRST_MISSING:
+        gaps = [target.first for target in targets if target.length >= ENDLESS // 2]
         if gaps:
             return min(gaps)
-    return max((target.last + 1 for target in targets if 0 < target.length < _ENDLESS // 2), default=0)
+    return max((target.last + 1 for target in targets if 0 < target.length < ENDLESS // 2), default=0)
 
 
 def _in_place(source: Missing | Reshaped, target: tuple[Pattern, ...]) -> Tile:

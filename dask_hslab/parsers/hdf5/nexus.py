@@ -7,24 +7,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...cf.attributes import items_of
+from ...manifest.model import Variable
 from ...manifest.types import text_of
-from .listed import AxisNames, DatasetInfo
+from .dimensions import AxisNames
 
 
 def nexus_axis_names(
-    attributes: Mapping[str, Any], datasets: Mapping[str, DatasetInfo]
+    attributes: Mapping[str, Any], datasets: Mapping[str, Variable]
 ) -> dict[str, AxisNames]:
     """Return the names of the axes of the fields, as far as the group's attributes and their own tell."""
     shapes = {name: info.source.shape for name, info in datasets.items()}
     # Before 2014, the signal itself said that it is one, and named its axes.
-    marked = [name for name, info in datasets.items() if _words(info.attributes, "signal") == ["1"]]
+    marked = [name for name, info in datasets.items() if _words(info.attrs, "signal") == ["1"]]
     signal = next((name for name in (*_words(attributes, "signal"), *marked) if name in shapes), None)
     named: dict[str, AxisNames] = {}
     if signal is not None:
         listed = _words(attributes, "axes") or _words(attributes, f"{signal}_axes")  # the latter is canSAS's
-        named = _around(signal, listed or _words(datasets[signal].attributes, "axes"), attributes, shapes)
+        named = _around(signal, listed or _words(datasets[signal].attrs, "axes"), attributes, shapes)
     for name, info in datasets.items():
-        if name != signal and (listed := _words(info.attributes, "axes")):
+        if name != signal and (listed := _words(info.attrs, "axes")):
             own = _around(name, listed, {}, shapes)
             named |= {field: own[field] for field in (name, *listed) if field in own}
     return named

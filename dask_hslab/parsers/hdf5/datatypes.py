@@ -1,0 +1,380 @@
+"""Datatype messages (section IV.A.2.d of the specification), and the dtype that h5py gives each."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernel.transfer import TERMINATED
+from ...manifest.types import decode
+from ._image import Cursor
+
+_DEEPEST = 32
+_MOST_AXES = 32
+_NULL_TERMINATED, _NULL_PADDED, _SPACE_PADDED = 0, 1, 2
+_FLOATS = (np.float16, np.float32, np.float64, np.longdouble)
+# In memory, as h5py's records have them.
+_POINTER_SIZE, _SEQUENCE_SIZE, _REGION_SIZE = 8, 16, 12
+
+
+class Form(Enum):
+    """How stored bytes become elements of the dtype."""
+
+    PLAIN = auto()  # they are those elements
+    TERMINATED = auto()  # a string that ends at its first NUL
+    SPACED = auto()  # a string that is padded with blanks
+    ODD = auto()  # HDF5 converts them
+    TEXT = auto()  # a string in the heap
+    SEQUENCE = auto()  # in the heap
+    REFERENCE = auto()
+    RECORD = auto()  # some fields are not plain
+    ARRAY = auto()  # of items that are not plain
+    UNKNOWN = auto()  # NumPy has no such type
+
+
+class Field(NamedTuple):
+    name: str
+    offset: int  # in the file
+    datatype: Datatype
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Datatype:
+    """`size` is that in the file. With the form UNKNOWN, `cause` says why, and the dtype is plain bytes."""
+
+    form: Form
+    dtype: np.dtype[Any]
+    size: int
+    message: bytes = b""
+    item: Datatype | None = None  # of an array or a sequence
+    fields: tuple[Field, ...] = ()
+    has_heap: bool = False
+    has_references: bool = False
+    cause: str = ""
+
+    @property
+    def innermost(self) -> Datatype:
+        """The type of the items, if the elements are arrays."""
+        return self.item.innermost if self.item and self.dtype.shape else self
+
+
+def parse_datatype(message: bytes, address_size: int) -> Datatype:
+    """`address_size` is the file's, or 0 for a type that libhdf5 has laid out for memory."""
+    h5py = sys.modules.get("h5py")
+    if h5py is None or not hasattr(h5py, "get_config"):
+        return _parsed(message, address_size, ("r", "i"), (b"FALSE", b"TRUE"))
+    config = h5py.get_config()
+    return _parsed(message, address_size, config.complex_names, config.bool_names)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(
+    message: bytes, address_size: int, complex_names: tuple[str, str], bool_names: tuple[bytes, bytes]
+) -> Datatype:
+    return _TypeParser(message, address_size, complex_names, bool_names).datatype()
+
+
+def readable_part(datatype: Datatype) -> np.dtype[Any] | None:
+    """Return the element as it lies in the file, without the fields that the kernel cannot read; or None."""
+    if datatype.form in (Form.PLAIN, Form.UNKNOWN):
+        return datatype.dtype
+    if datatype.form is Form.TERMINATED:
+        return np.dtype(datatype.dtype.str, metadata=TERMINATED)
+    if datatype.form is Form.ARRAY and datatype.item:
+        item = readable_part(datatype.item)
+        return None if item is None else np.dtype((item, datatype.dtype.shape))
+    if datatype.form is not Form.RECORD:
+        return None
+    layout: Any = {"names": [], "formats": [], "offsets": [], "itemsize": datatype.size}
+    for name, offset, field in sorted(datatype.fields, key=lambda field: field.offset):
+        if (readable := readable_part(field)) is not None:
+            layout["names"].append(name)
+            layout["formats"].append(readable)
+            layout["offsets"].append(offset)
+    record: np.dtype[Any] = np.dtype(layout)
+    return record
+
+
+def _unknown(size: int, cause: str, has_heap: bool = False) -> Datatype:
+    return Datatype(Form.UNKNOWN, np.dtype((np.void, min(size, 2**30))), size, has_heap=has_heap, cause=cause)
+
+
+class _FloatLayout(NamedTuple):
+    offset: int
+    precision: int
+    exponent_place: int
+    exponent_bits: int
+    mantissa_place: int
+    mantissa_bits: int
+    bias: int
+    sign_place: int
+    normalization: int
+
+
+def _layout_of(kind: type[np.floating[Any]]) -> _FloatLayout:
+    limits = np.finfo(kind)
+    stores_leading_one = limits.nmant == 63  # the 80 bits of x86
+    mantissa = limits.nmant + stores_leading_one
+    sign = mantissa + limits.nexp
+    bias = limits.maxexp - 1
+    return _FloatLayout(0, sign + 1, mantissa, limits.nexp, 0, mantissa, bias, sign, 2 * (not stores_leading_one))
+
+
+class _TypeParser:
+    def __init__(
+        self, message: bytes, address_size: int, complex_names: tuple[str, str], bool_names: tuple[bytes, bytes]
+    ) -> None:
+        self._message, self._address_size = message, address_size
+        self._complex_names, self._bool_names = complex_names, bool_names
+        self._cursor = Cursor(message, "datatype message", 8, 8)
+        self._depth = 0
+
+    def datatype(self) -> Datatype:
+        cursor = self._cursor
+        start = len(self._message) - cursor.left()
+        version, kind = divmod(cursor.number(1), 16)
+        flags, size = cursor.number(3), cursor.number(4)
+        classes = (
+            self._integer,
+            self._float,
+            self._time,
+            self._string,
+            self._bit_field,
+            self._opaque,
+            self._compound,
+            self._reference,
+            self._enum,
+            self._variable_length,
+            self._array,
+            self._complex,
+        )
+        self._check(1 <= version <= 5 and kind < len(classes), "its version or its class is unknown")
+        self._check(size > 0 and self._depth < _DEEPEST, "it is empty, or nests too deep")
+        self._depth += 1
+        datatype = classes[kind](version, flags, size)
+        self._depth -= 1
+        return replace(datatype, message=self._message[start : len(self._message) - cursor.left()])
+
+    def _check(self, condition: bool, cause: str) -> None:
+        if not condition:
+            raise self._cursor.damage(cause)
+
+    def _integer(self, version: int, flags: int, size: int) -> Datatype:
+        offset, precision = self._cursor.number(2), self._cursor.number(2)
+        self._check(precision > 0 and offset + precision <= 8 * size, "its bits lie outside it")
+        if size not in (1, 2, 4, 8):
+            return _unknown(size, f"NumPy has no integers of {size} bytes")
+        dtype = np.dtype(f"{'>' if flags & 1 else '<'}{'i' if flags & 8 else 'u'}{size}")
+        return Datatype(Form.PLAIN if precision == 8 * size else Form.ODD, dtype, size)
+
+    def _bit_field(self, version: int, flags: int, size: int) -> Datatype:
+        return self._integer(version, flags & 1, size)
+
+    def _float(self, version: int, flags: int, size: int) -> Datatype:
+        numbers = [self._cursor.number(width) for width in (2, 2, 1, 1, 1, 1, 4)]
+        layout = _FloatLayout._make([*numbers, flags >> 8 & 0xFF, flags >> 4 & 3])
+        ends = (
+            layout.offset + layout.precision,
+            layout.sign_place + 1,
+            layout.exponent_place + layout.exponent_bits,
+            layout.mantissa_place + layout.mantissa_bits,
+        )
+        self._check(max(ends) <= 8 * size and layout.normalization < 3, "its bits lie outside it")
+        self._check(0 not in (layout.precision, layout.exponent_bits, layout.mantissa_bits), "a field is empty")
+        if flags & 0x40:
+            return _unknown(size, "NumPy has no floats in the byte order of VAX")
+        for kind in _FLOATS:
+            native, limits = _layout_of(kind), np.finfo(kind)
+            holds_it = (
+                size <= limits.dtype.itemsize
+                and layout.mantissa_bits <= native.mantissa_bits
+                and 2**layout.exponent_bits - layout.bias - 1 <= limits.maxexp
+                and 1 - layout.bias >= limits.minexp
+            )
+            if holds_it:
+                dtype = np.dtype(kind).newbyteorder(">") if flags & 1 else np.dtype(kind)
+                is_plain = (size, layout) == (dtype.itemsize, native)
+                return Datatype(Form.PLAIN if is_plain else Form.ODD, dtype, size)
+        return _unknown(size, "NumPy has no float of its precision")
+
+    def _time(self, version: int, flags: int, size: int) -> Datatype:
+        self._cursor.skip(2)
+        return _unknown(size, "NumPy has no equivalent of HDF5's times")
+
+    def _string(self, version: int, flags: int, size: int) -> Datatype:
+        padding, character_set = flags & 15, flags >> 4 & 15
+        self._check(padding <= _SPACE_PADDED, "its padding is unknown")
+        if character_set > 1 or size >= 2**31:
+            return _unknown(size, "its strings are in an unknown encoding, or too long")
+        dtype = np.dtype(f"S{size}", metadata={"h5py_encoding": "utf-8" if character_set else "ascii"})
+        if padding == _SPACE_PADDED:
+            return Datatype(Form.SPACED, dtype, size)
+        is_plain = padding == _NULL_PADDED or size == 1  # the latter is netCDF's char
+        return Datatype(Form.PLAIN if is_plain else Form.TERMINATED, dtype, size)
+
+    def _opaque(self, version: int, flags: int, size: int) -> Datatype:
+        tag = decode(self._cursor.take(flags & 0xFF).partition(b"\0")[0])
+        try:
+            if not tag.startswith("NUMPY:"):
+                return Datatype(Form.PLAIN, np.dtype(f"V{size}"), size)
+            dtype = np.dtype(tag.removeprefix("NUMPY:"), metadata={"h5py_opaque": True})
+        except (SyntaxError, TypeError, ValueError):
+            return _unknown(size, f"NumPy has no type for {size} bytes with the tag {tag!r}")
+        # Bytes from a file must never be taken for pointers.
+        self._check(dtype.itemsize == size and not (dtype.hasobject or dtype.shape), "its tag does not fit it")
+        return Datatype(Form.PLAIN, dtype, size)
+
+    def _name(self, version: int) -> bytes:
+        name = self._cursor.terminated()
+        self._cursor.skip(-(len(name) + 1) % 8 if version < 3 else 0)
+        return name
+
+    def _compound(self, version: int, flags: int, size: int) -> Datatype:
+        fields = [self._field(version, size) for _ in range(flags & 0xFFFF)]
+        self._check(len({field.name for field in fields}) == len(fields), "it has a name twice")
+        by_offset = sorted(fields, key=lambda field: field.offset)
+        offsets, reached, growth = {}, 0, 0  # a field in the heap has another size in memory
+        for name, offset, datatype in by_offset:
+            self._check(reached <= offset <= size - datatype.size, "its fields overlap, or lie outside it")
+            offsets[name] = offset + growth
+            reached = offset + datatype.size
+            growth += _memory_size(datatype) - datatype.size
+
+        types = [field.datatype for field in fields]
+        has_heap = any(datatype.has_heap for datatype in types)
+        has_references = any(datatype.has_references for datatype in types)
+        # A field of an unknown type is shown as bytes, so that the others can be read.
+        for datatype in types:
+            if datatype.form is Form.UNKNOWN and (datatype.has_heap or datatype.size != datatype.dtype.itemsize):
+                return _unknown(size, datatype.cause, has_heap)
+        if size + growth >= 2**31 or "" in offsets:
+            return _unknown(size, "NumPy has no records of its size, or with its names", has_heap)
+        if complex_type := self._as_complex(fields, size):
+            return complex_type
+        if has_heap or has_references:
+            fields = by_offset  # as HDF5 sorts them to lay them out for memory
+        layout: Any = {
+            "names": [field.name for field in fields],
+            "formats": [field.datatype.dtype for field in fields],
+            "offsets": [offsets[field.name] for field in fields],
+            "itemsize": size + growth,
+        }
+        try:
+            dtype = np.dtype(layout)
+        except (TypeError, ValueError):  # a narrow float has a wider dtype, for which there is no room
+            return _unknown(size, "its fields do not fit into a record of NumPy's", has_heap)
+        is_plain = all(datatype.form in (Form.PLAIN, Form.UNKNOWN) for datatype in types)
+        form = Form.PLAIN if is_plain else Form.RECORD
+        return Datatype(form, dtype, size, fields=tuple(fields), has_heap=has_heap, has_references=has_references)
+
+    def _field(self, version: int, record_size: int) -> Field:
+        cursor = self._cursor
+        name = decode(self._name(version))
+        offset = cursor.number(4 if version < 3 else (record_size.bit_length() + 7) // 8)
+        if version > 1:
+            return Field(name, offset, self.datatype())
+        rank = cursor.number(1)
+        cursor.skip(11)
+        lengths = [cursor.number(4) for _ in range(4)]
+        self._check(rank <= 4, "a field has over four axes")
+        datatype = self.datatype()
+        return Field(name, offset, self._array_of(datatype, tuple(lengths[:rank])) if rank else datatype)
+
+    def _as_complex(self, fields: list[Field], size: int) -> Datatype | None:
+        if tuple(field.name for field in fields) != tuple(self._complex_names):
+            return None
+        real, imaginary = fields
+        if real.datatype.dtype != imaginary.datatype.dtype:
+            return None
+        is_packed = (real.offset, imaginary.offset, size) == (0, real.datatype.size, 2 * real.datatype.size)
+        return _complex_of(real.datatype, size, is_packed and imaginary.datatype.form is Form.PLAIN)
+
+    def _complex(self, version: int, flags: int, size: int) -> Datatype:
+        part = self.datatype()
+        self._check(size == 2 * part.size, "its parts do not fill it")
+        is_rectangular = flags & 7 == 1
+        known = _complex_of(part, size, True) if is_rectangular else None
+        return known or _unknown(size, "NumPy has no such complex numbers")
+
+    def _reference(self, version: int, flags: int, size: int) -> Datatype:
+        if flags & 15 > 1:
+            return _unknown(size, "h5py does not read references of the newer kind")
+        import h5py
+
+        dtype = h5py.regionref_dtype if flags & 15 else h5py.ref_dtype
+        return Datatype(Form.REFERENCE, dtype, size, has_references=True)
+
+    def _enum(self, version: int, flags: int, size: int) -> Datatype:
+        base = self.datatype()
+        self._check(base.size == size and base.message[0] % 16 == 0, "it is not based on an integer")
+        names = [self._name(version) for _ in range(flags & 0xFFFF)]
+        stored = self._cursor.take(len(names) * size)
+        if base.form is Form.UNKNOWN:
+            return base
+        values = np.frombuffer(stored, base.dtype).tolist()
+        if dict(zip(names, values, strict=True)) == dict(zip(self._bool_names, (0, 1), strict=True)):
+            is_plain = base.form is Form.PLAIN and base.dtype == np.int8
+            return Datatype(Form.PLAIN if is_plain else Form.ODD, np.dtype(bool), size)
+        members = dict(zip(map(decode, names), values, strict=True))
+        return Datatype(base.form, np.dtype(base.dtype, metadata={"enum": members}), size)
+
+    def _variable_length(self, version: int, flags: int, size: int) -> Datatype:
+        item = self.datatype()
+        self._check(flags & 15 <= 1, "its kind of variable length is unknown")
+        self._check(self._address_size in (0, size - 8), "its size does not fit the file's addresses")
+        if flags & 15:
+            self._check(item.size == 1, "its characters are not bytes")
+            if flags >> 8 & 15 > 1:
+                return _unknown(size, "its strings are in an unknown encoding", has_heap=True)
+            dtype = np.dtype(object, metadata={"vlen": str if flags >> 8 & 15 else bytes})
+            return Datatype(Form.TEXT, dtype, size, has_heap=True)
+        if item.form is Form.UNKNOWN:
+            return _unknown(size, item.cause, has_heap=True)
+        dtype = np.dtype(object, metadata={"vlen": item.dtype})
+        return Datatype(Form.SEQUENCE, dtype, size, item=item, has_heap=True, has_references=item.has_references)
+
+    def _array(self, version: int, flags: int, size: int) -> Datatype:
+        cursor = self._cursor
+        rank = cursor.number(1)
+        self._check(0 < rank <= _MOST_AXES, "its rank is impossible")
+        cursor.skip(3 if version < 3 else 0)
+        shape = tuple(cursor.number(4) for _ in range(rank))
+        cursor.skip(4 * rank if version < 3 else 0)
+        array = self._array_of(self.datatype(), shape)
+        self._check(array.size == size, "its items do not fill it")
+        return array
+
+    def _array_of(self, item: Datatype, shape: tuple[int, ...]) -> Datatype:
+        count = math.prod(shape)
+        self._check(count > 0, "an axis of it is empty")
+        size = count * item.size
+        if item.form is Form.UNKNOWN or count * item.dtype.itemsize >= 2**31:
+            return _unknown(size, item.cause or "its elements are too large for NumPy", item.has_heap)
+        form = Form.PLAIN if item.form is Form.PLAIN else Form.ARRAY
+        dtype = np.dtype((item.dtype, shape))
+        return Datatype(form, dtype, size, item=item, has_heap=item.has_heap, has_references=item.has_references)
+
+
+def _complex_of(part: Datatype, size: int, is_packed: bool) -> Datatype | None:
+    if part.dtype.kind != "f" or part.dtype.itemsize < 4:
+        return None
+    dtype = np.dtype(f"{part.dtype.str[0]}c{2 * part.dtype.itemsize}")
+    return Datatype(Form.PLAIN if is_packed and part.form is Form.PLAIN else Form.ODD, dtype, size)
+
+
+def _memory_size(datatype: Datatype) -> int:
+    if datatype.form is Form.TEXT:
+        return _POINTER_SIZE
+    if datatype.form is Form.SEQUENCE:
+        return _SEQUENCE_SIZE
+    if datatype.form is Form.REFERENCE:
+        return _REGION_SIZE if datatype.message[1] & 15 else _POINTER_SIZE
+    if datatype.form is Form.ARRAY and datatype.item:
+        return math.prod(datatype.dtype.shape) * _memory_size(datatype.item)
+    return datatype.dtype.itemsize if datatype.form is Form.RECORD else datatype.size
