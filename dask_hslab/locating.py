@@ -6,6 +6,7 @@ import contextlib
 import fnmatch
 import itertools
 import posixpath
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -17,11 +18,10 @@ from .index.reading import Index
 from .manifest.model import Group, Variable
 from .manifest.tree import Location, Tree
 from .parsers.hdf5.tree import HDF5Tree
-from .parsers.libhdf5.held import is_handle, locate_handle
 from .parsers.netcdf3.header import SIGNATURES
 from .parsers.netcdf3.tree import NetCDF3Tree
 from .read.joining import describe_all
-from .storage.expanding import visit_each
+from .storage.expanding import is_fsspec_file, visit_each
 from .storage.file import File
 from .storage.globs import WILDCARD, natural
 from .storage.threads import fan_out
@@ -65,6 +65,13 @@ def _signature(file: File, name: str, settings: Settings) -> bytes:
         return b""  # which is no error if h5py is writing the file in this process
 
 
+def is_handle(source: Any) -> bool:
+    """Tell whether a source is an open h5py object, or a file that only its own methods reach."""
+    h5py = sys.modules.get("h5py")
+    is_stream = hasattr(source, "read") and hasattr(source, "seek") and not is_fsspec_file(source)
+    return is_stream or (h5py is not None and isinstance(source, h5py.HLObject))
+
+
 def locate(
     source: Any,
     name: str | None,
@@ -97,6 +104,8 @@ def visit_files(
     if not items:
         raise ValueError(f"the list of files for {name!r} is empty")
     if is_handle(source):
+        from .parsers.libhdf5.held import locate_handle
+
         file, path = locate_handle(source, name, settings)
         return [visit(Location(open_tree(file, path, settings, fill_missing), path))]
     if any(is_handle(item) or isinstance(item, list | tuple) for item in items):

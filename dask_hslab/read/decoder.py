@@ -88,7 +88,12 @@ class ChunkDecoder:
             count("bytes_read", int(written.sum()))
         try:
             incomplete = read_chunks(
-                self._placement, self._pipeline, rows, origin, fill_in_file(stored), self._settings.max_chunk_size
+                self._placement,
+                self._pipeline,
+                rows,
+                origin,
+                fill_in_file(stored),
+                self._settings.max_chunk_size,
             )
         except ChunkFault as fault:
             position, cause = fault.args

@@ -34,7 +34,9 @@ def descriptors_of(stored: StoredDataset) -> StoredDataset:
         used._replace(parameters=(size,)) if used.id == _SHUFFLE and not used.parameters else used
         for used in stored.filters
     )
-    return as_opaque(replace(stored, filters=filters), _UNWRITTEN[:size] if stored.heap else stored.stored_fill)
+    return as_opaque(
+        replace(stored, filters=filters), _UNWRITTEN[:size] if stored.heap else stored.stored_fill
+    )
 
 
 def read_strings(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import os
 import threading
@@ -94,7 +93,9 @@ class OpenFile:
         if self._whole is not None and offset + length <= len(self._whole):
             return self._whole[offset : offset + length]
         data = os.pread(self.descriptor, min(length, _LONGEST_READ), offset)
-        while len(data) < length and (rest := os.pread(self.descriptor, min(length - len(data), _LONGEST_READ), offset + len(data))):
+        while len(data) < length and (
+            rest := os.pread(self.descriptor, min(length - len(data), _LONGEST_READ), offset + len(data))
+        ):
             data += rest
         return data
 

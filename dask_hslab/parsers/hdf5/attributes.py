@@ -111,7 +111,7 @@ def attributes_of(image: Image, owner: Header) -> ObjectAttributes:
     scales = None
     is_shareable = True
     for entry in read_attributes(image, owner):
-        name, message, shape, stored = entry
+        name, message, shape, _ = entry
         if message and message[0] & 15 in _SELF_CONTAINED:
             entries.append(entry)
             continue

@@ -77,11 +77,15 @@ def read_table(image: Image, root: IndexRoot, wanted: Indices | None) -> bytes |
     if root.kind in ("btree1", "btree2"):
         tree = ChunkTree(image, root.chunk_bytes, root.is_filtered, wanted)
         is_old = root.kind == "btree1"
-        table = tree.version1(root.address, grid, root.chunks) if is_old else tree.version2(root.address, grid)
+        table = (
+            tree.version1(root.address, grid, root.chunks) if is_old else tree.version2(root.address, grid)
+        )
     elif root.kind == "single":
         if math.prod(grid) > 1:
             raise Damage("the layout message is damaged: it has one chunk for a shape that needs more")
-        table = np.array([0, image.base + root.address, *(root.entry or (root.chunk_bytes, 0))], np.int64).tobytes()
+        table = np.array(
+            [0, image.base + root.address, *(root.entry or (root.chunk_bytes, 0))], np.int64
+        ).tobytes()
     else:
         table = _read_array(image, root, grid, wanted)
     if root.has_raw_edges and root.is_filtered:
@@ -98,7 +102,9 @@ def _with_raw_edges(table: bytes | bytearray, root: IndexRoot, grid: Sequence[in
     return rows.tobytes()
 
 
-def _read_array(image: Image, root: IndexRoot, grid: tuple[int, ...], wanted: Indices | None) -> bytes | bytearray:
+def _read_array(
+    image: Image, root: IndexRoot, grid: tuple[int, ...], wanted: Indices | None
+) -> bytes | bytearray:
     """These indexes number chunks by the largest shape, with an unlimited axis moved to the front."""
     unlimited = [axis for axis, limit in enumerate(root.limits) if limit is None]
     if len(unlimited) != (root.kind == "extensible array"):
@@ -120,7 +126,9 @@ def _read_array(image: Image, root: IndexRoot, grid: tuple[int, ...], wanted: In
     if root.kind == "implicit":
         table = _implicit(image, root, math.prod(roomy), wanted)
     elif root.kind == "fixed array":
-        table = ChunkArray(image, root.chunk_bytes, root.is_filtered, wanted).fixed(root.address, math.prod(roomy))
+        table = ChunkArray(image, root.chunk_bytes, root.is_filtered, wanted).fixed(
+            root.address, math.prod(roomy)
+        )
     else:
         array = ChunkArray(image, root.chunk_bytes, root.is_filtered, wanted)
         table = array.extensible(root.address, math.prod(roomy))
@@ -140,7 +148,9 @@ def _implicit(image: Image, root: IndexRoot, count: int, wanted: Indices | None)
     """VII.B. All chunks were allocated at once, one after another."""
     start = image.base + root.address
     if root.is_filtered or start + count * root.chunk_bytes > image.size:
-        raise Damage("the layout message is damaged: its chunks are filtered, or lie past the end of the file")
+        raise Damage(
+            "the layout message is damaged: its chunks are filtered, or lie past the end of the file"
+        )
     positions = np.arange(count) if wanted is None else wanted
     rows = np.zeros((len(positions), 4), np.int64)
     rows[:, POSITION] = positions

@@ -58,7 +58,9 @@ def describe_dataset(place: Place, tree: ChunkLocator, settings: Settings) -> St
         filters = _filters(header.filters) if header.filters else ()
         root = _index_root(place, datatype, bool(filters), settings)
     elif header.data_address is not None:
-        _check_extent(place, math.prod(shape) * datatype.size if reader.image or not item.dtype.hasobject else 0)
+        _check_extent(
+            place, math.prod(shape) * datatype.size if reader.image or not item.dtype.hasobject else 0
+        )
 
     stored = StoredDataset(
         tree=tree,
@@ -127,7 +129,11 @@ def _count_chunks(shape: Sequence[int], chunks: Sequence[int]) -> int:
 def _few_chunks(place: Place, root: IndexRoot, settings: Settings) -> bytes | None:
     """Return the table of a small dataset while its file is at hand. Coming back for it would cost more."""
     image = place.reader.image
-    if image and place.reader.file.is_at_hand(settings) and _count_chunks(root.shape, root.chunks) <= _FEW_CHUNKS:
+    if (
+        image
+        and place.reader.file.is_at_hand(settings)
+        and _count_chunks(root.shape, root.chunks) <= _FEW_CHUNKS
+    ):
         try:
             return bytes(read_table(image, root, None))
         except Damage:
@@ -201,10 +207,16 @@ def _with_conversion(stored: StoredDataset, place: Place, datatype: Datatype) ->
     if not stored_fill or stored_fill != stored_fill[: item.size] * (datatype.size // item.size):
         stored_fill = None
     heap = None
-    if image and item.form is Form.TEXT and stored_fill and {image.address_size, image.length_size} <= {2, 4, 8}:
+    if (
+        image
+        and item.form is Form.TEXT
+        and stored_fill
+        and {image.address_size, image.length_size} <= {2, 4, 8}
+    ):
         text = image.variable_items(stored_fill[: item.size], 1)[0].partition(b"\0")[0]
         heap = Heap(image.base, image.address_size, image.length_size, text)
-    return replace(stored, 
+    return replace(
+        stored,
         type_fallback_reason=reason,
         file_dtype=readable_part(item),
         stored_fill=stored_fill and stored_fill[: item.size],
@@ -227,7 +239,10 @@ def _with_raw_files(
         if file and holder.fallback_reason:
             file = file.as_live()
         stretches.append(RawStretch(path, file, offset, 2**62 if size is None else min(size, 2**62)))
-    if stored.address_size and sum(stretch.size for stretch in stretches) < math.prod(stored.shape) * stored.stored_itemsize:
+    if (
+        stored.address_size
+        and sum(stretch.size for stretch in stretches) < math.prod(stored.shape) * stored.stored_itemsize
+    ):
         raise Damage("the list of external files is damaged: they are too short for the dataset")
     files = tuple(stretch.file for stretch in stretches if stretch.file)
     return replace(stored, raw_files=files, raw_folder=folder, raw_stretches=tuple(stretches), address=None)

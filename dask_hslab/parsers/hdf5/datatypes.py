@@ -123,12 +123,18 @@ def _layout_of(kind: type[np.floating[Any]]) -> _FloatLayout:
     mantissa = limits.nmant + stores_leading_one
     sign = mantissa + limits.nexp
     bias = limits.maxexp - 1
-    return _FloatLayout(0, sign + 1, mantissa, limits.nexp, 0, mantissa, bias, sign, 2 * (not stores_leading_one))
+    return _FloatLayout(
+        0, sign + 1, mantissa, limits.nexp, 0, mantissa, bias, sign, 2 * (not stores_leading_one)
+    )
 
 
 class _TypeParser:
     def __init__(
-        self, message: bytes, address_size: int, complex_names: tuple[str, str], bool_names: tuple[bytes, bytes]
+        self,
+        message: bytes,
+        address_size: int,
+        complex_names: tuple[str, str],
+        bool_names: tuple[bytes, bytes],
     ) -> None:
         self._message, self._address_size = message, address_size
         self._complex_names, self._bool_names = complex_names, bool_names
@@ -186,7 +192,9 @@ class _TypeParser:
             layout.mantissa_place + layout.mantissa_bits,
         )
         self._check(max(ends) <= 8 * size and layout.normalization < 3, "its bits lie outside it")
-        self._check(0 not in (layout.precision, layout.exponent_bits, layout.mantissa_bits), "a field is empty")
+        self._check(
+            0 not in (layout.precision, layout.exponent_bits, layout.mantissa_bits), "a field is empty"
+        )
         if flags & 0x40:
             return _unknown(size, "NumPy has no floats in the byte order of VAX")
         for kind in _FLOATS:
@@ -227,7 +235,9 @@ class _TypeParser:
         except (SyntaxError, TypeError, ValueError):
             return _unknown(size, f"NumPy has no type for {size} bytes with the tag {tag!r}")
         # Bytes from a file must never be taken for pointers.
-        self._check(dtype.itemsize == size and not (dtype.hasobject or dtype.shape), "its tag does not fit it")
+        self._check(
+            dtype.itemsize == size and not (dtype.hasobject or dtype.shape), "its tag does not fit it"
+        )
         return Datatype(Form.PLAIN, dtype, size)
 
     def _name(self, version: int) -> bytes:
@@ -251,7 +261,9 @@ class _TypeParser:
         has_references = any(datatype.has_references for datatype in types)
         # A field of an unknown type is shown as bytes, so that the others can be read.
         for datatype in types:
-            if datatype.form is Form.UNKNOWN and (datatype.has_heap or datatype.size != datatype.dtype.itemsize):
+            if datatype.form is Form.UNKNOWN and (
+                datatype.has_heap or datatype.size != datatype.dtype.itemsize
+            ):
                 return _unknown(size, datatype.cause, has_heap)
         if size + growth >= 2**31 or "" in offsets:
             return _unknown(size, "NumPy has no records of its size, or with its names", has_heap)
@@ -271,7 +283,9 @@ class _TypeParser:
             return _unknown(size, "its fields do not fit into a record of NumPy's", has_heap)
         is_plain = all(datatype.form in (Form.PLAIN, Form.UNKNOWN) for datatype in types)
         form = Form.PLAIN if is_plain else Form.RECORD
-        return Datatype(form, dtype, size, fields=tuple(fields), has_heap=has_heap, has_references=has_references)
+        return Datatype(
+            form, dtype, size, fields=tuple(fields), has_heap=has_heap, has_references=has_references
+        )
 
     def _field(self, version: int, record_size: int) -> Field:
         cursor = self._cursor
@@ -337,7 +351,9 @@ class _TypeParser:
         if item.form is Form.UNKNOWN:
             return _unknown(size, item.cause, has_heap=True)
         dtype = np.dtype(object, metadata={"vlen": item.dtype})
-        return Datatype(Form.SEQUENCE, dtype, size, item=item, has_heap=True, has_references=item.has_references)
+        return Datatype(
+            Form.SEQUENCE, dtype, size, item=item, has_heap=True, has_references=item.has_references
+        )
 
     def _array(self, version: int, flags: int, size: int) -> Datatype:
         cursor = self._cursor
@@ -358,7 +374,9 @@ class _TypeParser:
             return _unknown(size, item.cause or "its elements are too large for NumPy", item.has_heap)
         form = Form.PLAIN if item.form is Form.PLAIN else Form.ARRAY
         dtype = np.dtype((item.dtype, shape))
-        return Datatype(form, dtype, size, item=item, has_heap=item.has_heap, has_references=item.has_references)
+        return Datatype(
+            form, dtype, size, item=item, has_heap=item.has_heap, has_references=item.has_references
+        )
 
 
 def _complex_of(part: Datatype, size: int, is_packed: bool) -> Datatype | None:

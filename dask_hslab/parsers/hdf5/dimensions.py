@@ -48,7 +48,11 @@ class Scope:
     """The dimensions of one group. `parent` gives the scope above, which is asked for only if it is needed."""
 
     def __init__(
-        self, path: str, scales: dict[str, Dimension], parent: Callable[[], Scope | None], numbering: Numbering
+        self,
+        path: str,
+        scales: dict[str, Dimension],
+        parent: Callable[[], Scope | None],
+        numbering: Numbering,
     ) -> None:
         self.path, self.own, self._parent, self._numbering = path, scales, parent, numbering
         self._phony: set[str] = set()
@@ -91,7 +95,8 @@ class Scope:
             if namesake and namesake.size == axes.shape[0]:
                 claimed = [namesake]
         chosen = [
-            dimension if fits(dimension, size) else None for dimension, size in zip(claimed, axes.shape, strict=True)
+            dimension if fits(dimension, size) else None
+            for dimension, size in zip(claimed, axes.shape, strict=True)
         ]
         for axis, name in enumerate(axes.named):
             if name and chosen[axis] is None:

@@ -37,7 +37,11 @@ def _parts(visiting: Visit, group: Place) -> Iterator[str]:
             reader, _, header = visiting.follow(group, _TEXT.format(number))
         except KeyError:
             return
-        if header.kind != "dataset" or header.layout in ("external", "virtual") or header.shape not in ((), (1,)):
+        if (
+            header.kind != "dataset"
+            or header.layout in ("external", "virtual")
+            or header.shape not in ((), (1,))
+        ):
             return
         datatype = parse_datatype(header.datatype, reader.address_size)
         if not is_string(datatype.dtype) or datatype.size > _LONGEST_PART:

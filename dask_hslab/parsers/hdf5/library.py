@@ -27,7 +27,12 @@ from .attributes import Attributes, ObjectAttributes
 from .datatypes import Form, parse_datatype
 from .reader import Link
 
-_LAYOUTS = {h5d.COMPACT: "compact", h5d.CONTIGUOUS: "contiguous", h5d.CHUNKED: "chunked", h5d.VIRTUAL: "virtual"}
+_LAYOUTS = {
+    h5d.COMPACT: "compact",
+    h5d.CONTIGUOUS: "contiguous",
+    h5d.CHUNKED: "chunked",
+    h5d.VIRTUAL: "virtual",
+}
 _FAILURES = (KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
@@ -130,7 +135,9 @@ class LibraryReader:
         with self._opened(scale.address) as opened:
             if "REFERENCE_LIST" not in attribute_names(opened):
                 return None
-            listed = [(self._follow(user), int(axis)) for user, axis in read_attribute(opened, "REFERENCE_LIST")]
+            listed = [
+                (self._follow(user), int(axis)) for user, axis in read_attribute(opened, "REFERENCE_LIST")
+            ]
         return [(address, axis) for address, axis in listed if address is not None]
 
     def fill_value(self, dataset: Header) -> NDArray[Any]:
@@ -192,7 +199,10 @@ def _mapping(creation: h5p.PropDCID, number: int) -> tuple[bytes, bytes, bytes, 
     target = creation.get_virtual_vspace(number)
     is_empty = target.get_select_type() == h5s.SEL_NONE
     source = target if is_empty else creation.get_virtual_srcspace(number)
-    file, name = _stored_text(creation.get_virtual_filename, number), _stored_text(creation.get_virtual_dsetname, number)
+    file, name = (
+        _stored_text(creation.get_virtual_filename, number),
+        _stored_text(creation.get_virtual_dsetname, number),
+    )
     return file, name, _selection_of(source), _selection_of(target)
 
 

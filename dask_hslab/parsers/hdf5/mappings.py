@@ -141,7 +141,9 @@ def _region(selection: _Selection, element: tuple[Pattern, ...]) -> Region | Non
         return Product((*map(runs, starts[0].tolist(), (stops - starts)[0].tolist()), *element))
     lengths = (stops - starts).astype(float)
     if max(lengths.max(axis=0)) > _MOST_LISTED or math.prod(stops.max(axis=0).tolist()) >= 2**62:
-        raise Damage(f"the {_STRUCTURE} has an irregular selection of over {_MOST_LISTED} steps along an axis")
+        raise Damage(
+            f"the {_STRUCTURE} has an irregular selection of over {_MOST_LISTED} steps along an axis"
+        )
     inner = np.tile(np.array([pattern.length for pattern in element], np.int64), (len(starts), 1))
     return from_boxes(np.hstack([starts, 0 * inner]), np.hstack([stops, inner]))
 

@@ -54,7 +54,9 @@ class Describer:
             path = posixpath.join("/", path)
             members = tree.members(place.name, path)
             origin = Location(tree, place.name)
-            return Group(path, values, members, {}, place.where, place.identity, link, values.unreadable, origin)
+            return Group(
+                path, values, members, {}, place.where, place.identity, link, values.unreadable, origin
+            )
         if place.header.kind != "dataset":
             raise ValueError(f"{place.where}: this is a named type, not a dataset")
         source = self._resolver.resolve(self._visit, place)
@@ -80,7 +82,9 @@ class Describer:
     ) -> tuple[Dimension, ...]:
         found = map_in_one_round(lambda scale: self._dimension(dataset, scale) if scale else None, scales)
         found += [None] * (len(shape) - len(found))
-        return tuple([dimension or Dimension("", size) for dimension, size in zip(found, shape, strict=False)])
+        return tuple(
+            [dimension or Dimension("", size) for dimension, size in zip(found, shape, strict=False)]
+        )
 
     def _dimension(self, dataset: Place, address: int) -> Dimension | None:
         """Return the dimension of a scale, if that lies in the dataset's group or one above."""

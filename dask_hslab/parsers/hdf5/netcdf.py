@@ -140,7 +140,9 @@ class _Node:
     @property
     def listing(self) -> Listing:
         if self._listing is None:
-            self._listing = Listing(self._file.visit, self._file.resolver, self._place, self.path, self._whole)
+            self._listing = Listing(
+                self._file.visit, self._file.resolver, self._place, self.path, self._whole
+            )
         return self._listing
 
     def lineage(self) -> Iterator[_Node]:
@@ -154,7 +156,11 @@ class _Node:
 
     def subgroups(self) -> list[tuple[str, Place]]:
         members = self.listing.members.items()
-        return [(name, found) for name, found in members if isinstance(found, Place) and found.header.kind == "group"]
+        return [
+            (name, found)
+            for name, found in members
+            if isinstance(found, Place) and found.header.kind == "group"
+        ]
 
     def name_axes(self) -> Scope:
         """Find the dimensions of every dataset, which may add some to the group."""
@@ -243,7 +249,9 @@ class _Node:
             members[name] = group
         attrs = place.attributes.values.public
         origin = Location(self._file.tree.of(place.reader.file), place.name)
-        return Group(self.path, attrs, members, scope.own, place.where, place.identity, link, attrs.unreadable, origin)
+        return Group(
+            self.path, attrs, members, scope.own, place.where, place.identity, link, attrs.unreadable, origin
+        )
 
     def _subgroup(self, member: tuple[str, Place]) -> Group | Unreadable:
         name, place = member
@@ -266,7 +274,9 @@ class _Node:
         if type_name := self._type_name(dataset.source, by_netcdf):
             encoding["type_name"] = type_name
         link = link_text(self.listing.links[name])
-        return Variable(dims, source, attrs, encoding, place.where, by_netcdf, link, attrs.unreadable, place.identity)
+        return Variable(
+            dims, source, attrs, encoding, place.where, by_netcdf, link, attrs.unreadable, place.identity
+        )
 
     def _type_name(self, source: Source, by_netcdf: bool) -> str | None:
         stored = source if isinstance(source, StoredDataset) else source.virtual

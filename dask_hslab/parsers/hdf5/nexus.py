@@ -12,9 +12,7 @@ from ...manifest.types import text_of
 from .dimensions import AxisNames
 
 
-def nexus_axis_names(
-    attributes: Mapping[str, Any], datasets: Mapping[str, Variable]
-) -> dict[str, AxisNames]:
+def nexus_axis_names(attributes: Mapping[str, Any], datasets: Mapping[str, Variable]) -> dict[str, AxisNames]:
     """Return the names of the axes of the fields, as far as the group's attributes and their own tell."""
     shapes = {name: info.source.shape for name, info in datasets.items()}
     # Before 2014, the signal itself said that it is one, and named its axes.

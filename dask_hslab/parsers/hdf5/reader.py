@@ -133,7 +133,9 @@ class DirectReader:
         return users_of(self._image, scale)
 
     def fill_value(self, dataset: Header) -> NDArray[Any]:
-        return elements_of(parse_datatype(dataset.datatype, self.address_size), dataset.fill or b"", self._image)
+        return elements_of(
+            parse_datatype(dataset.datatype, self.address_size), dataset.fill or b"", self._image
+        )
 
     def all_values(self, dataset: Header) -> NDArray[Any]:
         if dataset.layout == "chunked":

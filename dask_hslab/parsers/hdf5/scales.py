@@ -78,7 +78,9 @@ class Listing:
                     return False
 
             marks = map_in_one_round(is_group, everything.values())
-            links = {name: link for (name, link), mark in zip(everything.items(), marks, strict=True) if not mark}
+            links = {
+                name: link for (name, link), mark in zip(everything.items(), marks, strict=True) if not mark
+            }
             if len(everything) > _MANY:
                 CACHE.put(key, links, 200 * len(links), self._visit.settings.index_cache_size)
         return links
@@ -97,11 +99,21 @@ class Listing:
         longest = scale.source.shape[0]
         if scale.place.header.limits[0] is not None:
             return longest
-        reader, address, number = scale.place.reader, scale.place.header.address, scale.attributes.dimension_id
+        reader, address, number = (
+            scale.place.reader,
+            scale.place.header.address,
+            scale.attributes.dimension_id,
+        )
         for dataset in self.datasets.values():
             if dataset.place.reader is reader:
                 shape = dataset.source.shape
-                longest = max([longest, *_along(address, dataset.scales, shape), *_along(number, dataset.axis_ids, shape)])
+                longest = max(
+                    [
+                        longest,
+                        *_along(address, dataset.scales, shape),
+                        *_along(number, dataset.axis_ids, shape),
+                    ]
+                )
         return longest if self._is_alone else max(longest, self._longest_elsewhere(scale))
 
     def _longest_elsewhere(self, scale: Dataset) -> int:

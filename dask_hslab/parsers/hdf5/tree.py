@@ -57,6 +57,10 @@ class HDF5Tree:
         return visit(self.file, path, self.settings, question)
 
     def chunk_index(self, stored: StoredDataset, wanted: Indices | None = None) -> ChunkIndex | None:
+        if stored.index_root is None and wanted is None and not stored.file.fallback_reason:
+            from ..libhdf5.chunks import list_chunks
+
+            return list_chunks(stored, self.settings)
         return chunk_index(stored, wanted, self.settings)
 
     def current(self, stored: StoredDataset) -> StoredDataset:
@@ -145,7 +149,9 @@ class _Members(Mapping[str, GroupMember]):
 
         def question(visiting: Visit, root: Place) -> dict[str, GroupMember]:
             group = visiting.follow(root, self._name)
-            return Describer(visiting, self._tree, resolver).members(group, self._path, _links_of(group, only))
+            return Describer(visiting, self._tree, resolver).members(
+                group, self._path, _links_of(group, only)
+            )
 
         return visit(self._tree.file, self._name, self._tree.settings, question)
 

@@ -19,7 +19,15 @@ from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from ...cf.attributes import PACKING, PLACEHOLDERS, VALID_RANGE
-from ...errors import DamagedFileError, MissingSourceError, NotHDF5Error, RefusedError, message_of, warn, where
+from ...errors import (
+    DamagedFileError,
+    MissingSourceError,
+    NotHDF5Error,
+    RefusedError,
+    message_of,
+    warn,
+    where,
+)
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
 from ...manifest.mosaic import Missing, Mosaic, Reshaped, Source, Tile, everything

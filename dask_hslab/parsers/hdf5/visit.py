@@ -116,9 +116,9 @@ class Visit:
                 raise
             return None
         # Early releases of HDF5 left the mark in closed files, so before version 3 it proves nothing.
-        if superblock.is_marked and file.is_on_disk:
-            if superblock.version >= 3 or _has_writer(file, name, self.settings):
-                return None
+        is_marked = superblock.is_marked and file.is_on_disk
+        if is_marked and (superblock.version >= 3 or _has_writer(file, name, self.settings)):
+            return None
         return DirectReader(file, image, superblock.root)
 
     def _library_reader(self, file: File, name: str) -> ObjectReader:
@@ -191,7 +191,9 @@ class _Walk:
             try:
                 links = here.reader.links_named(here.header, part)
                 if part not in links:
-                    raise self._dead_end(f"there is no {posixpath.join(here.name, part)!r}{_suggestion(here, part)}")
+                    raise self._dead_end(
+                        f"there is no {posixpath.join(here.name, part)!r}{_suggestion(here, part)}"
+                    )
                 here = self.across(here, part, links[part])
             except Damage as damage:
                 subject = where(here.reader.file.path, posixpath.join(here.name, part))

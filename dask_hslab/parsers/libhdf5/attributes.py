@@ -1,6 +1,5 @@
 """Reading attributes through libhdf5, each as an array of its full type."""
 
-from collections.abc import Container
 from typing import Any
 
 import h5py

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
+import h5py
 import numpy as np
+from h5py import h5s
 from numpy.typing import NDArray
 
+from ...errors import HslabError
 from ...hints import Settings
-from ...manifest.chunks import ABSENT, POSITION, UNDECIDED
+from ...manifest.chunks import ABSENT, POSITION, UNDECIDED, ChunkIndex
 from ...manifest.dataset import StoredDataset
 from ...selection.patterns import Indices
 from .lock import ask
@@ -27,6 +31,37 @@ def has_chunks(stored: StoredDataset, settings: Settings) -> bool:
             return bool(dataset.get_storage_size())
 
     return ask(question)
+
+
+def list_chunks(stored: StoredDataset, settings: Settings) -> ChunkIndex:
+    """Return the table of all chunks."""
+
+    def question() -> list[Any]:
+        listed: list[Any] = []
+        with open_dataset(stored, settings) as dataset:
+            # HDF5 lists wrong coordinates for an extensible array whose unlimited axis is not the first, and
+            # before 1.14.4 wrong addresses behind a user block.
+            limits = dataset.get_space().get_simple_extent_dims(True)
+            grows_late = limits.count(h5s.UNLIMITED) == 1 and limits[0] != h5s.UNLIMITED
+            if grows_late or h5py.version.hdf5_version_tuple < (1, 14, 4) or math.prod(grid) >= 2**62:
+                raise HslabError(
+                    f"{stored.where}: HDF5 cannot list its chunks; `h5repack` makes a plain copy"
+                )
+            dataset.chunk_iter(listed.append)
+        return listed
+
+    grid = stored.chunk_counts[: stored.rank]
+    rows = []
+    for chunk in ask(question):
+        coordinates = [
+            start // length
+            for start, length in zip(chunk.chunk_offset, stored.effective_chunks, strict=False)
+        ]
+        if all(map(int.__lt__, coordinates, grid)):
+            rows.append(
+                (np.ravel_multi_index(coordinates, grid), chunk.byte_offset, chunk.size, chunk.filter_mask)
+            )
+    return ChunkIndex.of(stored.chunk_counts, np.array(sorted(rows), np.int64).reshape(-1, 4))
 
 
 def fetch_singly(

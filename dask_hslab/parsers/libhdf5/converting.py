@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5t
+from h5py import h5t
 from numpy.typing import NDArray
 
 from ...errors import HslabError
 from ...hints import Settings
 from ...manifest.dataset import StoredDataset
 from ...manifest.types import native
-from ...storage.cache import CACHE
 from .lock import check_lock_comes_free
 from .types import type_to_read
 

@@ -1,18 +1,17 @@
 """Opening a local file with HDF5, beside whatever handles the user holds on it."""
 
-import errno
 import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import h5py
 from h5py import h5f, h5fd, h5i, h5p
 
-from ...hints import Settings
 from ...errors import where
+from ...hints import Settings
 from ...storage.file import File
 from ...storage.local import LocalFile
 from .lock import check_lock_comes_free

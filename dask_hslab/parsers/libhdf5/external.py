@@ -6,8 +6,7 @@ from pathlib import Path
 
 from h5py import h5d, h5i
 
-from ...errors import HslabError, RefusedError
-from ...hints import Settings
+from ...errors import HslabError
 from ...manifest.dataset import StoredDataset
 from ...manifest.types import encode
 from ...storage.file import DatasetAccess

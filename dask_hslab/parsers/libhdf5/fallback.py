@@ -22,8 +22,8 @@ from ...selection.chunks import touched
 from ...selection.destination import Destination, view_key
 from ...selection.patterns import Indices, Pattern, Runs
 from .external import in_raw_folder
-from .opening import open_dataset
 from .lock import ask
+from .opening import open_dataset
 from .plugins import provide_filter
 from .requests import pieces, requests
 from .types import swap_sequences, type_info, type_to_read

@@ -18,8 +18,7 @@ from h5py import h5, h5d, h5f, h5g, h5l, h5o, h5p
 from ...errors import HslabError, near_matches, where
 from ...hints import Settings
 from ...manifest.types import decode, encode
-from ...storage.file import File
-from ...storage.file import DatasetAccess
+from ...storage.file import DatasetAccess, File
 from ...storage.local import LocalFile
 from .access import access_properties, folders_in
 from .drivers import is_writable

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from types import SimpleNamespace
 from typing import Any
 
 from h5py import h5d, h5f, h5fd, h5i, h5p
 
 from ...errors import HslabError, message_of, where
+from ...hints import Settings
 from ...manifest.dataset import StoredDataset
 from ...manifest.types import encode
-from .access import access_properties
-from ...hints import Settings
-from ...storage.descriptors import current_work
 from ...storage.file import File
 from ...storage.journal import InterruptedFile, ReadStream
 from ...storage.local import LocalFile
-from ...storage.remote import RemoteFile
-from ...storage.streams import CopiedFile
-from .drivers import closing, is_writable, locked_against_writers, open_with_driver
+from .access import access_properties
+from .drivers import closing, is_writable, open_with_driver
 from .held import HeldFile
 from .lock import HDF5_LOCK, check_lock_comes_free
 from .messages import opening_failure

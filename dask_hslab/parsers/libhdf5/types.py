@@ -12,6 +12,13 @@ from numpy.typing import NDArray
 
 from ...manifest.types import decode, variable_item
 
+# h5py makes other types for their dtypes, but HDF5 converts by copying.
+_SAME_BYTES = (
+    *(f"STD_B{bits}{order}" for bits in (8, 16, 32, 64) for order in ("LE", "BE")),
+    *(f"COMPLEX_IEEE_F{bits}{order}" for bits in (32, 64) for order in ("LE", "BE")),
+    "STD_I8BE",
+    "STD_U8BE",
+)
 _CONFIG = h5py.get_config()
 _KNOWN: dict[tuple[object, ...], TypeInfo] = {}
 _MOST_KNOWN = 2048
@@ -29,19 +36,11 @@ def type_info(stored: h5t.TypeID) -> TypeInfo:
     """Describe a type. Raises TypeError or ValueError if NumPy has none for it."""
     # The encoding serves only as a key: h5t.decode does not restore references inside sequences.
     encoded = stored.encode()
-    if (info := known_type(encoded)) is None:
-        if len(_KNOWN) >= _MOST_KNOWN:
-            _KNOWN.clear()
-            PLAIN_TYPES.clear()
-        info = _KNOWN[encoded, _CONFIG.complex_names, _CONFIG.bool_names] = _describe(stored)
-        if info.dtype.kind in "iufS" and stored.get_class() != h5t.ENUM:
-            PLAIN_TYPES[encoded] = info.dtype, info.memory
+    key = encoded, _CONFIG.complex_names, _CONFIG.bool_names
+    if key not in _KNOWN and len(_KNOWN) >= _MOST_KNOWN:
+        _KNOWN.clear()
+    info = _KNOWN[key] = _KNOWN.get(key) or _describe(stored)
     return info
-
-
-def known_type(encoded: bytes) -> TypeInfo | None:
-    """Return what `type_info` has said of the type with this encoding."""
-    return _KNOWN.get((encoded, _CONFIG.complex_names, _CONFIG.bool_names))
 
 
 def _describe(stored: h5t.TypeID) -> TypeInfo:
@@ -72,6 +71,17 @@ def _dtype_of(stored: h5t.TypeID, in_record: bool = False) -> np.dtype[Any]:
         else:
             raise
     return dtype
+
+
+def _same_bytes(stored: h5t.TypeID, dtype: np.dtype[Any]) -> bool:
+    if stored.get_size() != dtype.itemsize:
+        return False
+    if stored.equal(h5t.py_create(dtype, logical=True)):
+        return True
+    if stored.get_class() == h5t.STRING:
+        # netCDF's char type. In longer strings HDF5 clears what follows the terminator.
+        return dtype.itemsize == 1 and bool(stored.get_strpad() == h5t.STR_NULLTERM)
+    return any(stored.equal(getattr(h5t, name)) for name in _SAME_BYTES if hasattr(h5t, name))
 
 
 def swap_sequences(values: NDArray[Any]) -> None:
