@@ -107,7 +107,7 @@ class ChunkDecoder:
                 raise stored.corrupt_chunk(self._corner(position), "decodes to the wrong size")
 
     def _without_doubtful_edges(self, rows: Indices) -> Indices:
-        """Partial edge chunks may be unfiltered, which neither a saved index nor libhdf5 says in their masks."""
+        """Partial edge chunks may be unfiltered, which a saved index or libhdf5 may not tell."""
         claims_a_filter = ~rows[:, SKIPPED] & (2 ** len(self.stored.filters) - 1) != 0
         whole_chunks = np.floor_divide(self.stored.shape, self._chunk_shape)
         on_edge = (self.chunks[rows[:, POSITION]] >= whole_chunks).any(axis=1)

@@ -4,6 +4,7 @@ h5py holds its lock while the body of a loop over `items()` or `visititems` runs
 libhdf5 then. Users call `compute` themselves, on arrays that dask derived from ours.
 """
 
+import os
 import sys
 from collections.abc import MutableMapping
 from typing import Any
@@ -30,6 +31,15 @@ def prevent_hangs() -> None:
     """If an array is made under h5py's lock, have the thread that holds it run the tasks itself."""
     if this_thread_holds_hdf5_lock():
         _UNDER_THE_LOCK.register()
+
+
+def _forget_dead_pools() -> None:
+    """A forked child inherits dask's pools without their threads. dask makes new ones if it has none."""
+    dask.threaded.default_pool = None
+    dask.threaded.pools.clear()
+
+
+os.register_at_fork(after_in_child=_forget_dead_pools)
 
 
 def current_scheduler(name: str | None = None) -> Any:

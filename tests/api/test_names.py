@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import dask_hslab as hs
-from dask_hslab.parsers.libhdf5 import opening
 
 from ..oracle import assert_same
 
@@ -21,11 +20,11 @@ def path(tmp_path):
     return path
 
 
-def test_a_glob_joins_in_natural_order_with_few_visits_to_the_file(path, only_direct, monkeypatch):
-    visits, original = [], opening.closing
-    monkeypatch.setattr(opening, "closing", lambda *a: visits.append(a) or original(*a))
-    assert_same(hs.open_array(path, "reads/*/signal", stack=True).read(), SIGNALS)
-    assert len(visits) <= 9
+def test_a_glob_joins_in_natural_order_with_one_open_of_the_file(path, only_direct):
+    before = hs.counters()
+    slab = hs.open_array(path, "reads/*/signal", stack=True)
+    assert (hs.counters() - before).files_opened == 1
+    assert_same(slab.read(), SIGNALS)
     assert_same(hs.from_hdf([path, path], "/reads/r?/signal").compute(), np.tile(SIGNALS[:10].ravel(), 2))
 
 

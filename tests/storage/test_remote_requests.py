@@ -172,10 +172,11 @@ def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
     for constant, size in {
         "manifest.dataset._CONTIGUOUS_CHUNK": 200,
         "storage.ranges._SHORTEST_REQUEST": 1500,
-        "parsers.libhdf5.stream._LONGEST_METADATA": 4000,
+        "storage.pages._LONGEST_METADATA": 4000,
         "storage.remote._SMALL_FILE": 0,
         "storage.remote.METADATA_BLOCK": 512,
-        "parsers.libhdf5.stream._MOST_GUESSED_BYTES": 8000,
+        "storage.pages.PAGE": 128,
+        "storage.pages._FEW_MISSES": 2,
     }.items():
         monkeypatch.setattr(f"dask_hslab.{constant}", size)
     data = np.random.default_rng(0).integers(1000, size=(9, 10, 11)).astype(">i4")

@@ -21,7 +21,7 @@ from dask_hslab.storage import descriptors
 from dask_hslab.storage.threads import fan_out, overlap_waits
 
 from ..archives import archive, by_xarray
-from ..parsers.libhdf5.test_virtual import virtual
+from ..parsers.hdf5.test_virtual import virtual
 
 FILES = 24
 

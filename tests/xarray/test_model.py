@@ -9,7 +9,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dask_hslab.parsers.libhdf5 import contents
+from dask_hslab.parsers.hdf5 import attributes
 
 from .. import compare_xarray
 from ..compare_xarray import assert_identical, loaded, without_unwritten
@@ -233,6 +233,7 @@ def test_the_comparing_tool_tells_files_apart(model, capsys, monkeypatch):
         file.create_dataset("references", data=[file["arrays"].ref, file.ref], dtype=h5py.ref_dtype)
     assert compare_xarray.main([model.parent]) == 0
     assert [int(line.split()[0]) for line in capsys.readouterr().out.splitlines()] == [2, 9, 3, 3, 0, 0]
-    monkeypatch.setattr(contents, "HIDDEN", contents.HIDDEN | {"z"})
+    monkeypatch.setattr(attributes, "HIDDEN", attributes.HIDDEN | {"z"})
+    monkeypatch.setattr(attributes, "_KNOWN", attributes._Known())
     with pytest.raises(AssertionError):
         compare_xarray.compare(model)

@@ -45,7 +45,7 @@ class Numbering:
 
 
 class Scope:
-    """The dimensions of one group. `parent` gives the scope above, which is asked for only if it is needed."""
+    """The dimensions of one group. `parent` gives the scope above, and is called only if need be."""
 
     def __init__(
         self,

@@ -101,7 +101,7 @@ class _NetCDFFile:
         return self._nodes[path]
 
     def number_up_to(self, node: _Node) -> bool:
-        """Name the axes in all groups that netCDF meets before the wanted one. Tell whether that is reached."""
+        """Name the axes in all groups that netCDF meets before the wanted one. Tell if it is reached."""
         node.name_axes()
         if node.path == self._path:
             return True

@@ -132,7 +132,7 @@ class Listing:
         return max(lengths, default=0)
 
     def _lengths_by_id(self, number: int | None) -> Iterator[int]:
-        """Find the variables in and below the group that name a dimension by its id, with no scale attached."""
+        """Find the variables in and below the group that name a dimension only by its id."""
         if number is not None:
             for place in places_below(self.group):
                 if place.header.kind == "dataset":

@@ -26,7 +26,7 @@ def in_raw_folder(opened: h5d.DatasetID, stored: StoredDataset) -> h5d.DatasetID
     opened.close()
     access = DatasetAccess(efile_prefix=os.fsencode(stored.raw_folder))
     with contextlib.suppress(KeyError):  # another handle has the dataset open, with its own prefix
-        dataset = h5d.open(handle, encode(opened.name), access_properties(access))
+        dataset = h5d.open(handle, encode(stored.name), access_properties(access))
         if raw_folder_of(dataset) == stored.raw_folder:  # else HDF5_EXTFILE_PREFIX overrules ours
             return dataset
     raise HslabError(

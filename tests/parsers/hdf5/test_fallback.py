@@ -135,12 +135,12 @@ def test_a_chunk_of_a_converted_type_is_decoded_once_and_refused_if_short(tmp_pa
         slab.read()
 
 
-def test_a_chunk_of_strings_that_decodes_short_is_refused_before_h5py_reads_it(write):
+def test_a_chunk_of_strings_that_decodes_short_is_refused(write):
     path = write(["a"] * 8, chunks=(4,), compression="gzip")
     with h5py.File(path, "r+") as file:
         file["x"].id.write_direct_chunk((0,), zlib.compress(bytes(16)))
     with pytest.raises(hs.CorruptChunkError, match=r"\(0,\).*wrong size"):
-        hs.open_array(path, "x", hints=THROUGH_H5PY).read()
+        hs.open_array(path, "x").read()
 
 
 def test_elements_without_data_or_fill_value_are_zero(tmp_path, monkeypatch):
@@ -154,10 +154,9 @@ def test_elements_without_data_or_fill_value_are_zero(tmp_path, monkeypatch):
     assert_same(slab.read(), expected)
 
 
-def test_a_large_read_that_only_hdf5_can_decode_opens_the_dataset_once(write, monkeypatch):
+def test_a_large_read_that_only_hdf5_can_decode_opens_the_dataset_once(write):
     values = np.arange(3_000_000, dtype="i4").reshape(30, -1)
     slab = hs.open_array(write(values, chunks=(1, 100_000), scaleoffset=0), "x", hints={"block_size": 2**20})
-    opened, open_object = [], fallback.open_object
-    monkeypatch.setattr(fallback, "open_object", lambda *given: opened.append(given) or open_object(*given))
+    before = hs.counters()
     assert_same(slab.T[::-1].read(), values.T[::-1])
-    assert len(opened) == 1
+    assert (hs.counters() - before).fallbacks == 1

@@ -18,7 +18,6 @@ import xarray as xr
 from h5py import h5f
 
 import dask_hslab as hs
-from dask_hslab.parsers.libhdf5 import chunks
 from dask_hslab.storage.cache import CACHE
 
 from ...conftest import in_new_process
@@ -337,36 +336,32 @@ def test_many_threads_open_and_read_at_once(write):
 
 
 @pytest.fixture
-def listed(monkeypatch):
-    """A list that gains an item whenever HDF5 lists a dataset's chunks."""
-    calls, list_chunks = [], chunks.list_chunks
-    monkeypatch.setattr(chunks, "list_chunks", lambda *given: calls.append(1) or list_chunks(*given))
+def empty_cache():
     CACHE.clear()
-    return calls
 
 
-def test_the_most_recent_indexes_are_reused_within_the_limit(write, only_direct, listed):
+def read_with_listing(slab, total):
+    """Read a dataset of chunks of 8 bytes, and tell whether more than those were read."""
+    before = hs.counters()
+    assert slab.read().sum() == total
+    return (hs.counters() - before).bytes_read > slab.nbytes
+
+
+def test_the_most_recent_indexes_are_reused_within_the_limit(write, only_direct, empty_cache):
     paths = [write(np.arange(1000), f"{number}.h5", chunks=(1,)) for number in range(4)]
     slabs = [hs.open_array(path, "x", hints={"index_cache_size": 100_000}) for path in paths]
 
-    def listings(number):
-        listed.clear()
-        assert slabs[number].read().sum() == 499_500
-        return len(listed)
-
     # An index takes 40 kB, so two are kept.
-    assert [listings(number) for number in (0, 0, 1, 0, 2, 0, 1, 3, 0)] == [1, 0, 1, 0, 1, 0, 1, 1, 1]
+    listings = [read_with_listing(slabs[number], 499_500) for number in (0, 0, 1, 0, 2, 0, 1, 3, 0)]
+    assert listings == [1, 0, 1, 0, 1, 0, 1, 1, 1]
     assert 80_000 <= CACHE.sizes[100_000] <= 100_000
 
 
 @pytest.mark.parametrize("limit", [0, 100_000])
-def test_a_low_limit_drops_no_other_arrays_index(write, only_direct, listed, limit):
+def test_a_low_limit_drops_no_other_arrays_index(write, only_direct, empty_cache, limit):
     kept = hs.open_array(write(np.arange(5000), chunks=(1,)), "x")
-    kept.read()
-    assert len(listed) == 1
+    assert read_with_listing(kept, 12_497_500)
     for number in range(4):
         path = write(np.arange(1000), f"{number}.h5", chunks=(1,))
         assert hs.open_array(path, "x", hints={"index_cache_size": limit}).read().sum() == 499_500
-    listed.clear()
-    assert kept.read().sum() == 12_497_500
-    assert not listed
+    assert not read_with_listing(kept, 12_497_500)
