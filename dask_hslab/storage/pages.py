@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 PAGE = 4 * 2**10
 # So many misses in a round are each fetched with the block round them, where more metadata often lies.
-_FEW_MISSES = 64
+_FEW_MISSES = 4
 _FURTHEST_AHEAD = 16 * 2**20
 # A longer read is data for libhdf5, which would only push metadata out of the cache.
 _LONGEST_METADATA = 2 * 2**20

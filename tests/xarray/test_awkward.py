@@ -122,7 +122,7 @@ def test_groups_in_a_cycle(path):
         file["a/b/v"] = [1, 2]
         file["a/b/hard"], file["a/soft"], file["twin"] = file["a"], h5py.SoftLink("/"), file["a/b/v"]
         file["a/outer"] = h5py.ExternalLink(path.name, "/a")
-    with pytest.warns(UserWarning, match="'/a/b/hard' .*'/a/outer' .*'/a/soft'") as caught:
+    with pytest.warns(UserWarning, match="'/a/outer' .*'/a/soft' .*'/a/b/hard'") as caught:
         tree = xr.open_datatree(path, engine="hslab")
     assert len(caught) == 1
     assert tree.groups == ("/", "/a", "/a/b")

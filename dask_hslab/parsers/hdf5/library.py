@@ -44,7 +44,7 @@ class LibraryReader:
 
     def __init__(self, file: File, handle: h5f.FileID, refreshes: bool) -> None:
         self.file, self._handle, self._refreshes = file, handle, refreshes
-        self.root = _address_of(handle)
+        self.token, self.root = file.token, _address_of(handle)
         self._routes: dict[int, bytes | h5r.Reference] = {self.root: b"/"}  # to each address that was met
         self._headers: dict[int, Header] = {}
 

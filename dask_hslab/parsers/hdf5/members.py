@@ -89,7 +89,7 @@ class Describer:
     def _dimension(self, dataset: Place, address: int) -> Dimension | None:
         """Return the dimension of a scale, if that lies in the dataset's group or one above."""
         reader, path = dataset.reader, dataset.name
-        key = reader.file.token, address
+        key = reader.token, address
         while key not in self._dimensions and path != "/":
             path = posixpath.dirname(path)
             group = self._visit.follow(dataset, path)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Hashable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from .dimensions import Axes, AxisNames, Numbering, Scope, fits
 from .hdfeos import hdfeos_axis_names
 from .members import is_netcdf, named_type
 from .nexus import nexus_axis_names
-from .reader import Place
+from .reader import ObjectReader, Place
 from .scales import Dataset, Listing
 from .virtual import Resolver
 from .visit import Visit, link_text, places_below
@@ -85,6 +84,8 @@ class _NetCDFFile:
         self.numbering = Numbering(count_real=phony_dims == "sort")
         self._root, self._path, self._sorts = root, path, phony_dims == "sort"
         self._nodes: dict[str, _Node] = {}
+        self._everything: dict[ObjectReader, dict[int, Place]] = {}
+        self._foreign: dict[tuple[str, int], Dimension] = {}
         self._distinct: set[Hashable] = set()
 
     def node_at(self, path: str, place: Place | None = None) -> _Node:
@@ -112,20 +113,26 @@ class _NetCDFFile:
                 return True
         return False
 
-    @cached_property
-    def everything(self) -> dict[tuple[str, int], Place]:
-        """Each object by its identity. This takes a walk over the whole file."""
-        places: dict[tuple[str, int], Place] = {}
-        for place in places_below(self._root):
-            places.setdefault(place.identity, place)
-        return places
+    def everything(self, reader: ObjectReader) -> dict[int, Place]:
+        """Return each object in a file by its address. This takes a walk over all of it."""
+        if reader not in self._everything:
+            places: dict[int, Place] = {}
+            for place in places_below(Place(reader, "/", reader.header(reader.root))):
+                places.setdefault(place.header.address, place)
+            self._everything[reader] = places
+        return self._everything[reader]
 
-    def scale_anywhere(self, identity: tuple[str, int]) -> Dimension | None:
+    def scale_anywhere(self, reader: ObjectReader, address: int) -> Dimension | None:
         """Return the dimension of a scale in a group that is not above the dataset that it is attached to."""
-        place = self.everything.get(identity)
-        if place is None:
+        scale = self.everything(reader).get(address)
+        if scale is None or not scale.header.shape:
             return None
-        return self.node_at(posixpath.dirname(place.name)).listing.by_identity.get(identity)
+        group, name = posixpath.split(scale.name)
+        if reader is self._root.reader:
+            return self.node_at(group).listing.by_identity.get(scale.identity)
+        # An external link has led to the dataset, but to no group that has the scale.
+        dimension = Dimension(name, scale.header.shape[0], scale.header.limits[0] is None, group)
+        return self._foreign.setdefault(scale.identity, dimension)
 
 
 class _Node:
@@ -196,8 +203,8 @@ class _Node:
         if (numbers := dataset.axis_ids) is not None:
             claimed = [self._by_id(number) for number in numbers]
         elif dataset.scales:
-            token = dataset.place.reader.file.token
-            claimed = [self._by_scale((token, address)) if address else None for address in dataset.scales]
+            reader = dataset.place.reader
+            claimed = [self._by_scale(reader, address) if address else None for address in dataset.scales]
         if dataset.is_scale and not any(claimed):
             claimed = [self.listing.dimensions[name]]
         rank = len(dataset.source.shape)
@@ -209,11 +216,12 @@ class _Node:
                 return dimension
         return None
 
-    def _by_scale(self, identity: tuple[str, int]) -> Dimension | None:
+    def _by_scale(self, reader: ObjectReader, address: int) -> Dimension | None:
+        identity = reader.token, address
         for node in self.lineage():
             if dimension := node.listing.by_identity.get(identity):
                 return dimension
-        return self._file.scale_anywhere(identity)
+        return self._file.scale_anywhere(reader, address)
 
     def _conventional_names(self, scope: Scope) -> tuple[dict[str, AxisNames], Scope]:
         """Return the names that NeXus or HDF-EOS give to axes, and the scope to which they belong."""
@@ -295,7 +303,7 @@ class _Node:
             for name, found in node.listing.members.items():
                 if isinstance(found, Place) and found.header.kind == "type":
                     yield name, found
-        for place in self._file.everything.values() if anywhere else ():
+        for place in self._file.everything(self._place.reader).values() if anywhere else ():
             if place.header.kind == "type":
                 yield posixpath.basename(place.name), place
 

@@ -30,6 +30,7 @@ class ObjectReader(Protocol):
     """Answers for one thread, and one visit to a file. Objects are known by the address of their header."""
 
     file: File
+    token: str  # the file's
     root: int
     address_size: int  # 0 if types are laid out for memory, and not as in the file
     image: Image | None  # None if libhdf5 reads the file
@@ -70,7 +71,7 @@ class Place(NamedTuple):
 
     @property
     def identity(self) -> tuple[str, int]:
-        return self.reader.file.token, self.header.address
+        return self.reader.token, self.header.address
 
     @property
     def attributes(self) -> ObjectAttributes:
@@ -99,6 +100,7 @@ class DirectReader:
 
     def __init__(self, file: File, image: Image, root: int) -> None:
         self.file, self.root, self.address_size = file, root, image.address_size
+        self.token = file.token
         self.image = self._image = image
         self._headers: dict[int, Header] = {}
         self._links: dict[int, Mapping[str, Link]] = {}

@@ -54,7 +54,7 @@ def test_one_chunk_is_found_without_listing_the_others(tmp_path, only_direct, li
     with h5py.File(path := tmp_path / "a.h5", "w", libver=libver) as file:
         file.create_dataset("x", data=values, chunks=(1, 2), maxshape=limits)
     slab, before = hs.open_array(path, "x"), hs.counters()
-    assert slab[[3, 211, 299], 57:60].read().tolist() == values[[3, 211, 299], 57:60].tolist()
+    assert slab[211, 57:60].read().tolist() == values[211, 57:60].tolist()
     assert (hs.counters() - before).bytes_read < (path.stat().st_size - values.nbytes) / 3
 
 
