@@ -97,8 +97,7 @@ def test_an_archive_is_opened_and_read_with_few_calls_many_at_once(tmp_path, sto
         source = paths if options else [[path] for path in paths]
     storage.forget()
     storage.delay = 0.02
-    dataset = hs.open_mfdataset(source, chunks=-1, **options)
-    # The first file is asked again for all of its attributes.
+    dataset = hs.open_mfdataset(source, chunks={"time": 1000}, **options)
     assert storage.opens.total() <= (0 if through == "index" else 13) and not storage.stats
     assert through == "index" or storage.most >= 4
     storage.forget()
