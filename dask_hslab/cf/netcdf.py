@@ -1,13 +1,15 @@
-"""What to do about the parts of a netCDF group that cannot be read."""
+"""What to do about the parts of a netCDF group that cannot be read, or that a front end cannot tell apart."""
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..errors import RefusedError, warn
-from ..manifest.model import Group
+from ..manifest.model import Dimension, Group
 from .attributes import KINDS
 
 
@@ -48,3 +50,26 @@ def _omissions(group: Group) -> Iterator[_Omission]:
             yield _Omission(name, what, cause, True, attribute in KINDS)
     for attribute, cause in group.unreadable_attrs.items():
         yield _Omission("", f"the attribute {attribute!r} of {group.path!r}", cause, True, False)
+
+
+def with_distinct_names(group: Group) -> Group:
+    """Return a group in whose variables each name of a dimension has one length, as xarray needs.
+
+    A variable may lie on an outer dimension that one of the group's own hides. That one gets a number.
+    """
+    variables = group.variables
+    used = dict.fromkeys(dimension for variable in variables.values() for dimension in variable.dims)
+    sizes = {dimension.name: dimension.size for dimension in used if dimension.group == group.path}
+    renamed: dict[Dimension, Dimension] = {}
+    for dimension in used:
+        if sizes.setdefault(dimension.name, dimension.size) != dimension.size:
+            taken = {*sizes, *variables, *(other.name for other in used)}
+            numbered = (f"{dimension.name}_{number}" for number in itertools.count(2))
+            name = next(name for name in numbered if name not in taken)
+            sizes[name], renamed[dimension] = dimension.size, replace(dimension, name=name)
+    if not renamed:
+        return group
+    for name, variable in variables.items():
+        dims = tuple(renamed.get(dimension, dimension) for dimension in variable.dims)
+        variables[name] = variable._replace(dims=dims)
+    return group._replace(members={**group.members, **variables})

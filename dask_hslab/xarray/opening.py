@@ -9,7 +9,7 @@ from typing import Any
 
 import xarray as xr
 
-from ..cf.netcdf import check_readable
+from ..cf.netcdf import check_readable, with_distinct_names
 from ..hints import resolve_hints
 from ..locating import locate_one
 from ..manifest.tree import Location
@@ -60,7 +60,7 @@ def open_groups(
     else:
         check_readable(found, location.tree.file.path, dropped)
         datasets, top, columns = {}, found.path, set[str]()
-        for members in found.walk():
+        for members in map(with_distinct_names, found.walk()):
             path = members.path
             if columns & {path, posixpath.dirname(path)}:  # AnnData stores some as groups
                 continue

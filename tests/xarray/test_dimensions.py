@@ -203,3 +203,13 @@ def test_a_coordinate_with_several_names_is_one_dimension(tmp_path):
     with h5py.File(path, "a") as file:
         file["soft"], file["hard"] = h5py.SoftLink("/x"), file["x"]
     xr.testing.assert_identical(*(xr.load_dataset(path, engine=engine) for engine in ("hslab", "netcdf4")))
+
+
+def test_an_outer_dimension_that_an_inner_one_hides_gets_a_number(tmp_path):
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w") as file:
+        outer, group = file.createDimension("x", 2), file.createGroup("g")
+        group.createDimension("x", 3)
+        group.createVariable("v", "i4", (outer,))
+        group.createVariable("w", "i4", ("x",))
+    dataset = xr.open_dataset(path, engine="hslab", group="g")
+    assert (dict(dataset["v"].sizes), dict(dataset["w"].sizes)) == ({"x_2": 2}, {"x": 3})

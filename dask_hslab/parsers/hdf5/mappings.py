@@ -62,12 +62,12 @@ def _check_target(target: Region, shape: tuple[int, ...]) -> None:
 
 def _entries(place: Place) -> Iterator[tuple[bytes, bytes, _Selection, _Selection]]:
     listed, image = place.header.mappings, place.reader.image
-    if not isinstance(listed, bytes) or image is None:
+    if not isinstance(listed, bytes):  # libhdf5 has listed them
         for file, name, *selections in listed:
             source, target = (_read_selection(Cursor(stored, _STRUCTURE, 8, 8)) for stored in selections)
             yield file, name, source, target
         return
-    if not listed:
+    if not listed or image is None:
         return
     cursor = Cursor(listed, _STRUCTURE, image.address_size, image.length_size).verified()
     version = cursor.number(1)

@@ -155,6 +155,6 @@ def _length_of_user(scale: Place, address: int, axis: int) -> int:
         for _ in places_below(Place(reader, "/", reader.header(reader.root))):
             pass  # this raises if the header is one that is in use
         return 0
-    if user.kind != "dataset" or not scales or not 0 <= axis < min(len(scales), len(user.shape or ())):
+    if not (user.shape and scales and 0 <= axis < min(len(scales), len(user.shape))):
         return 0
-    return int(user.shape[axis]) if scales[axis] == scale.header.address else 0
+    return user.shape[axis] if scales[axis] == scale.header.address else 0
