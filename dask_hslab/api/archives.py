@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..archive.arranging import ConcatSpec
+from ..archive.inputs import InputFile, InputReader
 from ..archive.joining import join_files
-from ..archive.metadata import MetadataReader
-from ..archive.tree import ArchiveTree
+from ..archive.spec import ConcatSpec
+from ..archive.tree import Archive, ArchiveTree
+from ..cf.refusals import JoinError
 from ..errors import message_of, warn
 from ..hints import Settings
 from ..index.reading import IndexTree
@@ -18,6 +19,7 @@ from ..index.records import FileRecord
 from ..locating import visit_files
 from ..manifest.tree import Location, Tree
 from ..parsers.libhdf5.held import is_handle
+from ..storage.globs import WILDCARD
 from ..storage.threads import fan_out
 
 _T = TypeVar("_T")
@@ -38,8 +40,12 @@ def visit_archive(
     settings: Settings,
     storage_options: Mapping[str, Any] | None,
     errors: str = "raise",
+    as_xarray_lists: bool = False,
 ) -> list[Listed[_T | None]]:
-    """Visit each file of nested lists of paths and globs. An index is listed, but not visited."""
+    """Visit each file of nested lists of paths and globs. An index is listed, but not visited.
+
+    With `as_xarray_lists` the order of the files decides the result, so a glob must give xarray's order.
+    """
     if errors not in ("raise", "warn", "ignore"):
         raise ValueError(f'errors is "raise", "warn" or "ignore", not {errors!r}')
 
@@ -60,9 +66,13 @@ def visit_archive(
         return visit_files(items, "/", settings, storage_options, lambda each: attempt(in_file, each))
 
     def in_row(items: list[Any]) -> list[tuple[Tree, _T | None]]:
-        batches = [items] if errors == "raise" else [[item] for item in items]
+        checks_globs = as_xarray_lists and any(map(_is_glob, items))
+        batches = [[item] for item in items] if checks_globs or errors != "raise" else [items]
         found = fan_out(partial(attempt, in_files), batches, settings.concurrency)
-        return [file for batch in found for each in batch for file in each]
+        files = [[file for visit in batch for file in visit] for batch in found]
+        for matches in files if checks_globs else ():
+            _check_order([tree.file.path for tree, _ in matches])
+        return [file for matches in files for file in matches]
 
     rows = dict(_rows(as_lists(paths), ()))
     listed = [
@@ -73,6 +83,20 @@ def visit_archive(
     if not listed:
         raise OSError("no files to open")
     return listed
+
+
+def _is_glob(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) and bool(WILDCARD.search(os.fsdecode(item)))
+
+
+def _check_order(matches: list[str]) -> None:
+    """We sort a glob by its numbers, and xarray by its characters."""
+    for ours, theirs in zip(matches, sorted(matches), strict=True):
+        if ours != theirs:
+            raise JoinError(
+                f"{ours!r} comes before {theirs!r} by their numbers, but after it in xarray, and with "
+                'combine="nested" that order decides the result; pass a list of the files in your order'
+            )
 
 
 def _rows(paths: Any, prefix: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
@@ -124,25 +148,37 @@ def _files_of(saved: IndexTree, visit: Callable[[Tree], _T]) -> list[Listed[_T]]
 
 def spec_for(listed: Sequence[Listed[Any]], given: ConcatSpec) -> ConcatSpec:
     """An index brings its options, and those that were given are added to them."""
-    saved = next((file.tree.archive.spec for file in listed if isinstance(file.tree, IndexTree)), given)
+    saved = next((file.tree.archive.spec for file in listed if isinstance(file.tree, IndexTree)), None)
+    if saved is None:
+        return given
     joining = given if given.dimensions else saved
-    return joining._replace(
+    return given._replace(
         group=saved.group if given.group == "/" else given.group,
         dropped=saved.dropped | given.dropped,
-        compare=saved.compare and given.compare,
-        align=saved.align and given.align,
+        dimensions=joining.dimensions,
+        nested=joining.nested,
+        labels=joining.labels,
+        compat="override" if saved.compat == "override" else given.compat,
+        join=saved.join if given.join == "exact" else given.join,
     )
 
 
 def visit_with_spec(
-    paths: Any, spec: ConcatSpec, reader_for: Callable[[ConcatSpec], _Reader], *reading: Any
+    paths: Any,
+    spec: ConcatSpec,
+    reader_for: Callable[[ConcatSpec], _Reader],
+    settings: Settings,
+    storage_options: Mapping[str, Any] | None,
+    errors: str,
 ) -> tuple[list[Listed[Any]], ConcatSpec, _Reader]:
     """Like `visit_archive`, with a reader that suits the options of any index. Also return both of those."""
-    listed = visit_archive(paths, reader := reader_for(spec), *reading)
+    reader = reader_for(spec)
+    listed = visit_archive(paths, reader, settings, storage_options, errors, spec.as_xarray_lists)
     full = spec_for(listed, spec)
     if (full.group, full.dropped, full.dimensions) != (spec.group, spec.dropped, spec.dimensions):
         reader = reader_for(full)
-        listed = visit_archive(paths, reader, *reading) if listed[1:] else listed
+        if len(listed) > 1:
+            listed = visit_archive(paths, reader, settings, storage_options, errors)
     return listed, full, reader
 
 
@@ -152,28 +188,47 @@ def open_archive(
     settings: Settings,
     storage_options: Mapping[str, Any] | None,
     errors: str = "raise",
+    needs_files: bool = False,
 ) -> ArchiveTree:
-    """Join files, one index, or indexes and files. A lone index keeps the variables that `spec` drops."""
-    listed, spec, reader = visit_with_spec(paths, spec, MetadataReader, settings, storage_options, errors)
-    if isinstance(saved := listed[0].tree, IndexTree) and len(listed) == 1:
-        own = saved.archive.spec
-        if spec.dimensions in (own.dimensions, saved.archive.joined) and spec.group == own.group:
-            return saved
+    """Join files, one index, or indexes and files. A lone index keeps the variables that `spec` drops.
+
+    With `needs_files`, even a lone index stands for its files.
+    """
+    listed, spec, reader = visit_with_spec(paths, spec, InputReader, settings, storage_options, errors)
+    saved = listed[0].tree
+    if (
+        isinstance(saved, IndexTree)
+        and len(listed) == 1
+        and not needs_files
+        and _answers(saved.archive, spec)
+    ):
+        return saved
     return _joined(listed, reader, spec)
+
+
+def _answers(saved: Archive, spec: ConcatSpec) -> bool:
+    """Tell whether joining the files of an index by `spec` would give what the index holds."""
+    if spec.dimensions not in (saved.spec.dimensions, saved.joined) or spec.group != saved.spec.group:
+        return False
+    if {spec.data_vars, spec.coords} <= ({None} if saved.new else {None, "minimal"}):
+        return True
+    others = [variable for name, variable in saved.root.variables.items() if variable.dim_names != (name,)]
+    return not saved.new and all(set(saved.joined) <= set(variable.dim_names) for variable in others)
 
 
 def join_trees(trees: Sequence[Tree], spec: ConcatSpec) -> ArchiveTree:
     """Like `open_archive`, for a list of files that have been found."""
-    reader = MetadataReader(spec)
-    files = fan_out(
-        lambda tree: None if isinstance(tree, IndexTree) else reader(tree),
-        trees,
-        trees[0].settings.concurrency,
-    )
+    reader = InputReader(spec)
+
+    def describe(tree: Tree) -> InputFile | None:
+        return None if isinstance(tree, IndexTree) else reader(tree)
+
+    files = fan_out(describe, trees, trees[0].settings.concurrency)
     return _joined([Listed(tree, (n,), files[n]) for n, tree in enumerate(trees)], reader, spec)
 
 
-def _joined(listed: Sequence[Listed[Any]], reader: MetadataReader, spec: ConcatSpec) -> ArchiveTree:
-    trees, positions, files = zip(*without_indexes(listed, reader), strict=True)
-    archive = join_files(files, positions, spec, lambda number: reader.all_attributes(trees[number]))
-    return ArchiveTree(trees[archive.order[0]].file, trees[0].settings, archive)
+def _joined(listed: Sequence[Listed[Any]], reader: InputReader, spec: ConcatSpec) -> ArchiveTree:
+    settings = listed[0].tree.settings
+    files = [file._replace(position=position) for _, position, file in without_indexes(listed, reader)]
+    archive = join_files(files, spec, settings)
+    return ArchiveTree(files[archive.order[0]].file, settings, archive)

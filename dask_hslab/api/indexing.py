@@ -4,29 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import hashlib
 import os
 import posixpath
 import sys
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
-from ..archive.arranging import ConcatSpec
+from ..archive.forms import RELIED_ON
+from ..archive.inputs import InputReader
 from ..archive.joining import join_files
-from ..archive.labels import digest_of
-from ..archive.metadata import RELIED_ON, FileMetadata, MetadataReader
+from ..archive.labels import content_of
+from ..archive.parts import attribute_key
+from ..archive.spec import ConcatSpec
 from ..archive.tree import Archive
-from ..errors import RefusedError
+from ..cf.refusals import JoinError
+from ..errors import RefusedError, near_matches
 from ..hints import Settings, resolve_hints
-from ..index.checksums import head_crc, metadata_crc
 from ..index.container import HEAD, NewerIndexError, is_index
 from ..index.reading import Index, IndexTree
 from ..index.records import FileRecord
 from ..index.references import file_records, has_its_time
-from ..index.writing import with_tables, write_index
+from ..index.scanning import ScannedFile, scan
+from ..index.writing import write_index
 from ..locating import open_tree
 from ..manifest.mosaic import everything
 from ..manifest.tree import Tree
@@ -36,10 +41,8 @@ from ..storage.expanding import expand
 from ..storage.globs import WILDCARD
 from ..storage.targets import Target, target_of
 from ..storage.threads import fan_out
-from .archives import as_lists, spec_for, visit_archive, without_indexes
+from .archives import Listed, as_lists, spec_for, visit_archive, without_indexes
 
-# A file's metadata, and the checksums of its head and of its metadata's bytes.
-_Scanned: TypeAlias = tuple[FileMetadata, int | None, int | None]
 _FILES_A_TASK = 32
 _TASKS_WISHED = 64
 
@@ -88,36 +91,88 @@ def save_index(
         raise ValueError(
             f'an index holds no reindexed variable, so join is "exact" or "override", not {join!r}'
         )
-    settings, options = resolve_hints(hints), storage_options or {}
+    compat = "override" if compat == "override" else None  # an index merges no values
     spec = ConcatSpec.of(concat_dim, group, drop_variables, combine, compat, join)
+    try:
+        index_files(paths, path, spec, progress, hints, storage_options)
+    except JoinError as error:
+        error.ways_out = tuple(way for way in error.ways_out if way.options.get("join") != "outer")
+        raise error.advising({"concat_dim", "combine", "compat", "join", "drop_variables"}) from None
+
+
+def index_files(
+    paths: Any,
+    path: Any,
+    spec: ConcatSpec,
+    progress: bool | Report | None = None,
+    hints: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    checks_dropped: bool = False,
+) -> None:
+    """Do what `save_index` does. With `checks_dropped`, dropping a variable that no file has is an error."""
+    settings, options = resolve_hints(hints), storage_options or {}
     target = target_of(path, settings, options)
-    old = _existing(target, path, settings, options)
-    paths = as_lists(paths)
-    listed = visit_archive(paths, lambda tree: None, settings, options)
-    if _only_matched(paths, target):  # a glob may match the index that is being replaced
-        listed = [
-            file
-            for file in listed
-            if not (isinstance(file.tree, IndexTree) and target.is_at(file.tree.file.path))
-        ] or listed
-    spec = spec_for(listed, spec)
+    version = target.version()
+    old = None if version is None else _existing(target, path, settings, options)
+    listed = _listed(as_lists(paths), target, spec, settings, options)
+    asked, spec = spec, spec_for(listed, spec)
     trees, positions, _ = zip(*without_indexes(listed, lambda tree: None), strict=True)
+    if checks_dropped:
+        _check_dropped(asked.dropped, spec.group, trees)
     records = file_records([tree.file for tree in trees], target)
 
     scanned = _unchanged(old, trees, records, spec) if old else {}
     unread = [number for number in range(len(trees)) if number not in scanned]
     show = sys.stderr.isatty() if progress is None else progress
-    scanned |= zip(unread, _scan_all([trees[number] for number in unread], spec, show), strict=True)
+    while True:
+        scanned |= zip(unread, _scan_all([trees[number] for number in unread], spec, show), strict=True)
+        files = [scanned[number] for number in range(len(trees))]
+        inputs = [file.input._replace(position=place) for file, place in zip(files, positions, strict=True)]
+        archive = join_files(inputs, spec, settings)
+        # The old index has all attributes only of the files that came first.
+        owners = {"": archive.order[0]} | {name: recipe.owner for name, recipe in archive.recipes.items()}
+        unread = sorted(
+            {n for name, n in owners.items() if name not in files[n].complete and name not in spec.labels}
+        )
+        if not unread:
+            break
+        show = False
 
-    reader, files = MetadataReader(spec), [scanned[n][0] for n in range(len(trees))]
-    archive = join_files(files, positions, spec, lambda number: reader.all_attributes(trees[number]))
-    if spec.compare:
-        _compare_repeats(archive, files, settings)
-    for number, (_, head, whole) in scanned.items():
+    _compare_repeats(archive, files, settings)
+    for number, file in enumerate(files):
         position = positions[number] if spec.nested else ()
-        records[number] = replace(records[number], position=position, head_crc=head, metadata_crc=whole)
-    with target.replacing() as temporary, target.explaining():
+        records[number] = replace(
+            records[number], position=position, head_crc=file.head_crc, metadata_crc=file.metadata_crc
+        )
+    with target.replacing(expected=version) as temporary, target.explaining():
         write_index(temporary, archive, files, records)
+
+
+def _listed(
+    paths: Any, target: Target, spec: ConcatSpec, settings: Settings, options: Mapping[str, Any]
+) -> list[Listed[None]]:
+    """Return the files and the indexes that `paths` stand for. A glob may match the one to be replaced."""
+    listed = visit_archive(paths, lambda tree: None, settings, options, as_xarray_lists=spec.as_xarray_lists)
+    if not _only_matched(paths, target):
+        return listed
+    others = [
+        file
+        for file in listed
+        if not (isinstance(file.tree, IndexTree) and target.is_at(file.tree.file.path))
+    ]
+    return others or listed
+
+
+def _check_dropped(dropped: Collection[str], group: str, trees: Sequence[Tree]) -> None:
+    known: dict[str, Any] = {}
+    for tree in trees:
+        if known.keys() >= set(dropped):
+            return
+        known |= dict.fromkeys(tree.netcdf_group(group).members)
+    for name in sorted(set(dropped) - known.keys()):
+        raise ValueError(
+            f"{trees[0].file.path!r}: there is no variable {name!r} to drop{near_matches(name, known)}"
+        )
 
 
 def _only_matched(paths: Any, target: Target) -> bool:
@@ -130,8 +185,6 @@ def _only_matched(paths: Any, target: Target) -> bool:
 
 def _existing(target: Target, path: Any, settings: Settings, options: Mapping[str, Any]) -> Index | None:
     """Return the index that is to be replaced, unless it is damaged. Nothing else may be replaced."""
-    if target.version() is None:
-        return None
     (file,) = expand([path], "/", settings, options)
     if not is_index(file.head(HEAD, "/", settings)):
         raise target.error(errno.EEXIST, "the file is not an index, so it is not replaced")
@@ -146,70 +199,73 @@ def _existing(target: Target, path: Any, settings: Settings, options: Mapping[st
 
 def _unchanged(
     old: Index, trees: Sequence[Tree], records: Sequence[FileRecord], spec: ConcatSpec
-) -> dict[int, _Scanned]:
+) -> dict[int, ScannedFile]:
     """Return what the old index has of these files. What is damaged in it is read again."""
-    saved, known = old.spec("/"), dict[int, _Scanned]()
-    if (saved.group, saved.dropped) != (spec.group, spec.dropped) or not set(spec.dimensions) <= {
-        *saved.dimensions,
-        *old.tree("/").archive.joined,
-    }:
+    saved, description = old.spec("/"), old.container.description("/")
+    if (saved.group, saved.dropped) != (spec.group, spec.dropped) or not description.projections:
         return {}
-    indexed = {record.path: (number, record) for number, record in enumerate(old.files("/"))}
-    for number, (file, now) in enumerate(zip((tree.file for tree in trees), records, strict=True)):
-        place, record = indexed.get(now.path, (0, None))
-        if not record or record.head_crc is None or not has_its_time(file, record):
+    if not set(spec.dimensions) <= {*saved.dimensions, *description.joined}:
+        return {}
+    places = {record.path: place for place, record in enumerate(description.files)}
+    known = {}
+    for number, (tree, now) in enumerate(zip(trees, records, strict=True)):
+        place = places.get(now.path)
+        if place is None:
             continue
+        record = description.files[place]
         # The head alone does not show that a file is unchanged.
         comparable = (
             (now.mtime_ns and record.mtime_ns)
             or (now.etag and record.etag)
             or (now.last_modified and record.last_modified)
         )
+        if not (comparable and has_its_time(tree.file, record)):
+            continue
         with contextlib.suppress(RefusedError):
-            if comparable and old.references.is_recorded(file, record, "/", old.checksum_of(place)):
-                known[number] = old.metadata(place, file), record.head_crc, record.metadata_crc
+            if old.references.is_recorded(tree.file, record, "/", partial(old.metadata_crc, place)):
+                known[number] = old.scanned(place, tree.file)
     return known
 
 
-def _scan_all(trees: Sequence[Tree], spec: ConcatSpec, progress: bool | Report) -> list[_Scanned]:
+def _scan_all(trees: Sequence[Tree], spec: ConcatSpec, progress: bool | Report) -> list[ScannedFile]:
     """Scan in batches, on the current scheduler."""
     name, remote = f"hslab-scan-{uuid.uuid4().hex}", any(tree.file.remote for tree in trees[:1])
     size = _FILES_A_TASK if remote else min(max(len(trees) // _TASKS_WISHED, 1), _FILES_A_TASK)
     batches = {(name, start): list(trees[start : start + size]) for start in range(0, len(trees), size)}
     graph = {key: (partial(_scan_batch, batch, spec),) for key, batch in batches.items()}
     results = compute(graph, {key: len(batch) for key, batch in batches.items()}, progress, "files")
-    return [each for batch in results for each in batch]
+    return [file for batch in results for file in batch]
 
 
-def _scan_batch(trees: list[Tree], spec: ConcatSpec) -> list[_Scanned]:
-    reader, settings = MetadataReader(spec), trees[0].settings
-
-    def scan(tree: Tree) -> _Scanned:
-        metadata = with_tables(reader(tree), settings)
-        whole = None if tree.file.remote else metadata_crc(metadata, settings)
-        return metadata, head_crc(tree.file, "/", settings), whole
-
-    return fan_out(scan, trees, settings.concurrency)
+def _scan_batch(trees: list[Tree], spec: ConcatSpec) -> list[ScannedFile]:
+    reader, settings = InputReader(spec), trees[0].settings
+    return fan_out(lambda tree: scan(reader(tree), settings), trees, settings.concurrency)
 
 
-def _compare_repeats(archive: Archive, files: Sequence[FileMetadata], settings: Settings) -> None:
+def _compare_repeats(archive: Archive, files: Sequence[ScannedFile], settings: Settings) -> None:
     """Make sure now that what several files repeat is the same. Digests spare an update the old files."""
-    repeated: dict[int, list[str]] = {}
-    for name, variable in archive.variables.items():
-        for number in (each for first, others in variable.repeats.items() for each in (first, *others)):
-            repeated.setdefault(number, []).append(name)
+    tiled = {name: recipe.tiles for name, recipe in archive.recipes.items() if recipe.tiles}
+    undigested = defaultdict(list)
+    for name, tiles in tiled.items():
+        for first, others in tiles.repeats.items():
+            for number in first, *others:
+                if name not in files[number].digests:
+                    undigested[number].append(name)
 
     def add_digests(number: int) -> None:
-        parts = files[number].parts
-        for name in (name for name in repeated[number] if not parts[name].digest):
-            source, attributes = parts[name].source, parts[name].attributes
-            values = read(source, everything(source.shape), settings)
-            parts[name] = parts[name]._replace(digest=digest_of(values, [*map(attributes.get, RELIED_ON)]))
+        for name in undigested[number]:
+            part = archive.recipes[name].parts[number]
+            values = read(part.source, everything(part.source.shape), settings)
+            context = values.shape, values.dtype.str, sorted(map(ascii, attribute_key(part.attrs, RELIED_ON)))
+            files[number].digests[name] = hashlib.sha256(
+                ascii(context).encode() + content_of(values)
+            ).hexdigest()[:32]
 
-    fan_out(add_digests, repeated, settings.concurrency)
-    for name, variable in archive.variables.items():
-        digests = {number: file.parts[name].digest for number, file in enumerate(files) if name in file.parts}
-        for first, others in variable.repeats.items():
-            if unlike := {digests[number]: number for number in others if digests[number] != digests[first]}:
-                source = variable.compared(first, list(unlike.values()))
+    fan_out(add_digests, undigested, settings.concurrency)
+    for name, tiles in tiled.items():
+        for tile, first in enumerate(tiles.tiling.files.tolist() if tiles.repeats else ()):
+            unlike = {files[number].digests[name]: number for number in tiles.repeats.get(first, ())}
+            unlike.pop(files[first].digests.get(name, ""), None)
+            if unlike:
+                source = tiles.compared(archive.recipes[name].form, tile, list(unlike.values()))
                 read(source, everything(source.shape), settings)

@@ -1,348 +1,298 @@
-"""From the metadata of files to their archive: each variable's tiles, and its one encoding."""
+"""The join: it places the files, and makes one variable of the parts of each."""
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cf.attributes import CELL_BOUNDS, linked_variables
-from ..cf.encoding import default_fill
-from ..cf.units import TIME_STEPS, time_units
-from ..errors import RefusedError
-from ..manifest.dataset import StoredDataset
+from ..cf.attributes import as_arrays
+from ..cf.refusals import PREPROCESS, JoinError, UnalignedError
+from ..cf.units import TIME_STEPS
+from ..hints import Settings
 from ..manifest.derived import Values
-from .arranging import Box, ConcatSpec, Extent, Placement, arrange, box_of, check_tiling
-from .encodings import (
-    STORAGE,
-    CommonEncoding,
-    attribute_key,
-    check_joinable,
-    choose_encoding,
-    distinct,
-    masked_encoding,
-    shared_clock,
-)
-from .labels import UnalignedError, precision_of, same_values, unified
-from .metadata import DECIDING, FileMetadata, Part
-from .repeats import differs_from
-from .times import GREGORIAN, NO_TIME, Clock
-from .tree import Archive, JoinedVariable, Tiling
-
-_MOST_SAMPLES = 64
+from ..manifest.model import Variable
+from .arranging import BOTH_LABELS, Arranger, Extent, Placement, box_of, in_order
+from .assembling import Assembler
+from .forms import RELIED_ON, Form, common_encoding, masked_form
+from .inputs import InputFile
+from .listing import ResultGroups, with_all_coordinates
+from .parts import all_alike, attribute_key
+from .places import Places, check_cover, overlap_error
+from .repeats import Comparison
+from .spec import ConcatSpec
+from .tiles import FileTiles, Tiling, samples_of
+from .tree import Archive, Recipe
+from .variables import Gatherer, VariableParts
 
 
-class _Variable:
-    """A variable's part in each file that has it, by the number of the file."""
-
-    def __init__(self, name: str, parts: dict[int, Part]) -> None:
-        self.name, self.parts, self.listed = name, parts, list(parts.values())
-        self.first, self.clock = self.listed[0], shared_clock(self.listed)
-        self.in_memory = all(part.values is not None for part in self.listed)
-        self._converted: dict[Any, NDArray[Any]] = {}
-        for other in distinct(self.listed, DECIDING - {"units"} if self.clock else DECIDING)[1:]:
-            check_joinable(self.first, other)
-
-    @cached_property
-    def encoding(self) -> CommonEncoding:
-        return choose_encoding(self.listed, False, self.clock)
-
-    @cached_property
-    def precision(self) -> float:
-        """A single holds a date to a day or so, and days must not be taken for each other."""
-        return precision_of(*() if self.clock else {part.source.dtype for part in self.listed})
-
-    def values(self, part: Part, encoding: CommonEncoding) -> NDArray[Any]:
-        assert part.values is not None
-        key = id(part.values), id(part.attributes), encoding.change, encoding.dtype, encoding.clock
-        if key not in self._converted:
-            # Many files hold the same numbers in the same way, and differ only in the origin of their time.
-            units = time_units(part.attributes["units"]) if encoding.clock else None
-            stored = (
-                key[0],
-                attribute_key(part.attributes, STORAGE),
-                part.is_netcdf,
-                units and units.multiple,
-                *key[2:],
-            )
-            if stored not in self._converted:
-                self._converted[stored] = encoding.decode(part.values, part)
-            self._converted[key] = encoding.finish(self._converted[stored], part)
-        return self._converted[key]
-
-    def labels(self) -> dict[int, NDArray[Any]]:
-        """Return each file's values so that they compare and sort, with NaN for what is missing."""
-        encoding, said = self.encoding, self.first.attributes
-        marked = any(name in said and np.all(said[name] == said[name]) for name in STORAGE)
-        if encoding.change == "store" and marked and encoding.dtype.kind in "iuf":
-            encoding = CommonEncoding("unpack", encoding.dtype)
-            encoding = encoding._replace(dtype=encoding.conversion(self.first).dtype)
-        arrays = unified([self.values(part, encoding) for part in self.listed], self.precision)
-        if encoding.clock and encoding.dtype.kind == "i":
-            arrays = [np.full(each.shape, np.nan) if NO_TIME in each else each for each in arrays]
-        return dict(zip(self.parts, arrays, strict=True))
+def join_files(files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> Archive:
+    """Join the groups of many files, and those below them."""
+    return _Join(files, spec, settings).archive()
 
 
-def join_files(
-    files: Sequence[FileMetadata],
-    positions: Sequence[tuple[int, ...]],
-    spec: ConcatSpec,
-    all_attributes: Callable[[int], Mapping[str, Mapping[str, Any]]],
-) -> Archive:
-    """Join the files. `all_attributes` reads those of one file."""
-    variables = _variables(files, range(len(files)))
-    extents = _extents(files, positions, variables, spec)
-    layout = arrange(extents, spec)
-    starts = [along.starts for along in layout.values()]
-    order = sorted(range(len(files)), key=lambda number: [each.get(number, math.inf) for each in starts])
-    if order != sorted(order):  # units and attributes are those of the first file in this order
-        variables = _variables(files, order)
-    known = {number: file.attributes for number, file in enumerate(files)}
-
-    def attributes_of(number: int, name: str) -> Mapping[str, Any]:
-        if name not in known[number]:
-            known[number] = all_attributes(number)
-        return known[number][name]
-
-    sizes, joined = _sizes(variables, extents, layout), {}
-    bounded = {name for each in variables.values() for name in linked_variables(each.first.attributes)}
-    for name, variable in variables.items():
-        owner = next(iter(variable.parts))
-        attributes = attributes_of(owner, name)
-        if name not in bounded:  # bounds whose time was dropped need its units
-            attributes = {**attributes, **variable.first.attributes}
-        joined[name] = _Joiner(variable, extents, layout, sizes, spec).joined(owner, attributes)
-    shown = f"{files[order[0]].file.path!r}" + f" and {len(files) - 1} more" * (len(files) > 1)
-    token = hashlib.sha256(ascii([spec.group, spec.compare, *(each.file.token for each in files)]).encode())
-    unlimited = {name for file in files for name in file.unlimited}
-    own = attributes_of(order[0], "")
-    for name, labels in spec.labels.items():
-        joined[name] = _labelled(name, labels, sizes[name], order[0])
-    return Archive(shown, token.hexdigest(), spec, tuple(layout), own, unlimited, joined, order)
+def joined_dimensions(files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> list[str]:
+    """Return the dimensions whose labels put the files in their places, and so are not to be aligned."""
+    gatherer = Gatherer(files, spec.dimensions, settings)
+    return _arranger(files, gatherer, gatherer.variables(range(len(files))), spec).chosen()
 
 
-def _labelled(name: str, labels: NDArray[Any], size: int, owner: int) -> JoinedVariable:
-    """Return the coordinate of labels that the user gave."""
-    if len(labels) != size:
-        raise ValueError(f"concat_dim has {len(labels)} labels for {name!r}, which has the length {size}")
-    attributes = {}
-    if labels.dtype.kind in "Mm":
-        kind = labels.dtype.kind
-        counts = labels.astype(f"{kind}8[ns]").view(np.int64)
-        step = next(name for name, length in TIME_STEPS.items() if not (counts % length).any())
-        labels, duration = counts // TIME_STEPS[step], {"units": step, "dtype": "timedelta64[ns]"}
-        attributes = duration if kind == "m" else {"units": f"{step} since 1970-01-01"}
-    elif labels.dtype.kind not in "biuf":
-        labels = np.array(list(map(str, labels)), np.dtype(object, metadata={"vlen": str}))
-    encoding = CommonEncoding("store", labels.dtype)
-    return JoinedVariable(
-        (name,), (size,), attributes, False, owner, encoding, encoding, (), {}, None, Values(labels)
-    )
-
-
-def _variables(files: Sequence[FileMetadata], order: Sequence[int]) -> dict[str, _Variable]:
-    parts: dict[str, dict[int, Part]] = defaultdict(dict)
-    for number in order:
-        for name, part in files[number].parts.items():
-            parts[name][number] = part
-    variables = {name: _Variable(name, each) for name, each in parts.items()}
-    for time in variables.values():
-        names = linked_variables(time.first.attributes, *CELL_BOUNDS) if time.clock else ()
-        together = [time, *(variables[name] for name in names if name in variables)]
-        if together[1:] and (clock := shared_clock(*(each.listed for each in together))):
-            for each in together:
-                each.clock = clock
-    return variables
-
-
-def _extents(
-    files: Sequence[FileMetadata],
-    positions: Sequence[tuple[int, ...]],
-    variables: Mapping[str, _Variable],
-    spec: ConcatSpec,
-) -> list[Extent]:
-    bounds = {n for each in variables.values() for n in linked_variables(each.first.attributes, *CELL_BOUNDS)}
-    labels = {
-        name: each.labels()
-        for name, each in variables.items()
-        if each.in_memory
-        and each.first.dimensions in ((), (name,))
-        and (each.first.is_coordinate or name in spec.dimensions)
-    }
+def _arranger(
+    files: Sequence[InputFile], gatherer: Gatherer, variables: Mapping[str, VariableParts], spec: ConcatSpec
+) -> Arranger:
+    labels, precisions, others = {}, {}, set()
+    for path, variable in variables.items():
+        if variable.has_labels or variable.is_coordinate or variable.bounded:
+            others.add(path)
+        name = variable.dimensions[0] if variable.is_axis else path
+        if variable.has_labels and name not in labels:
+            labels[name], precisions[name] = variable.labels(), variable.precision
     extents = []
-    for number, (file, position) in enumerate(zip(files, positions, strict=True)):
-        sizes, fields = dict[str, int](), {}
-        for name, part in file.parts.items():
-            sizes.update(zip(part.dimensions, part.source.shape, strict=True))
-            if not (part.is_coordinate or name in bounds or name in labels):
-                fields[name] = part.dimensions
-        own = {name: each[number] for name, each in labels.items() if number in each}
-        extents.append(Extent(file.file.path, position, sizes, file.unlimited, fields, own))
-    return extents
+    for number, (file, listing) in enumerate(zip(files, gatherer.listings, strict=True)):
+        extent = Extent(
+            path=file.file.path,
+            position=file.position,
+            sizes={name: dimension.size for name, dimension in listing.dimensions.items()},
+            unlimited=[name for name, dimension in listing.dimensions.items() if dimension.unlimited],
+            fields={path: axes for path, axes in listing.axes.items() if path not in others},
+            labels={name: arrays[number] for name, arrays in labels.items() if number in arrays},
+        )
+        extents.append(extent)
+    return Arranger(extents, precisions, spec)
 
 
-def _sizes(
-    variables: Mapping[str, _Variable], files: Sequence[Extent], layout: Mapping[str, Placement]
-) -> dict[str, int]:
-    """Return the length of each dimension. One that is not joined must be the same in all files."""
-    sizes = {name: (along.size, "") for name, along in layout.items()}
-    for variable in variables.values():
-        first = variable.first
-        # netCDF keeps a string as characters along a last axis, which each file names and sizes as it needs.
-        is_text = first.source.dtype == "S1" and first.dimensions[-1:] not in ((), *zip(layout))
-        fixed = slice(-1 if is_text else None)
-        shapes = {(part.dimensions, part.source.shape): n for n, part in reversed(variable.parts.items())}
-        for (dimensions, shape), number in sorted(shapes.items(), key=lambda item: item[1]):
-            subject = variable.parts[number].subject
-            if (len(dimensions), dimensions[fixed]) != (len(first.dimensions), first.dimensions[fixed]):
-                raise RefusedError(
-                    f"{subject}: it is on {dimensions}, unlike {first.subject}, on {first.dimensions}; "
-                    "make them agree with preprocess"
+class _Join:
+    def __init__(self, files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> None:
+        self._files, self._spec, self._settings = files, spec, settings
+        self._gatherer = Gatherer(files, spec.dimensions, settings)
+        self._variables = self._gatherer.variables(range(len(files)))
+        arranger = _arranger(files, self._gatherer, self._variables, spec)
+        self._extents, self._layout = arranger.files, arranger.arrange()
+        self._order = in_order(len(files), self._layout)
+        if self._order != sorted(self._order):  # units and attributes are the first file's in this order
+            self._variables = self._gatherer.variables(self._order)
+        self._paths = [file.file.path for file in files]
+        self._shown = repr(self._paths[self._order[0]])
+        if len(files) > 1:
+            self._shown += f" and {len(files) - 1} more"
+        versions = [spec.group, *(file.file.token for file in files)]
+        self._token = hashlib.sha256(ascii(versions).encode()).hexdigest()
+        self._sizes = self._checked_sizes()
+        self._groups = ResultGroups([self._gatherer.listings[number] for number in self._order], self._sizes)
+        self._known_places: dict[Hashable, Places] = {}
+
+    def archive(self) -> Archive:
+        self._check_choices()
+        variables, recipes = {}, {}
+        for path, parts in self._variables.items():
+            if joined := self._joined(parts):
+                variables[path], recipes[path] = joined
+        for name, labels in self._spec.labels.items():
+            variables[name], recipes[name] = self._labelled(name, labels)
+        return Archive(
+            root=self._groups.root(variables, self._shown, self._token),
+            recipes=recipes,
+            spec=self._spec,
+            joined=tuple(self._layout),
+            new=tuple(name for name, along in self._layout.items() if along.new),
+            dimensions=self._groups.dimensions,
+            order=self._order,
+            shown=self._shown,
+            files=self._files,
+        )
+
+    def _has_strings(self, variable: VariableParts) -> bool:
+        """netCDF keeps a string as characters along a last axis, which each file sizes as it needs."""
+        dimensions = variable.dimensions
+        return variable.first.source.dtype == "S1" and bool(dimensions) and dimensions[-1] not in self._layout
+
+    def _checked_sizes(self) -> dict[str, int]:
+        """Return the length of each dimension. One that is not joined must be the same in all files."""
+        sizes = {name: along.size for name, along in self._layout.items()}
+        seen_in: dict[str, int] = {}
+        for path, variable in self._variables.items():
+            shapes: dict[tuple[tuple[str, ...], tuple[int, ...]], int] = {}
+            for number, part in variable.parts.items():
+                shapes.setdefault((self._gatherer.listings[number].axes[path], part.source.shape), number)
+            first, expected = variable.first, variable.dimensions
+            fixed = slice(-1 if self._has_strings(variable) else None)
+            for (dimensions, shape), number in shapes.items():
+                subject = variable.parts[number].subject
+                if len(dimensions) != len(expected) or dimensions[fixed] != expected[fixed]:
+                    fact = f"{subject}: it is on {dimensions}, unlike {first.subject}, on {expected}"
+                    raise JoinError(fact, PREPROCESS)
+                for name, size in zip(dimensions[fixed], shape[fixed], strict=True):
+                    other = seen_in.setdefault(name, number)
+                    if sizes.setdefault(name, size) != size and name not in self._layout:
+                        raise UnalignedError(
+                            f"{subject}: the dimension {name!r} has the length {size}, "
+                            f"and {sizes[name]} in {self._paths[other]!r}",
+                            *([BOTH_LABELS] if name in self._extents[number].labels else []),
+                        )
+            is_on_twice = any(expected.count(name) > 1 for name in self._layout.keys() & expected)
+            is_namesake = path in self._layout and self._layout[path].new and not variable.has_labels
+            if is_on_twice or is_namesake:
+                raise JoinError(
+                    f"{first.subject}: on {expected}, it cannot be joined along {[*self._layout]}"
                 )
-            for name, size in zip(dimensions[fixed], shape[fixed], strict=True):
-                expected, seen_in = sizes.setdefault(name, (size, files[number].path))
-                if size != expected and name not in layout:
-                    raise UnalignedError(
-                        f"{subject}: the dimension {name!r} has the length {size}, "
-                        f"and {expected} in {seen_in!r}"
-                    )
-        if any(first.dimensions.count(name) > 1 for name in layout) or (
-            variable.name in layout and layout[variable.name].new and first.dimensions
-        ):
-            raise RefusedError(
-                f"{first.subject}: on {first.dimensions}, it cannot be joined along {[*layout]}"
-            )
-    return {name: size for name, (size, _) in sizes.items()}
+        return sizes
 
+    def _check_choices(self) -> None:
+        for option, choice in ("data_vars", self._spec.data_vars), ("coords", self._spec.coords):
+            for name in sorted(choice) if isinstance(choice, frozenset) else ():
+                variable = self._variables.get(name)
+                if variable is None or variable.is_coordinate != (option == "coords"):
+                    raise ValueError(f"{self._shown}: {name!r} is not among the {option} of the files")
 
-class _Joiner:
-    """Puts the parts of one variable in their places."""
-
-    def __init__(
-        self,
-        variable: _Variable,
-        files: Sequence[Extent],
-        layout: Mapping[str, Placement],
-        sizes: Mapping[str, int],
-        spec: ConcatSpec,
-    ) -> None:
-        self._variable, self._files, self._layout, self._spec = variable, files, layout, spec
-        first = variable.first
-        self._stacked = [name for name in [*layout][::-1] if self._is_stacked(name, layout[name])]
-        self._dimensions = (*self._stacked, *first.dimensions)
-        self._joined = [name for name in self._dimensions if name in layout]
-        self._shape = tuple(sizes.get(name, 0) for name in self._dimensions)
-        if first.source.dtype == "S1" and first.dimensions and first.dimensions[-1] not in layout:
-            axes = {(part.dimensions[-1], part.source.shape[-1]) for part in variable.listed}
-            name = first.dimensions[-1] if len(axes) == 1 else f"{variable.name}_characters"
-            self._dimensions = (*self._dimensions[:-1], name)
-            self._shape = (*self._shape[:-1], max(size for _, size in axes))
-        self._boxes: dict[Box, list[int]] = defaultdict(list)
-        for number in variable.parts:
-            self._boxes[box_of(number, files[number], layout, self._joined)].append(number)
-
-    def _is_stacked(self, name: str, along: Placement) -> bool:
-        """A new dimension is given to data variables, and to scalar coordinates that differ along it."""
-        variable = self._variable
-        if not along.new or not variable.parts.keys() <= along.starts.keys():
+    def _gains(self, variable: VariableParts, name: str, along: Placement) -> bool:
+        """Tell whether a variable gets a joined dimension that it lacks."""
+        if name in variable.dimensions or not variable.parts.keys() <= along.starts.keys():
             return False
-        if variable.name in self._layout:
-            return variable.name == name
-        if not variable.first.is_coordinate:
+        if variable.path in self._layout or variable.is_axis:
+            return variable.path == name
+        if variable.bounded and not self._spec.stacks_bounds:
+            return self._gains(variable.bounded, name, along)
+        choice = self._spec.coords if variable.is_coordinate else self._spec.data_vars
+        if along.new and not variable.is_coordinate and (choice is None or name in self._variables):
             return True
-        if variable.first.dimensions or not variable.in_memory:
-            return False
-        labels = {(along.starts[n], id(self._files[n].labels[variable.name])) for n in variable.parts}
-        return len(labels) == len(dict(labels)) and len({label for _, label in labels}) > 1
+        if isinstance(choice, frozenset):
+            return variable.path in choice
+        if choice in (None, "minimal"):
+            # Scalar coordinates that differ between stacked files lie along the new dimension.
+            is_asked = choice is None or self._spec.compat != "override"
+            is_scalar = variable.is_coordinate and variable.has_labels
+            return along.new and is_scalar and is_asked and self._differs_along(variable, name)
+        return choice == "all" or self._differs_along(variable, name)
 
-    def joined(self, owner: int, attributes: Mapping[str, Any]) -> JoinedVariable:
-        variable, encoding, shape = self._variable, self._variable.encoding, self._shape
-        boxes = [box for box in self._boxes if all(length for _, length in box) and all(shape)]
-        axes = [self._dimensions.index(name) for name in self._joined]
-        corners = np.zeros((len(boxes), len(shape)), np.int64)
+    def _differs_along(self, variable: VariableParts, name: str) -> bool:
+        others = [along.starts for other, along in self._layout.items() if other != name]
+        rows = defaultdict(list)
+        for number in variable.parts:
+            rows[tuple([starts.get(number) for starts in others])].append(number)
+        return variable.differs(rows.values(), self._settings)
+
+    def _places(self, variable: VariableParts, names: list[str]) -> Places:
+        """Most variables are in the same files, and on the same joined dimensions."""
+        key = tuple(variable.parts), tuple(names)
+        if key not in self._known_places:
+            boxes = {n: box_of(n, self._extents[n], self._layout, names) for n in variable.parts}
+            places = Places(boxes, [self._sizes[name] for name in names])
+            if self._spec.join != "outer":
+                check_cover(places.shown, self._paths, names)
+            self._known_places[key] = places
+        return self._known_places[key]
+
+    def _axes(self, variable: VariableParts, added: Sequence[str]) -> list[tuple[str, int]]:
+        """Return the dimension and the length of each axis of the result."""
+        axes = [(name, self._sizes.get(name, 0)) for name in (*added, *variable.dimensions)]
+        if self._has_strings(variable):
+            listings = self._gatherer.listings
+            lasts = {
+                (listings[n].axes[variable.path][-1], part.source.shape[-1])
+                for n, part in variable.parts.items()
+            }
+            name = variable.dimensions[-1] if len(lasts) == 1 else f"{variable.path}_characters"
+            axes[-1] = name, max(size for _, size in lasts)
+        return axes
+
+    def _joined(self, variable: VariableParts) -> tuple[Variable, Recipe] | None:
+        """Return None for a variable that compat="minimal" leaves out."""
+        added = tuple(
+            name for name, along in reversed(self._layout.items()) if self._gains(variable, name, along)
+        )
+        axes = self._axes(variable, added)
+        shape = tuple(size for _, size in axes)
+        joined = {axis: name for axis, (name, _) in enumerate(axes) if name in self._layout}
+        places = self._places(variable, list(joined.values()))
+        may_be_left_out = self._spec.compat == "minimal" and not variable.is_axis
+        if may_be_left_out and variable.differs(places.files.values(), self._settings):
+            return None
+        if places.overlap and added and not variable.stored:
+            self._gatherer.hold([variable])  # a fixed field, which files that are cut unlike all repeat
+        if places.overlap and not variable.stored:
+            raise overlap_error(*(self._paths[number] for number in places.overlap), [*joined.values()])
+
+        form = variable.form(places.has_gaps and all(shape))
+        if variable.is_mapping and not all_alike(variable.parts.values(), ["GeoTransform"]):
+            form = form._replace(void=(*form.void, "GeoTransform"))
+        comparison = self._comparison(variable, is_on_all=len(joined) == len(self._layout))
+        content: Values | FileTiles
+        if variable.stored:
+            form, content = Assembler(variable, shape, list(joined), places, comparison).assembled(form)
+            masked = form
+        else:
+            content = self._tiles(variable, shape, list(joined), len(added), places, comparison)
+            masked = masked_form(form, list(variable.kinds.values()))
+        own = self._gatherer.listings[variable.owner].variables[variable.path].attrs
+        attrs = with_all_coordinates([own, *(kind.attrs for kind in variable.kinds.values())])
+        recipe = Recipe(
+            variable.owner, attrs, form, masked, content, variable.parts, added, variable.is_coordinate
+        )
+        result = Variable(
+            dims=tuple(self._groups.dimension(name, size) for name, size in axes),
+            source=recipe.source(form),
+            attrs=form.attributes(attrs),
+            encoding=common_encoding(list(variable.parts.values()), form),
+            subject=f"{'/' + variable.path!r} in {self._shown}",
+            is_netcdf=variable.first.is_netcdf,
+        )
+        return result, recipe
+
+    def _comparison(self, variable: VariableParts, is_on_all: bool) -> Comparison | None:
+        if (self._spec.join if variable.is_axis else self._spec.compat) == "override":
+            return None
+        option = "coords" if variable.is_coordinate else "data_vars"
+        return Comparison(variable.path, self._spec.compat, "" if is_on_all else option)
+
+    def _tiles(
+        self,
+        variable: VariableParts,
+        shape: tuple[int, ...],
+        axes: list[int],
+        added: int,
+        places: Places,
+        comparison: Comparison | None,
+    ) -> FileTiles:
+        count = len(places.shown) if all(shape) else 0
+        corners = np.zeros((count, len(shape)), np.int64)
         lengths = corners + np.array(shape, np.int64)
-        corners[:, axes], lengths[:, axes] = np.reshape(boxes, (len(boxes), len(axes), 2)).transpose(2, 0, 1)
-        numbers, samples = [self._boxes[box][0] for box in boxes], _samples(variable.listed)
-        described = self._dimensions, shape, attributes, variable.first.is_netcdf, owner
-        if variable.in_memory:
-            spans = zip(boxes, corners.tolist(), (corners + lengths).tolist(), strict=True)
-            encoding, array, dates = self._in_memory({box: (*map(slice, *ends), ...) for box, *ends in spans})
-            values = Values(array, samples[:1], dates)
-            return JoinedVariable(*described, encoding, encoding, samples[:1], variable.parts, None, values)
-        check_tiling(boxes, [self._files[number].path for number in numbers], self._joined)
-        if sum(map(math.prod, lengths.tolist())) < math.prod(shape):
-            encoding = choose_encoding(variable.listed, True, variable.clock)
-        tiling = Tiling(np.array(numbers, np.int64), corners, lengths, len(self._stacked))
-        repeats = {first: others for first, *others in self._boxes.values() if others}
-        masked = masked_encoding(encoding, variable.listed)
-        return JoinedVariable(*described, encoding, masked, samples, variable.parts, tiling, None, repeats)
+        corners[:, axes], lengths[:, axes] = places.starts[:count], places.lengths[:count]
+        tiling = Tiling(np.array(list(places.shown)[:count], np.int64), corners, lengths, tuple(range(added)))
+        name = self._token + variable.path
+        if self._files[variable.owner].is_altered:
+            for part in variable.parts.values():
+                said = sorted(map(ascii, attribute_key(part.attrs, RELIED_ON)))
+                name += f"{part.source.token}{part.is_netcdf}{said}"
+        repeats = places.repeats if comparison else {}
+        return FileTiles(shape, tiling, variable.parts, samples_of(variable.parts), name, repeats, comparison)
 
-    def _in_memory(
-        self, places: Mapping[Box, Any]
-    ) -> tuple[CommonEncoding, NDArray[Any], NDArray[Any] | None]:
-        """Return the encoding and the values; and exact dates, where counting anew has rounded them."""
-        variable, encoding = self._variable, self._variable.encoding
-        values, holders = self._assembled(encoding, places)
-        if (holders < 0).any():
-            encoding = choose_encoding(variable.listed, True, variable.clock)
-            values, _ = self._assembled(encoding, places)
-        if not encoding.clock:
-            return encoding, values, None
-        dates = None
-        if (
-            values.dtype.kind == "f"
-            and encoding.clock.calendar in GREGORIAN
-            and (values * 1024 % 1 > 0).any()
-        ):
-            clock = Clock(1, 0, encoding.clock.calendar, "nanoseconds since 1970-01-01")
-            with contextlib.suppress(RefusedError):  # beyond NumPy's range, cftime rounds them anyway
-                exact = CommonEncoding("recount", np.dtype(np.int64), np.array(NO_TIME), clock)
-                dates = self._assembled(exact, places, compare=False)[0].view("M8[ns]")
-        if (values != values if values.dtype.kind == "f" else values == NO_TIME).any():
-            return encoding, values, dates
-        with np.errstate(invalid="ignore"):
-            as_stored = values.astype(stored := variable.first.source.dtype)
-        if (as_stored == values).all() and not (as_stored == default_fill(stored)).any():
-            values = as_stored
-        return encoding._replace(dtype=values.dtype, fill=None), values, dates
-
-    def _assembled(
-        self, encoding: CommonEncoding, places: Mapping[Box, Any], compare: bool = True
-    ) -> tuple[NDArray[Any], NDArray[np.int32]]:
-        """Return the values, and for each the number of the first file that holds it, or -1."""
-        variable, is_axis = self._variable, self._variable.first.dimensions == (self._variable.name,)
-        compare &= self._spec.align if is_axis else self._spec.compare
-        values, holders = np.zeros(self._shape, encoding.dtype), np.full(self._shape, -1, np.int32)
-        if encoding.fill is not None:
-            values[...] = encoding.fill
-        for box, place in places.items():
-            ours, held = values[place], holders[place]
-            arrays: dict[int, tuple[int, NDArray[Any]]] = {}
-            for number in self._boxes[box]:
-                array = variable.values(variable.parts[number], encoding)
-                arrays.setdefault(id(array), (number, array))
-            for number, array in arrays.values():
-                theirs, taken = array.reshape(ours.shape), held >= 0
-                if not taken.any():
-                    ours[...], held[...] = theirs, number
-                    continue
-                if compare and not same_values(ours[taken], theirs[taken], variable.precision, is_axis):
-                    raise differs_from(variable.parts[number], variable.parts[held.max()], is_axis)
-                ours[~taken], held[~taken] = theirs[~taken], number
-        return values, holders
+    def _labelled(self, name: str, labels: NDArray[Any]) -> tuple[Variable, Recipe]:
+        """Return the coordinate of labels that the user gave."""
+        size = self._sizes[name]
+        if len(labels) != size:
+            raise ValueError(f"concat_dim has {len(labels)} labels for {name!r}, which has the length {size}")
+        labels, attrs = _as_stored(labels)
+        values, form = Values(labels), Form("store", labels.dtype)
+        variable = Variable(
+            (self._groups.dimension(name, size),), values, attrs, subject=f"{name!r} of concat_dim"
+        )
+        return variable, Recipe(self._order[0], attrs, form, form, values, {}, (), True)
 
 
-def _samples(parts: Sequence[Part]) -> tuple[StoredDataset, ...]:
-    alike: dict[Any, StoredDataset] = {}
-    for leaf in (leaf for part in parts for leaf in part.source.leaves):
-        if len(leaf.shape) == len(parts[0].dimensions):
-            key = leaf.layout, leaf.chunks, leaf.filters, leaf.stored_dtype, leaf.file.fallback_reason
-            alike.setdefault(key, leaf)
-    return tuple(alike.values())[:_MOST_SAMPLES]
+def _as_stored(labels: NDArray[Any]) -> tuple[NDArray[Any], dict[str, Any]]:
+    """Return labels as a file would hold them, and their attributes."""
+    kind = labels.dtype.kind
+    if kind in "biuf":
+        return labels, {}
+    if kind not in "Mm":
+        return np.array(list(map(str, labels)), np.dtype(object, metadata={"vlen": str})), {}
+    counts = labels.astype(f"{kind}8[ns]").view(np.int64)
+    step = next(name for name, length in TIME_STEPS.items() if not (counts % length).any())
+    attrs = {"units": f"{step} since 1970-01-01"}
+    if kind == "m":
+        attrs = {"units": step, "dtype": "timedelta64[ns]"}
+    return counts // TIME_STEPS[step], as_arrays(attrs)

@@ -252,3 +252,26 @@ def recount(
     # Steps on the way may wrap round, but the result is known to fit.
     result[known] = (counts.astype(np.uint64) * np.uint64(factor) + np.uint64(shift % 2**64)).view(np.int64)
     return result
+
+
+def recount_stretches(
+    counts: NDArray[Any],
+    lengths: Sequence[int],
+    origins: Sequence[int],
+    clock: Clock,
+    target: Clock,
+    dtype: np.dtype[Any],
+) -> NDArray[Any]:
+    """Like `recount`, for stretches of a vector that each have their own origin in place of the clock's.
+
+    It refuses what could not be counted from any of the origins, which may be more than it must.
+    """
+    for origin in min(origins), max(origins):
+        recount(counts, clock._replace(origin=origin), target, dtype, "")
+    shifts, rests = zip(*(divmod(origin - target.origin, target.step) for origin in origins), strict=True)
+    if any(rests) or max(map(abs, shifts)) >= 2**63:
+        raise RefusedError(f"times cannot be counted in {target.units}")
+    result = recount(counts, target._replace(step=clock.step), target, dtype, "")
+    known = result != NOT_A_TIME if dtype.kind == "i" else True
+    np.add(result, np.repeat(shifts, lengths), out=result, where=known)
+    return result

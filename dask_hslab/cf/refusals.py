@@ -9,7 +9,10 @@ from ..errors import RefusedError
 
 
 class WayOut(NamedTuple):
-    """The `options` of `open_mfdataset` that serve a purpose. One whose value is `...` is only named."""
+    """The `options` of `open_mfdataset` that serve a purpose.
+
+    One whose value is `...` is only named. Without any, `purpose` is plain advice.
+    """
 
     purpose: str
     options: Mapping[str, Any]
@@ -64,5 +67,5 @@ def _message(fact: str, ways_out: tuple[WayOut, ...], spell: Callable[[str, Any]
     sentences = [fact]
     for purpose, options in ways_out:
         spelt = " and ".join(spell(name, value) for name, value in options.items())
-        sentences.append(f"to {purpose}, pass {spelt}")
+        sentences.append(f"to {purpose}, pass {spelt}" if options else purpose)
     return "; ".join(sentences)

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ..archive.metadata import FileMetadata
 from ..hints import Settings
+from ..manifest.chunks import ChunkIndex
+from ..manifest.dataset import StoredDataset
 from ..selection.patterns import Indices
 from ..storage.file import ADDRESS, SIZE, File
-from .fields import indexed_dataset, read_chunk_table
 
 _HEAD = 64 * 2**10  # what the first request for a remote file brings
 _MOST_METADATA = 16 * 2**20
@@ -23,27 +23,24 @@ def head_crc(file: File, name: str, settings: Settings) -> int:
     return zlib.crc32(file.head(_HEAD, name, settings))
 
 
-def metadata_crc(metadata: FileMetadata, settings: Settings) -> int | None:
-    """Return the checksum of all bytes but those that are read through the index, unless they are many.
-
-    They include all that the index copies from the file: attributes, coordinates and the places of chunks.
-    """
-    extents = []
-    for part in metadata.parts.values():
-        stored = indexed_dataset(part.source, metadata) if part.values is None else None
-        if stored and part.table:
-            index = read_chunk_table(*part.table, stored.chunk_counts)
-            extents.append(np.column_stack([index.addresses, index.sizes]))
-        elif stored and stored.address is not None:
-            count = max(stored.shape[0], 1) if stored.record_stride else 1
-            starts = stored.address + np.arange(count) * stored.record_stride
-            size = math.prod(stored.shape) // count * stored.stored_itemsize
-            extents.append(np.column_stack([starts, np.full(count, size)]))
-    return crc_outside(metadata.file, extents, settings)
+def data_extents(stored: StoredDataset, index: ChunkIndex | None) -> Indices:
+    """Return a row of address and size for each stretch of a dataset's data. `index` has its chunks."""
+    if index is not None:
+        return index.rows[:, [ADDRESS, SIZE]]
+    if stored.address is None:
+        return np.zeros((0, 2), np.int64)
+    count = max(stored.shape[0], 1) if stored.record_stride else 1
+    starts = stored.address + np.arange(count) * stored.record_stride
+    size = math.prod(stored.shape) // count * stored.stored_itemsize
+    return np.column_stack([starts, np.full(count, size)])
 
 
 def crc_outside(file: File, extents: list[Indices], settings: Settings) -> int | None:
-    """Return the checksum of the bytes that lie in no row of address and size, unless they are many."""
+    """Return the checksum of the bytes that lie in no row of address and size, unless they are many.
+
+    Outside the data that is read through an index lies all that it copies from the file: attributes,
+    coordinates and the places of chunks.
+    """
     addresses, sizes = np.concatenate([np.array([[file.size, 0]]), *extents]).T
     order = addresses.argsort()
     starts, stops = np.append(0, np.maximum.accumulate((addresses + sizes)[order])[:-1]), addresses[order]

@@ -76,6 +76,8 @@ class IndexFile:
         except OSError:
             raise
         except (*MALFORMED, EOFError, RuntimeError, struct.error, zipfile.BadZipFile) as error:
+            if isinstance(error.__context__, OSError):  # zipfile takes a failed read for damage
+                raise error.__context__ from None
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
             raise RefusedError(
                 f"{where(self.file.path, name)}: the index is damaged ({cause:.200}); save it again"

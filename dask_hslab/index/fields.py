@@ -1,4 +1,4 @@
-"""Types, arrays, attributes, encodings, storage and tables as the index records them, in both directions.
+"""Types, arrays, attributes, forms, storage and tables as the index records them, in both directions.
 
 What is read is untrusted. A record that is not as specified raises one of `MALFORMED`.
 """
@@ -15,10 +15,10 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, drop_metadata, dtype_to_descr
 from numpy.typing import NDArray
 
-from ..archive.encodings import CommonEncoding
-from ..archive.metadata import FileMetadata
-from ..archive.times import clock_of
-from ..archive.tree import Tiling
+from ..archive.forms import Form
+from ..archive.tiles import Tiling
+from ..cf.attributes import as_arrays, as_netcdf_shows
+from ..cf.clock import clock_of
 from ..hints import Settings
 from ..manifest.chunks import ChunkIndex
 from ..manifest.dataset import Filter, StoredDataset
@@ -28,7 +28,7 @@ from ..manifest.tree import ChunkLocator
 from ..manifest.types import enum_members, is_text, variable_item
 from ..selection.patterns import Indices
 from ..storage.file import File
-from .records import Array, Attributes, EncodingRecord, Storage, TilingRecord
+from .records import Array, Attributes, FormRecord, Storage, TilingRecord
 
 MALFORMED = (
     *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError),
@@ -76,29 +76,28 @@ def read_array(record: Array) -> NDArray[Any]:
 
 
 def attributes_record(attributes: Mapping[str, Any]) -> Attributes:
-    """Take attributes as netCDF shows them."""
+    """They are recorded as netCDF shows them."""
     return {
         name: value if isinstance(value, str) else array_record(np.asarray(value))
-        for name, value in attributes.items()
+        for name, value in as_netcdf_shows(attributes).items()
     }
 
 
 def read_attributes(record: Attributes) -> dict[str, Any]:
-    arrays = {name: value if isinstance(value, str) else read_array(value) for name, value in record.items()}
+    texts = as_arrays({name: value for name, value in record.items() if isinstance(value, str)})
     return {
-        name: value if isinstance(value, str) else value.tolist() if is_text(value.dtype) else value[()]
-        for name, value in arrays.items()
+        name: texts[name] if isinstance(value, str) else read_array(value) for name, value in record.items()
     }
 
 
-def encoding_record(encoding: CommonEncoding) -> EncodingRecord:
-    change, dtype, fill, clock, void = encoding
+def form_record(form: Form) -> FormRecord:
+    change, dtype, fill, clock, void = form
     gap = None if fill is None else array_record(fill)
     units, calendar = (clock.units, clock.calendar) if clock else (None, None)
-    return EncodingRecord(change, type_record(dtype), gap, units, calendar, void)
+    return FormRecord(change, type_record(dtype), gap, units, calendar, void)
 
 
-def read_encoding(record: EncodingRecord) -> CommonEncoding:
+def read_form(record: FormRecord) -> Form:
     dtype, fill = read_type(record.type), read_array(record.gap) if record.gap else None
     clock = clock_of({"units": record.units, "calendar": record.calendar, "dtype": "timedelta64"})
     kinds = {"store": dtype.kind, "unpack": "biufc", "mask": "f", "recount": "iuf" if clock else ""}
@@ -106,15 +105,17 @@ def read_encoding(record: EncodingRecord) -> CommonEncoding:
         fill is not None and (fill.shape, fill.dtype) != ((), dtype)
     ):
         raise ValueError(f"the change {record.change!r} does not fit {dtype}")
-    return CommonEncoding(record.change, dtype, fill, clock, record.void)
+    return Form(record.change, dtype, fill, clock, record.void)
 
 
-def indexed_dataset(source: Source, metadata: FileMetadata) -> StoredDataset | None:
+def indexed_dataset(source: Source, file: File) -> StoredDataset | None:
     """Return the dataset of the file itself that a source is, or pads, if a record holds all of it."""
-    is_padded = type(source) is Mosaic and not source.virtual and len(source.tiles) == 1
-    stored = source.tiles[0].source if isinstance(source, Mosaic) and is_padded else source
-    own = isinstance(stored, StoredDataset) and stored.file.path == metadata.file.path
-    return stored if isinstance(stored, StoredDataset) and own and _is_direct(stored) else None
+    stored: object = source
+    if isinstance(source, Mosaic) and not source.virtual and len(source.tiles) == 1:
+        stored = source.tiles[0].source
+    if isinstance(stored, StoredDataset) and stored.file.path == file.path and _is_direct(stored):
+        return stored
+    return None
 
 
 def _is_direct(stored: StoredDataset) -> bool:
@@ -172,7 +173,9 @@ def read_storage(
 
 def packed_table(rows: Indices) -> bytes:
     """Each column is stored as its steps, which are small and alike."""
-    return zlib.compress(np.diff(rows, axis=0, prepend=0).T.astype("<i8").tobytes(), 1)
+    steps = rows.T.astype("<i8", order="C")
+    steps[:, 1:] -= rows.T[:, :-1]
+    return zlib.compress(steps.tobytes(), 1)
 
 
 def read_table(packed: bytes, count: int, width: int, most: int) -> Indices:
@@ -194,7 +197,7 @@ def read_chunk_table(packed: bytes, count: int, grid: tuple[int, ...]) -> ChunkI
 
 
 def tiling_record(tiling: Tiling) -> TilingRecord:
-    return TilingRecord(tiling.stacked, len(tiling.files), packed_table(np.column_stack(tiling[:3])))
+    return TilingRecord(len(tiling.new_axes), len(tiling.files), packed_table(np.column_stack(tiling[:3])))
 
 
 def read_tiling(record: TilingRecord, shape: tuple[int, ...], files: int) -> Tiling:
@@ -203,4 +206,4 @@ def read_tiling(record: TilingRecord, shape: tuple[int, ...], files: int) -> Til
     inside = (numbers < files).all() and (lengths > 0).all() and (corners <= np.array(shape) - lengths).all()
     if not inside or record.stacked > len(shape) or (lengths[:, : record.stacked] != 1).any():
         raise ValueError("a tile lies outside its variable")
-    return Tiling(numbers, corners, lengths, record.stacked)
+    return Tiling(numbers, corners, lengths, tuple(range(record.stacked)))

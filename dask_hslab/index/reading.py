@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..archive.arranging import ConcatSpec
-from ..archive.encodings import distinct
-from ..archive.metadata import RELIED_ON, FileMetadata, MetadataReader, Part
-from ..archive.tree import Archive, ArchiveTree, JoinedVariable
+from ..archive.forms import RELIED_ON, Form
+from ..archive.inputs import InputFile, read_group
+from ..archive.parts import all_alike
+from ..archive.spec import ConcatSpec
+from ..archive.tiles import FileTiles, Samples
+from ..archive.tree import Archive, ArchiveTree, Recipe
+from ..errors import where
 from ..hints import Settings
 from ..manifest.chunks import ChunkIndex
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Elementwise, Values
+from ..manifest.model import Dimension, Group, Variable
 from ..manifest.mosaic import Source, padded
 from ..manifest.tree import Tree
+from ..manifest.types import enum_members
 from ..read.claims import SavedIndex
 from ..read.sources import read
 from ..selection.patterns import Pattern
 from ..storage.cache import CACHE
 from ..storage.file import File
 from . import fields
-from .checksums import metadata_crc
+from .checksums import crc_outside, data_extents
 from .container import IndexFile
 from .records import Description, FileRecord, VariableRecord
 from .references import References
+from .scanning import ScannedFile
 
 
 class Index(SavedIndex):
@@ -44,10 +52,8 @@ class Index(SavedIndex):
         storage_options: Mapping[str, Any],
         open_tree: Callable[[File], Tree],
     ) -> None:
-        self.container, self.references = (
-            IndexFile(file, settings),
-            References(file, settings, storage_options),
-        )
+        self.container = IndexFile(file, settings)
+        self.references = References(file, settings, storage_options)
         self.settings, self.open_tree = settings, open_tree
 
     def files(self, name: str) -> list[FileRecord]:
@@ -55,61 +61,98 @@ class Index(SavedIndex):
 
     def recorded_files(self) -> list[File]:
         """Return all that may be read through the index, itself included, without a look at the files."""
-        return [self.container.file, *(self.references.as_recorded(each, "/") for each in self.files("/"))]
+        files = [self.container.file]
+        with contextlib.suppress(OSError):  # nothing can be read through an index that is gone
+            files += [self.references.as_recorded(record, "/") for record in self.files("/")]
+        return files
 
     def spec(self, name: str) -> ConcatSpec:
         given = self.container.description(name).options
-        labels = {dimension: fields.read_array(each) for dimension, each in given.labels.items()}
-        choices = given.dimensions, given.nested, given.compare, given.align
-        return ConcatSpec(given.group, frozenset(given.dropped), *choices, labels)
+        return ConcatSpec(
+            group=given.group,
+            dropped=frozenset(given.dropped),
+            dimensions=given.dimensions,
+            nested=given.nested,
+            compat="equals" if given.compare else "override",
+            join="exact" if given.align else "override",
+            labels={dimension: fields.read_array(labels) for dimension, labels in given.labels.items()},
+        )
 
     def tree(self, name: str) -> IndexTree:
         file = self.container.file
         with file.opening(), self.container.checking(name):
-            record = self.container.description(name)
-            variables = {
-                each.name: self._variable(each, number, record)
-                for number, each in enumerate(record.variables)
-            }
-            sizes: dict[str, int] = {}
-            for variable in variables.values():
-                for dimension, size in zip(variable.dimensions, variable.shape, strict=True):
-                    if sizes.setdefault(dimension, size) != size:
-                        raise ValueError(f"the dimension {dimension!r} has two lengths")
-            own = record.joined, fields.read_attributes(record.attributes), set(record.unlimited)
-            archive = Archive(repr(file.path), file.token, self.spec(name), *own, variables, [record.first])
-        return IndexTree(file, self.settings, archive, self)
+            return IndexTree(file, self.settings, self._archive(name), self)
 
-    def _variable(self, record: VariableRecord, number: int, whole: Description) -> JoinedVariable:
-        name, shape, encoding = f"/{record.name}", record.shape, fields.read_encoding(record.form)
-        tiling = values = None
+    def _archive(self, name: str) -> Archive:
+        file, whole = self.container.file, self.container.description(name)
+        dimensions: dict[str, Dimension] = {}
+        variables, recipes = {}, {}
+        for number, record in enumerate(whole.variables):
+            for axis, size in zip(record.dimensions, record.shape, strict=True):
+                if dimensions.setdefault(axis, Dimension(axis, size, axis in whole.unlimited)).size != size:
+                    raise ValueError(f"the dimension {axis!r} has two lengths")
+            recipe = recipes[record.name] = self._recipe(record, number, whole)
+            variables[record.name] = Variable(
+                dims=tuple(dimensions[axis] for axis in record.dimensions),
+                source=recipe.source(recipe.form),
+                attrs=recipe.form.attributes(recipe.attrs),
+                subject=where(file.path, f"/{record.name}"),
+                is_netcdf=record.netcdf,
+            )
+        attrs = fields.read_attributes(whole.attributes)
+        return Archive(
+            root=Group("/", attrs, variables, dimensions, where(file.path, "/"), file.token),
+            recipes=recipes,
+            spec=self.spec(name),
+            joined=whole.joined,
+            new=tuple(dict.fromkeys(axis for recipe in recipes.values() for axis in recipe.added)),
+            dimensions=dimensions,
+            order=[whole.first],
+            shown=repr(file.path),
+        )
+
+    def _recipe(self, record: VariableRecord, number: int, whole: Description) -> Recipe:
+        name, shape, form = f"/{record.name}", record.shape, fields.read_form(record.form)
+        tiling, stacked = None, 0
         if record.tiling is not None:
             tiling = fields.read_tiling(whole.tilings[record.tiling], shape, len(whole.files))
-        file, in_a_file = (
-            self.references.as_recorded(whole.files[record.owner], name),
-            shape[tiling.stacked if tiling else 0 :],
-        )
-        samples = tuple(
-            fields.read_storage(each, in_a_file, _Locator(self, None), file, self.settings)
-            for each in record.storages
-        )
+            stacked = len(tiling.new_axes)
+        file = self.references.as_recorded(whole.files[record.owner], name)
+        samples = [
+            fields.read_storage(storage, shape[stacked:], _Locator(self, None), file, self.settings)
+            for storage in record.storages
+        ]
+        content: Values | FileTiles
         if tiling is None:
-            array, dates = (
-                fields.read_array(each) if each else None for each in (record.values, record.dates)
+            content = _values(record, form, samples)
+        else:
+            content = FileTiles(
+                shape=shape,
+                tiling=tiling,
+                parts=_IndexedParts(self, number, name),
+                samples=Samples(samples, partial(self._samples_of_files, number, name)),
+                name=self.container.file.token + name,
+                repeats={},
             )
-            fits = dates is None or (dates.shape, dates.dtype) == (shape, np.dtype("M8[ns]"))
-            if array is None or (array.shape, array.dtype) != (shape, encoding.dtype) or not fits:
-                raise ValueError(f"{name!r} does not have its shape or its type")
-            values = Values(array, samples, dates)
-        described = record.dimensions, shape, fields.read_attributes(record.attributes), record.netcdf
-        encodings = encoding, fields.read_encoding(record.masking)
-        parts = _IndexedParts(self, number, name)
-        return JoinedVariable(*described, record.owner, *encodings, samples, parts, tiling, values)
+        attrs, masked = fields.read_attributes(record.attributes), fields.read_form(record.masking)
+        return Recipe(record.owner, attrs, form, masked, content, added=record.dimensions[:stacked])
 
-    def part(self, variable: int, number: int, file: File, name: str, as_indexed: bool = True) -> Part | None:
+    def _samples_of_files(self, variable: int, name: str) -> list[int]:
+        """Tell how each file cuts a variable into chunks, without a look at the files."""
+        with self.container.checking(name):
+            samples = self.container.description(name).variables[variable].storages
+            places = {sample.chunks: place for place, sample in enumerate(samples)}
+            member = self.container.parts(variable, name)
+            chunks = [member.storages[part.storage].chunks if part else None for part in member.parts]
+            return [places.get(chunks[number], 0) for number in range(len(self.files(name)))]
+
+    def part(
+        self, variable: int, number: int, file: File, name: str, as_indexed: bool = True
+    ) -> Variable | None:
         """Return a variable's part in a file. One that is not `as_indexed` is asked where that lies."""
         member = self.container.parts(variable, name)
-        if (record := member.parts[number]) is None:
+        record = member.parts[number]
+        if record is None:
             return None
         meaning, storage = member.meanings[record.meaning], member.storages[record.storage]
         stored = fields.read_storage(storage, record.shape, _Locator(self, record.table), file, self.settings)
@@ -123,34 +166,69 @@ class Index(SavedIndex):
             if fill.dtype != stored.dtype or len(record.padded) != len(record.shape):
                 raise ValueError(f"the padding of {name!r} does not fit it")
             source = padded(source, record.padded, fill)
-        attributes = fields.read_attributes(meaning.attributes)
-        part = Part(meaning.dimensions, source, stored.where, attributes, meaning.netcdf, meaning.coordinate)
+        unlimited = self.container.description(name).unlimited
+        axes = zip(meaning.dimensions, source.shape, strict=False)
+        part = Variable(
+            dims=tuple(Dimension(axis, size, axis in unlimited) for axis, size in axes),
+            source=source,
+            attrs=fields.read_attributes(meaning.attributes),
+            subject=stored.where,
+            is_netcdf=meaning.netcdf,
+        )
         if storage.layout == "other" or not as_indexed:
             return part._replace(source=_InItsFile(self, name[1:], file, part))
         return part
 
-    def metadata(self, number: int, file: File) -> FileMetadata:
+    def scanned(self, number: int, file: File) -> ScannedFile:
         """Return what the index knows of a file, without reading that."""
-        container, parts, attributes = self.container, {}, {}
+        container = self.container
+        variables, values, tables, digests, complete = {}, {}, {}, {}, set()
         with container.checking("/"):
             whole = container.description("/")
             for variable, described in enumerate(whole.variables):
-                name = f"/{described.name}"
-                member = container.parts(variable, name)
-                if (part := self.part(variable, number, file, name)) and (record := member.parts[number]):
-                    table = record.table and (container.table(*record.table[:2], name), record.table[2])
-                    if table:  # it may be copied, and must not carry damage over
-                        fields.read_chunk_table(*table, part.source.leaves[0].chunk_counts)
-                    values = None if record.held is None else fields.read_array(member.held[record.held])
-                    parts[described.name] = part._replace(values=values, digest=record.digest, table=table)
-                    if described.owner == number:
-                        attributes[described.name] = fields.read_attributes(described.attributes)
+                name = described.name
+                member = container.parts(variable, f"/{name}")
+                part, record = self.part(variable, number, file, f"/{name}"), member.parts[number]
+                if part is None or record is None:
+                    continue
+                if record.table:
+                    start, size, rows = record.table
+                    tables[name] = container.table(start, size, f"/{name}"), rows
+                    # It may be copied, and must not carry damage over.
+                    fields.read_chunk_table(*tables[name], part.source.leaves[0].chunk_counts)
+                if record.held is not None:
+                    values[name] = fields.read_array(member.held[record.held])
+                if record.digest:
+                    digests[name] = record.digest
+                if described.owner == number:
+                    part = part._replace(attrs=fields.read_attributes(described.attributes))
+                    complete.add(name)
+                variables[name] = part
+            attrs = {}
             if number == whole.first:
-                attributes[""] = fields.read_attributes(whole.attributes)
-        return FileMetadata(file, parts, whole.unlimited, attributes)
+                attrs = fields.read_attributes(whole.attributes)
+                complete.add("")
+            crcs = whole.files[number].head_crc, whole.files[number].metadata_crc
+        group = Group(whole.options.group, attrs, variables, subject=where(file.path, whole.options.group))
+        return ScannedFile(InputFile(group, file, values=values), tables, digests, *crcs, complete)
 
-    def checksum_of(self, number: int) -> Callable[[File], int | None]:
-        return lambda file: metadata_crc(self.metadata(number, file), self.settings)
+    def metadata_crc(self, number: int, file: File) -> int | None:
+        """Return the checksum that the file numbered so would have in its record, were it this `file`."""
+        scanned, extents = self.scanned(number, file), []
+        for name, variable in scanned.input.group.variables.items():
+            stored = fields.indexed_dataset(variable.source, file)
+            if stored and name not in scanned.input.values:
+                extents.append(data_extents(stored, stored.tree.chunk_index(stored)))
+        return crc_outside(file, extents, self.settings)
+
+
+def _values(record: VariableRecord, form: Form, samples: Sequence[StoredDataset]) -> Values:
+    array = fields.read_array(record.values) if record.values else None
+    dates = fields.read_array(record.dates) if record.dates else None
+    has_dates = dates is None or (dates.shape, dates.dtype) == (record.shape, np.dtype("M8[ns]"))
+    if array is None or (array.shape, array.dtype) != (record.shape, form.dtype) or not has_dates:
+        raise ValueError(f"{'/' + record.name!r} does not have its shape or its type")
+    return Values(array, samples, dates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +237,7 @@ class IndexTree(ArchiveTree):
 
 
 @dataclass(frozen=True, eq=False)
-class _IndexedParts(Mapping[int, Part | None]):
+class _IndexedParts(Mapping[int, Variable | None]):
     """Asking for a part makes sure that its file is the one that was indexed."""
 
     index: Index
@@ -172,13 +250,19 @@ class _IndexedParts(Mapping[int, Part | None]):
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))
 
-    def __getitem__(self, number: int) -> Part | None:
+    def __getitem__(self, number: int) -> Variable | None:
         index, name = self.index, self.name
         with index.container.checking(name):
-            if index.container.parts(self.variable, name).parts[number] is None:
+            member = index.container.parts(self.variable, name)
+            record = member.parts[number]
+            if record is None:
                 return None
-            file, same = index.references.to_read(index.files(name)[number], name, index.checksum_of(number))
-            return index.part(self.variable, number, file, name, same)
+            checksum = partial(index.metadata_crc, number)
+            file, same = index.references.to_read(index.files(name)[number], name, checksum)
+            part = index.part(self.variable, number, file, name, same)
+            if part and same and record.held is not None:  # it is short in this file, and has no chunk table
+                return part._replace(source=Values(fields.read_array(member.held[record.held])))
+            return part
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +272,7 @@ class _Locator:
     index: Index
     table: tuple[int, int, int] | None
 
-    def chunk_index(self, stored: StoredDataset, wanted: int) -> ChunkIndex | None:
+    def chunk_index(self, stored: StoredDataset, wanted: Any = None) -> ChunkIndex | None:
         if self.table is None:
             return None
         container, (start, size, count), grid = self.index.container, self.table, stored.chunk_counts
@@ -197,9 +281,8 @@ class _Locator:
         if known is None:
             with container.checking(stored.name):
                 known = fields.read_chunk_table(container.table(start, size, stored.name), count, grid)
-            CACHE.put(
-                key, known, known.rows.nbytes + known.numbers.nbytes, container.settings.index_cache_size
-            )
+            size = known.rows.nbytes + known.numbers.nbytes
+            CACHE.put(key, known, size, container.settings.index_cache_size)
         return known
 
     def current(self, stored: StoredDataset) -> StoredDataset:
@@ -210,13 +293,17 @@ class _Locator:
 class _InItsFile(Elementwise):
     """A part that is described anew from its file, and must then mean what the index says."""
 
-    def __init__(self, index: Index, name: str, file: File, indexed: Part) -> None:
+    def __init__(self, index: Index, name: str, file: File, indexed: Variable) -> None:
         super().__init__(indexed.source, indexed.source.dtype)
         self._index, self._name, self._file, self._indexed, self.inputs = index, name, file, indexed, ()
 
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
-        spec, tree = self._index.spec(self._name), self._index.open_tree(self._file)
-        part = MetadataReader(spec)(tree).parts.get(self._name)
-        if not part or part.source.shape != self.shape or len(distinct([part, self._indexed], RELIED_ON)) > 1:
+        tree = self._index.open_tree(self._file)
+        part = read_group(tree, self._index.spec(self._name)).variables.get(self._name)
+        if part is None or (part.source.shape, part.source.dtype) != (self.shape, self.dtype):
+            raise self._file.changed(self._name)
+        if not all_alike([part, self._indexed], RELIED_ON) or enum_members(part.source.dtype) != enum_members(
+            self.dtype
+        ):
             raise self._file.changed(self._name)
         return read(part.source, patterns, settings)

@@ -46,7 +46,7 @@ class Storage(Record, frozen=True):
     heap: tuple[Count, Width, Width, bytes] | None = None
 
 
-class EncodingRecord(Record, frozen=True):
+class FormRecord(Record, frozen=True):
     change: Literal["store", "unpack", "mask", "recount"]
     type: Any
     gap: Array | None = None
@@ -68,8 +68,8 @@ class VariableRecord(Record, frozen=True):
     attributes: Attributes
     netcdf: bool
     owner: Count
-    form: EncodingRecord
-    masking: EncodingRecord
+    form: FormRecord
+    masking: FormRecord
     storages: list[Storage]
     tiling: Count | None = None
     values: Array | None = None
@@ -96,6 +96,7 @@ class Description(Record, frozen=True):
     tilings: list[TilingRecord]
     files: list[FileRecord]
     first: Count = 0
+    projections: bool = False
 
 
 class Meaning(Record, frozen=True):

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..archive.tree import Tiling
+from ..archive.tiles import Tiling
 from .fields import tiling_record
 from .records import Count, Shape
 
@@ -29,8 +29,9 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
         lengths = corners + np.array(shape, np.int64)
         if axis is not None:
             corners[:, axis], lengths[:, axis] = (steps.cumsum() - steps)[numbers], steps[numbers]
-        variable["tiling"], stacked = len(tilings), int(axis is not None and old["stacked"] is True)
-        tilings.append(msgspec.to_builtins(tiling_record(Tiling(numbers, corners, lengths, stacked))))
+        variable["tiling"], stacked = len(tilings), axis is not None and old["stacked"] is True
+        tiling = Tiling(numbers, corners, lengths, (0,) if stacked else ())
+        tilings.append(msgspec.to_builtins(tiling_record(tiling)))
     joined = [old["dimension"]] if old["dimension"] else []
     options = {"group": old["group"], "dropped": old["dropped"], "dimensions": joined}
     return old | {"options": options, "joined": joined, "tilings": tilings}

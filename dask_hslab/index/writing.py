@@ -1,19 +1,20 @@
-"""Writing an index: the metadata of its files, and the archive that was made of them."""
+"""Writing an index: what was scanned of its files, and the archive that was made of them."""
 
 from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from ..archive.metadata import FileMetadata, Part
-from ..archive.tree import Archive, JoinedVariable
+from ..archive.parts import DECIDING
+from ..archive.tree import Archive, Recipe
+from ..cf.meaning import is_grid_mapping
 from ..errors import RefusedError
-from ..hints import Settings
-from ..parsers.libhdf5.chunks import all_chunks
+from ..manifest.derived import Values
+from ..manifest.model import Variable
 from . import fields
 from .container import DESCRIPTION, TABLES, VERSION, variable_member
 from .records import (
@@ -28,25 +29,11 @@ from .records import (
     TilingRecord,
     VariableRecord,
 )
+from .scanning import ScannedFile
 
 _LONG_AGO = (1980, 1, 1, 0, 0, 0)  # so that the same files give the same index
+_MOST_STORAGES = 64
 _T = TypeVar("_T")
-
-
-def with_tables(metadata: FileMetadata, settings: Settings) -> FileMetadata:
-    """List the chunks of a file, but for those whose values the index holds."""
-    for name, part in metadata.parts.items():
-        for leaf in part.source.leaves:
-            if leaf.file.fallback_reason:
-                raise RefusedError(f"{leaf.where} cannot be indexed: {leaf.file.fallback_reason}")
-        if (
-            (stored := fields.indexed_dataset(part.source, metadata))
-            and stored.chunks
-            and part.values is None
-        ):
-            rows = all_chunks(stored, settings).rows
-            metadata.parts[name] = part._replace(table=(fields.packed_table(rows), len(rows)))
-    return metadata
 
 
 class _Distinct(Generic[_T]):
@@ -54,7 +41,8 @@ class _Distinct(Generic[_T]):
 
     def __init__(self) -> None:
         self.records: list[_T] = []
-        self._numbers: dict[Hashable, int] = {}
+        self._numbers: dict[str, int] = {}
+        self._by_origin: dict[Hashable, int] = {}
 
     def number(self, record: _T) -> int:
         number = self._numbers.setdefault(repr(record), len(self.records))
@@ -62,25 +50,45 @@ class _Distinct(Generic[_T]):
             self.records.append(record)
         return number
 
+    def number_for(self, origin: Hashable, make: Callable[[], _T]) -> int:
+        """Make a record only once for all that have the same `origin`, as most files do."""
+        if origin not in self._by_origin:
+            self._by_origin[origin] = self.number(make())
+        return self._by_origin[origin]
 
-def write_index(
-    path: str, archive: Archive, files: Sequence[FileMetadata], records: list[FileRecord]
-) -> None:
+
+def write_index(path: str, archive: Archive, files: Sequence[ScannedFile], records: list[FileRecord]) -> None:
     """`files` and their `records` are numbered as in the archive."""
     tables, tilings, members, variables = bytearray(), _Distinct[TilingRecord](), {}, []
-    for number, (name, variable) in enumerate(archive.variables.items()):
+    for number, (name, variable) in enumerate(archive.root.variables.items()):
+        recipe = archive.recipes[name]
         try:
-            members[variable_member(number)] = _parts_record(name, files, tables)
-            variables.append(_variable_record(name, variable, tilings))
+            members[variable_member(number)] = _PartsWriter(name, recipe, tables).record(files)
+            variables.append(_variable_record(name, variable, recipe, tilings))
         except (TypeError, msgspec.ValidationError) as error:
             raise RefusedError(f"{name!r} in {archive.shown}: {error}; name it in drop_variables") from None
     spec = archive.spec
-    labels = {name: fields.array_record(each) for name, each in spec.labels.items()}
     options = Options(
-        spec.group, sorted(spec.dropped), spec.dimensions, spec.nested, spec.compare, spec.align, labels
+        group=spec.group,
+        dropped=sorted(spec.dropped),
+        dimensions=spec.dimensions,
+        nested=spec.nested,
+        compare=spec.compat != "override",
+        align=spec.join != "override",
+        labels={name: fields.array_record(labels) for name, labels in spec.labels.items()},
     )
-    own = archive.joined, sorted(archive.unlimited), fields.attributes_record(archive.attributes)
-    description = Description(VERSION, options, *own, variables, tilings.records, records, archive.order[0])
+    description = Description(
+        version=VERSION,
+        options=options,
+        joined=archive.joined,
+        unlimited=sorted(name for name, dimension in archive.dimensions.items() if dimension.unlimited),
+        attributes=fields.attributes_record(archive.root.attrs),
+        variables=variables,
+        tilings=tilings.records,
+        files=records,
+        first=archive.order[0],
+        projections=True,
+    )
     with zipfile.ZipFile(path, "w") as container:
         for member, content in {DESCRIPTION: description, **members}.items():
             encoded = json.dumps(msgspec.to_builtins(content), separators=(",", ":"))
@@ -88,50 +96,83 @@ def write_index(
         container.writestr(zipfile.ZipInfo(TABLES, _LONG_AGO), tables)
 
 
-def _variable_record(name: str, variable: JoinedVariable, tilings: _Distinct[TilingRecord]) -> VariableRecord:
-    values, tiling = variable.values, variable.tiling
+def _variable_record(
+    name: str, variable: Variable, recipe: Recipe, tilings: _Distinct[TilingRecord]
+) -> VariableRecord:
+    content, shape = recipe.content, variable.source.shape
+    if isinstance(content, Values):
+        rank, samples = len(shape), content.origins
+        where: dict[str, Any] = {"values": fields.array_record(content.array)}
+        if content.dates is not None:
+            where["dates"] = fields.array_record(content.dates)
+    else:
+        rank = len(shape) - len(recipe.added)
+        samples = tuple(leaf for sample in content.samples.sources for leaf in sample.leaves)
+        where = {"tiling": tilings.number(fields.tiling_record(content.tiling))}
+    storages = _Distinct[Storage]()
+    for sample in samples:
+        if len(sample.shape) == rank:
+            storages.number(fields.storage_record(sample))
     return VariableRecord(
-        name,
-        variable.dimensions,
-        variable.shape,
-        fields.attributes_record(variable.attributes),
-        variable.is_netcdf,
-        variable.owner,
-        fields.encoding_record(variable.encoding),
-        fields.encoding_record(variable.masked),
-        [
-            fields.storage_record(each)
-            for each in variable.samples
-            if tiling or each.rank == len(variable.shape)
-        ],
-        tilings.number(fields.tiling_record(tiling)) if tiling else None,
-        fields.array_record(values.array) if values else None,
-        fields.array_record(values.dates) if values and values.dates is not None else None,
+        name=name,
+        dimensions=variable.dim_names,
+        shape=shape,
+        attributes=fields.attributes_record(recipe.attrs),
+        netcdf=variable.is_netcdf,
+        owner=recipe.owner,
+        form=fields.form_record(recipe.form),
+        masking=fields.form_record(recipe.masked_form),
+        storages=storages.records[:_MOST_STORAGES],
+        **where,
     )
 
 
-def _parts_record(name: str, files: Sequence[FileMetadata], tables: bytearray) -> Parts:
-    """Describe a variable in each file. Its chunk tables are added to `tables`."""
-    storages, meanings, held = _Distinct[Storage](), _Distinct[Meaning](), _Distinct[Array]()
+class _PartsWriter:
+    """Describes a variable in each file. Its chunk tables are added to `tables`."""
 
-    def part_record(part: Part, file: FileMetadata) -> PartRecord:
-        source, stored, attributes = part.source, fields.indexed_dataset(part.source, file), part.attributes
-        other = Storage(f"/{name}", fields.type_record(source.dtype), "other")
-        meaning = Meaning(
-            fields.attributes_record(attributes), part.is_netcdf, part.dimensions, part.is_coordinate
+    def __init__(self, name: str, recipe: Recipe, tables: bytearray) -> None:
+        self._name, self._recipe, self._tables = name, recipe, tables
+        self._storages, self._meanings, self._held = (
+            _Distinct[Storage](),
+            _Distinct[Meaning](),
+            _Distinct[Array](),
         )
-        extra: dict[str, Any] = {"address": stored.address, "stride": stored.record_stride} if stored else {}
+
+    def record(self, files: Sequence[ScannedFile]) -> Parts:
+        parts = self._recipe.parts
+        records = [self._part(parts[n], file) if n in parts else None for n, file in enumerate(files)]
+        return Parts(self._storages.records, self._meanings.records, records, self._held.records)
+
+    def _part(self, part: Variable, file: ScannedFile) -> PartRecord:
+        name, source = self._name, part.source
+        stored = fields.indexed_dataset(source, file.input.file)
+        more: dict[str, Any] = {}
+        if stored:
+            origin = stored.stored_dtype, stored.chunks, stored.filters, stored.fill, stored.heap, stored.name
+            storage = self._storages.number_for(origin, lambda: fields.storage_record(stored))
+            more |= {"address": stored.address, "stride": stored.record_stride}
+        else:
+            storage = self._storages.number(Storage(f"/{name}", fields.type_record(source.dtype), "other"))
         if stored and stored is not source:
-            extra |= {"padded": source.shape, "padding": fields.array_record(source.fill)}  # type: ignore[arg-type]
-        if part.table:
-            extra["table"] = len(tables), len(part.table[0]), part.table[1]
-            tables.extend(part.table[0])
-        if part.values is not None:
-            extra["held"] = held.number(fields.array_record(part.values))
-        storage = storages.number(fields.storage_record(stored) if stored else other)
+            more |= {"padded": source.shape, "padding": fields.array_record(source.fill)}  # type: ignore[arg-type]
+        if name in file.tables:
+            table, rows = file.tables[name]
+            more["table"] = len(self._tables), len(table), rows
+            self._tables.extend(table)
+        if name in file.input.values:
+            values = file.input.values[name]
+            more["held"] = self._held.number_for(id(values), lambda: fields.array_record(values))
+        meaning = self._meanings.number_for(
+            (id(part.attrs), part.is_netcdf, part.dim_names), lambda: self._meaning(part)
+        )
         return PartRecord(
-            storage, meanings.number(meaning), (stored or source).shape, digest=part.digest, **extra
+            storage, meaning, (stored or source).shape, digest=file.digests.get(name, ""), **more
         )
 
-    parts = [part_record(file.parts[name], file) if name in file.parts else None for file in files]
-    return Parts(storages.records, meanings.records, parts, held.records)
+    def _meaning(self, part: Variable) -> Meaning:
+        attrs: Mapping[str, Any] = part.attrs
+        may_be_mapping = not part.dims or is_grid_mapping(attrs)
+        deciding = {name: attrs[name] for name in sorted(attrs) if may_be_mapping or name in DECIDING}
+        return Meaning(
+            fields.attributes_record(deciding), part.is_netcdf, part.dim_names, self._recipe.is_coordinate
+        )

@@ -1,4 +1,7 @@
-"""Sources whose elements are not simply stored: they are worked out from others, or held in memory."""
+"""Mapped sources: their elements are worked out from others, or held in memory.
+
+The other two kinds of source are stored (`StoredDataset`) and tiled (`Mosaic`).
+"""
 
 from __future__ import annotations
 
@@ -78,11 +81,11 @@ class Values(Derived):
         self, array: NDArray[Any], origins: Sequence[StoredDataset] = (), dates: NDArray[Any] | None = None
     ) -> None:
         self.array, self.shape, self.dtype, self.dates = array, array.shape, array.dtype, dates
-        self._origins = tuple(origins)
+        self.origins = tuple(origins)
 
     @property
     def leaves(self) -> tuple[StoredDataset, ...]:
-        return tuple(leaf.as_type(self.dtype) for leaf in self._origins)
+        return tuple(leaf.as_type(self.dtype) for leaf in self.origins)
 
     @cached_property
     def token(self) -> str:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -65,9 +66,27 @@ class TileRead(NamedTuple):
     selection: tuple[Pattern, ...]
 
 
+class Outline(NamedTuple):
+    """Whole sources side by side, such as joined files. None is empty, and none overlap.
+
+    Source `i` starts at `corners[i]`, has the lengths `lengths[i]`, and lacks the `new_axes`. It is asked for
+    only when it is read, so the number of files costs almost nothing. In planning, `samples` stand for the
+    sources. They are all of them, unless there is a `name` that changes when any source does.
+    """
+
+    corners: Indices
+    lengths: Indices
+    new_axes: tuple[int, ...]
+    source_of: Callable[[int], Source]
+    samples: Sequence[Source]
+    sample_of_each: Callable[[], Sequence[int]]
+    name: str = ""
+
+
 class Mosaic:
     """Tiles over a background of `fill`. Where they overlap, the later one shows.
 
+    The `tiles` are listed, or else an `outline` says where they are to be made.
     `virtual` describes the virtual dataset, if it is one. Many tiles may show the same source, which may be
     a mosaic again. So whatever is worked out from all the tiles is worked out once, and kept.
     """
@@ -79,18 +98,23 @@ class Mosaic:
         tiles: Sequence[Tile],
         virtual: StoredDataset | None = None,
         fill_missing: bool = False,
+        outline: Outline | None = None,
     ) -> None:
         self.shape, self.dtype, self.fill = shape, fill.dtype, fill
-        self.virtual, self.fill_missing = virtual, fill_missing
+        self.virtual, self.fill_missing, self.outline = virtual, fill_missing, outline
         self.tiles = [tile for tile in tiles if all(pattern.length for pattern in tile.target)]
         self._grids: dict[int, Grid] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mosaic, (self.shape, self.fill, self.tiles, self.virtual, self.fill_missing)
+        return Mosaic, (self.shape, self.fill, self.tiles, self.virtual, self.fill_missing, self.outline)
 
     @cached_property
     def token(self) -> str:
         digest = hashlib.sha256(f"{self.shape}{self.fill!r}{self.fill_missing}".encode())
+        if outline := self.outline:
+            name = outline.name or [source.token for source in outline.samples]
+            digest.update(f"{name!a}{outline.new_axes}".encode())
+            digest.update(outline.corners.tobytes() + outline.lengths.tobytes())
         names: dict[int, str] = {}  # by identity, as most tiles share most of their patterns
         for source, target, selection, axes in self.tiles:
             patterns = (*target, *selection)
@@ -104,6 +128,9 @@ class Mosaic:
     @cached_property
     def leaves(self) -> tuple[StoredDataset, ...]:
         """The stored datasets at any depth, each once, in the order of the tiles."""
+        if self.outline:
+            found = {id(leaf): leaf for sample in self.outline.samples for leaf in sample.leaves}
+            return tuple(leaf.as_type(self.dtype) for leaf in found.values())
         leaves, seen = list[StoredDataset](), set()
         pending: list[Source | Missing | Reshaped] = [self]
         while pending:
@@ -111,7 +138,7 @@ class Mosaic:
             if id(source) in seen:
                 continue
             seen.add(id(source))
-            if type(source) is Mosaic:
+            if isinstance(source, Mosaic) and not source.outline:
                 pending += [tile.source for tile in reversed(source.tiles)]
             elif isinstance(source, Reshaped):
                 pending.append(source.source)
@@ -120,10 +147,24 @@ class Mosaic:
         return tuple(leaves)
 
     def tile(self, number: int) -> Tile:
-        return self.tiles[number]
+        if not self.outline:
+            return self.tiles[number]
+        lengths = self.outline.lengths[number].tolist()
+        target = tuple(map(Runs, self.outline.corners[number].tolist(), lengths))
+        whole = [Runs(0, length) for length, own in zip(lengths, self._axes, strict=True) if own is not None]
+        return Tile(self.outline.source_of(number), target, tuple(whole), self._axes)
+
+    @cached_property
+    def _axes(self) -> tuple[int | None, ...]:
+        """The axis of the outline's sources for each of the mosaic's."""
+        new_axes = self.outline.new_axes if self.outline else ()
+        own = itertools.count()
+        return tuple(None if axis in new_axes else next(own) for axis in range(len(self.shape)))
 
     @cached_property
     def _finder(self) -> TileFinder:
+        if outline := self.outline:
+            return TileFinder(outline.corners, outline.corners + outline.lengths - 1, {}, disjoint=True)
         targets, ndim = [tile.target for tile in self.tiles], len(self.shape)
         ends = [[(pattern.first, pattern.last) for pattern in target] for target in targets]
         boxes = np.array(ends, np.int64).reshape(len(targets), ndim, 2)
@@ -167,7 +208,15 @@ class Mosaic:
 
     def count_covered(self, patterns: Sequence[Pattern]) -> int:
         """Return how many of the elements at `patterns` the tiles hold, each counted for itself."""
-        return sum(math.prod(along.length for along in each.positions) for each in self.tile_reads(patterns))
+        if not self.outline:
+            reads = self.tile_reads(patterns)
+            return sum(math.prod(along.length for along in tile_read.positions) for tile_read in reads)
+        near = self.tiles_near(patterns)
+        counts = np.ones(len(near), np.int64)
+        axes = zip(patterns, self.outline.corners[near].T, self.outline.lengths[near].T, strict=True)
+        for pattern, starts, lengths in axes:
+            counts *= pattern.rank(starts + lengths) - pattern.rank(starts)
+        return int(counts.sum())
 
     def grid(self, axis: int) -> Grid:
         """Return the places along `axis` at which no source's chunk is cut, and the tiles' borders."""
@@ -176,10 +225,36 @@ class Mosaic:
         return self._grids[axis]
 
     def _find_grid(self, axis: int) -> Grid:
-        return self._grid_of(self.tiles, axis)
+        outline, size = self.outline, self.shape[axis]
+        if not outline:
+            return _grid(self.tiles, axis, size) if self.tiles else Grid(1)
+        if not len(outline.corners):
+            return Grid(1)
+        own = self._axes[axis]
+        chunks = [1] if own is None else [sample.grid(own).chunks for sample in outline.samples]
+        if not all(isinstance(length, int) for length in chunks):
+            return _grid([self.tile(number) for number in range(len(outline.corners))], axis, size)
+        steps = np.array(chunks or [1], np.int64)
+        if (steps == steps[0]).all():
+            steps = np.full(len(outline.corners), steps[0])
+        else:
+            steps = steps[list(outline.sample_of_each())]
+        return _regular_grid(outline.corners[:, axis], outline.lengths[:, axis], steps, size)
 
-    def _grid_of(self, tiles: Sequence[Tile], axis: int) -> Grid:
-        return _grid(tiles, axis, self.shape[axis]) if tiles else Grid(1)
+
+def _regular_grid(starts: Indices, lengths: Indices, steps: Indices, size: int) -> Grid:
+    """Return the grid of tiles that are each cut every so many `steps` from their start."""
+    if (lengths == size).all() and (steps == steps[0]).all():
+        return Grid(int(steps[0]))
+    starts, lengths, steps = np.unique([starts, lengths, steps], axis=1)
+    seams = np.unique(np.concatenate([[0, size], starts, starts + lengths]))
+    steps = steps * (1 + size // steps // MOST_CHUNKS)
+    counts = -(-lengths // steps)
+    tiles = np.repeat(np.arange(len(counts)), counts)
+    within = np.arange(counts.sum()) - (counts.cumsum() - counts)[tiles]
+    firsts = starts[tiles] + within * steps[tiles]
+    borders = _free_borders(firsts, np.minimum(firsts + steps[tiles], (starts + lengths)[tiles]), size)
+    return Grid(borders, np.intersect1d(borders, seams) if len(seams) > 2 else None)
 
 
 class _AlikeTiles(NamedTuple):
@@ -315,3 +390,28 @@ def padded(source: Source, shape: tuple[int, ...], fill: NDArray[Any]) -> Source
         return source
     common = everything(list(map(min, shape, source.shape)))
     return Mosaic(shape, fill, [Tile(source, common, common, tuple(range(len(shape))))])
+
+
+def side_by_side(
+    shapes: Sequence[tuple[int, ...]], axis: int, stack: bool
+) -> tuple[tuple[int, ...], Indices, Indices, Indices]:
+    """Put shapes that agree in their other lengths along `axis`, which with `stack` is a new one.
+
+    Return the whole shape, and the numbers, the corners and the lengths of those that are not empty.
+    """
+    if stack:
+        shapes = [(*shape[:axis], 1, *shape[axis:]) for shape in shapes]
+    lengths = np.array(shapes, np.int64)
+    corners = np.zeros_like(lengths)
+    corners[1:, axis] = lengths[:-1, axis].cumsum()
+    whole = (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+    filled = np.flatnonzero(lengths.all(axis=1))
+    return whole, filled, corners[filled], lengths[filled]
+
+
+def concatenated(sources: Sequence[Source], axis: int, stack: bool = False) -> Mosaic:
+    """Join sources of one type along `axis`, which with `stack` is a new one."""
+    shape, filled, corners, lengths = side_by_side([source.shape for source in sources], axis, stack)
+    kept = [sources[number] for number in filled.tolist()]
+    outline = Outline(corners, lengths, (axis,) if stack else (), kept.__getitem__, sources, filled.tolist)
+    return Mosaic(shape, np.zeros((), sources[0].dtype), (), outline=outline)

@@ -14,10 +14,9 @@ from ..cf.conversion import Conversion
 from ..cf.encoding import is_netcdf_fill
 from ..cf.options import Member, ValueOptions
 from ..hints import Settings
-from ..manifest.concatenation import concatenated
 from ..manifest.dataset import StoredDataset
 from ..manifest.model import Variable
-from ..manifest.mosaic import Source
+from ..manifest.mosaic import Source, concatenated
 from ..manifest.tree import Location, Tree, as_variable
 from ..manifest.types import enum_members, is_string
 from ..manifest.versions import relying_on

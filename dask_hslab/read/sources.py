@@ -13,9 +13,11 @@ from ..errors import MissingSourceError, message_of
 from ..hints import Settings
 from ..kernel._transfer import Unpacker
 from ..manifest.dataset import StoredDataset
+from ..manifest.derived import Derived
 from ..manifest.mosaic import Missing, Mosaic, Reshaped, Source, TileRead
 from ..manifest.records import assign
 from ..manifest.versions import current
+from ..selection.blocks import Grid
 from ..selection.destination import Destination, view_key
 from ..selection.patterns import Pattern, Runs, from_sorted
 from ..storage.descriptors import KeepingOpen
@@ -145,3 +147,26 @@ def _read_reshaped(
         product = Destination([from_sorted(distinct) for distinct, _ in axes], values)
         read_into(reshaped.source, product, settings, unpacker)
         out[tuple(at[mapped] for at in positions)] = values[tuple(places for _, places in axes)]
+
+
+class Repeated(Derived):
+    """A source with new first axes of these `lengths`, along which it is the same."""
+
+    def __init__(self, source: Source, lengths: tuple[int, ...]) -> None:
+        self.source, self.shape, self.dtype = source, (*lengths, *source.shape), source.dtype
+        self._added = len(lengths)
+
+    @property
+    def leaves(self) -> tuple[StoredDataset, ...]:
+        return self.source.leaves
+
+    @property
+    def token(self) -> str:
+        return f"{self.source.token}{self.shape}"
+
+    def grid(self, axis: int) -> Grid:
+        return Grid(1) if axis < self._added else self.source.grid(axis - self._added)
+
+    def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
+        values = read(self.source, patterns[self._added :], settings)
+        return np.broadcast_to(values, [pattern.length for pattern in patterns]).copy()

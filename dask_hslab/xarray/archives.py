@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import xarray as xr
 
 from ..api.archives import Listed, as_lists, open_archive, visit_with_spec, without_indexes
-from ..archive.arranging import ConcatSpec
-from ..archive.labels import ConflictError, UnalignedError
-from ..archive.metadata import GroupReader
-from ..archive.tree import Archive, ArchiveTree
+from ..archive.inputs import read_group
+from ..archive.spec import ConcatSpec
+from ..archive.tree import Archive
+from ..cf.attributes import as_netcdf_shows
+from ..cf.refusals import UnalignedError
 from ..errors import near_matches
 from ..hints import Settings, resolve_hints
 from ..manifest.model import Group
-from ..read.arrays import manifest_array
-from ..storage.transport import without_secrets
+from ..storage.urls import without_secrets
 from . import DECODING_OPTIONS
 from .arrays import view_of
-from .blocks import as_dask, chunked, indexed
-from .combining import combine_datasets
+from .attributes import combine_attributes
+from .blocks import as_dask, chunked, chunks_after, indexed
+from .combining import Combiner, FileDataset
 from .datasets import group_dataset
 from .protection import closable
 
@@ -33,6 +35,9 @@ _WITHOUT_EFFECT = (
     *("cache", "inline_array", "from_array_kwargs"),
 )
 _ALWAYS = {"auto_complex": True, "chunked_array_type": "dask", "create_default_indexes": True}
+# What `combine` brings with it, before and after xarray's option `use_new_combine_kwarg_defaults`.
+_OLD_DEFAULTS = {"data_vars": "all", "coords": "different", "compat": "no_conflicts"}
+_NEW_DEFAULTS = {"data_vars": None, "coords": "minimal", "compat": "override"}
 _SHORT = 4096  # elements of a file's variable that are read at once, since a graph for them costs more
 
 
@@ -92,64 +97,82 @@ def open_mfdataset(
     (['t2m', 'tp'], [2000, 2001])
     """
     keywords = (keywords.pop("backend_kwargs", None) or {}) | keywords
-    given = {"compat": compat, "data_vars": data_vars, "coords": coords, "join": join}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not _OMITTED}
-    _check_choices(options)
-    group, dropped, storage = (
-        keywords.pop(key, None) for key in ("group", "drop_variables", "storage_options")
-    )
-    spec = ConcatSpec.of(concat_dim, group, dropped, combine, options.get("compat"), options.get("join"))
+    group = keywords.pop("group", None)
+    dropped = keywords.pop("drop_variables", None)
+    storage = keywords.pop("storage_options", None)
+    options = {"compat": compat, "data_vars": data_vars, "coords": coords, "join": join}
+    given = {name: value for name, value in options.items() if value is not _OMITTED}
+    defaults = _defaults(combine, given)
+    spec = ConcatSpec.of(concat_dim, group, dropped, combine, **defaults, **given)
     settings, decoding, paths = resolve_hints(hints), _decoding(keywords), as_lists(paths)
+    needs_attributes = combine_attrs != "override" or spec.compat == "identical"
 
-    # Where xarray would do no more than place the files side by side, that is done before they become
-    # Datasets, which takes a third of the time.
-    refusal = None
-    if not preprocess and attrs_file is None and combine_attrs == "override":
-        try:
-            tree = open_archive(paths, spec, settings, storage, errors)
-        except UnalignedError as error:
-            if options.get("join", "exact") == "exact":
-                raise xr.AlignmentError(str(error)) from None
-            refusal = str(error)
-        except ConflictError as error:
-            if not (combine or options):
-                raise
-            refusal = str(error)
-        else:
-            if _is_as_asked(tree.archive, combine, options):
-                return chunked(_joined_dataset(tree, spec, concat_dim, decoding), chunks)
-        errors = "ignore" if errors == "warn" else errors  # once is enough
-
-    listed, full, reader = visit_with_spec(paths, spec, GroupReader, settings, storage, errors)
-    files = without_indexes(listed, reader)
-    datasets = _file_datasets(files, full, settings, decoding)
-    if preprocess:
-        results = map(preprocess, datasets)
-        datasets = [each.to_dataset() if isinstance(each, xr.DataArray) else each for each in results]
-    places = [(file.tree.file.path, file.position) for file in files]
-    attributes = None if attrs_file is None else datasets[_number_of(attrs_file, places)].attrs
-    if concat_dim is None:  # an index may bring its own
-        labels = {name: xr.DataArray(each, dims=name) for name, each in full.labels.items()}
-        concat_dim = [name and labels.get(name, name) for name in full.dimensions]
     try:
-        options["combine_attrs"] = combine_attrs
-        dataset = combine_datasets(datasets, places, full, concat_dim, combine, options)
-    except ValueError as error:
-        if refusal:  # xarray names no file
-            error.add_note(refusal)
-        raise
-    dataset.attrs = dataset.attrs if attributes is None else attributes
+        if preprocess or spec.reindexes:
+            listed, spec, reader = visit_with_spec(paths, spec, _group_reader, settings, storage, errors)
+            files = _file_datasets(without_indexes(listed, reader), spec, settings, decoding, chunks)
+            if preprocess:
+                before, files = files[0].dataset.copy(), [_preprocessed(file, preprocess) for file in files]
+                chunks = chunks_after(before, files[0].dataset, chunks)
+            combiner = Combiner(settings, combine_attrs if needs_attributes else None)
+            dataset = combiner.reindexed(files, spec) if spec.reindexes else combiner.joined(files, spec)
+            archives = combiner.archives
+            attributes = {file.file.path: file.dataset.attrs for file in files}
+        else:
+            tree = open_archive(paths, spec, settings, storage, errors, needs_attributes or bool(attrs_file))
+            archives = [tree.archive]
+            dataset = group_dataset(tree.archive.root, tree.file.path, settings, spec.dropped, decoding)
+            if needs_attributes:
+                combine_attributes(dataset, tree.archive, combine_attrs)
+            attributes = {file.file.path: file.group.attrs for file in tree.archive.files}
+    except UnalignedError as error:
+        raise xr.AlignmentError(f"cannot align objects with join={spec.join!r}: {error}") from None
+
+    _warn_of_defaults(defaults, archives, given)
+    _put_labels(dataset, spec, concat_dim)
+    if attrs_file is not None:
+        dataset.attrs = _attributes_in(attrs_file, attributes)
     return chunked(dataset, chunks)
 
 
-def _check_choices(options: Mapping[str, Any]) -> None:
-    choices = dict.fromkeys(("data_vars", "coords"), ("minimal", "different", "all")) | {
-        "compat": ("identical", "equals", "broadcast_equals", "no_conflicts", "override", "minimal"),
-        "join": ("outer", "inner", "left", "right", "exact", "override"),
-    }
-    for name, value in options.items():
-        if isinstance(value, str) and value not in choices[name]:
-            raise ValueError(f"{name} is one of {', '.join(map(repr, choices[name]))}, not {value!r}")
+def _defaults(combine: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return xarray's defaults for the options that were not given, if `combine` was."""
+    defaults: Mapping[str, Any] = {}
+    if combine:
+        defaults = _NEW_DEFAULTS if xr.get_options().get("use_new_combine_kwarg_defaults") else _OLD_DEFAULTS
+    defaults = {name: value for name, value in defaults.items() if name not in given}
+    if given.get("compat", defaults.get("compat")) != "override":
+        return defaults
+    for option in _asking_for_different(given):
+        message = f"{option}='different' compares values, which compat='override' forbids."
+        if "compat" in defaults:
+            message += " Previously the default was `compat='no_conflicts'`; pass that."
+        raise ValueError(message)
+    return {name: "minimal" if value == "different" else value for name, value in defaults.items()}
+
+
+def _asking_for_different(given: Mapping[str, Any]) -> list[str]:
+    return [name for name, value in given.items() if isinstance(value, str) and value == "different"]
+
+
+def _warn_of_defaults(
+    defaults: Mapping[str, Any], archives: Sequence[Archive], given: Mapping[str, Any]
+) -> None:
+    """Warn, as xarray does, where the result will change with its defaults."""
+    deciding = {"compat"} if _asking_for_different(given) else set()
+    for archive in archives:
+        for recipe in archive.recipes.values():
+            if not set(recipe.added) <= set(archive.new):
+                deciding.add("coords" if recipe.is_coordinate else "data_vars")
+    for name in sorted(deciding):
+        if defaults.get(name) == _OLD_DEFAULTS[name]:
+            warnings.warn(
+                f"With combine=, the default follows xarray's, which will change from {name}="
+                f"{_OLD_DEFAULTS[name]!r} to {name}={_NEW_DEFAULTS[name]!r}. That changes this result, so "
+                f"pass {name} explicitly.",
+                FutureWarning,
+                stacklevel=4,
+            )
 
 
 def _decoding(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -164,72 +187,79 @@ def _decoding(keywords: dict[str, Any]) -> dict[str, Any]:
     return {name: keywords[name] for name in DECODING_OPTIONS if keywords.get(name) is not None}
 
 
-def _is_as_asked(archive: Archive, combine: str | None, options: Mapping[str, Any]) -> bool:
-    """Tell whether xarray, with these options, would give what keeps each repeated variable once."""
-    variables = {name: each for name, each in archive.variables.items() if each.dimensions != (name,)}
-    joined = set(archive.joined)
-    # With `combine`, what is omitted has xarray's default, which depends on its release and its settings.
-    chosen = [options.get(name, "default" if combine else None) for name in ("data_vars", "coords")]
-    is_minimal = all(each is None or (isinstance(each, str) and each == "minimal") for each in chosen)
-    stacks = any(each.tiling and each.tiling.stacked for each in variables.values())
-    has_repeats = any(each.repeats or not joined <= set(each.dimensions) for each in variables.values())
-    has_gaps = any(
-        each.tiling and each.tiling.lengths.prod(axis=1).sum() < math.prod(each.shape)
-        for each in variables.values()
-    )
-    return (
-        (not has_repeats or (is_minimal and options.get("compat") in (None, "equals", "override")))
-        and (not stacks or (isinstance(chosen[0], str | None) and chosen[0] in (None, "all", "default")))
-        and (not has_gaps or options.get("join") in (None, "outer"))
-        and options.get("compat") != "identical"
-    )
-
-
-def _joined_dataset(
-    tree: ArchiveTree, spec: ConcatSpec, concat_dim: Any, decoding: Mapping[str, Any]
-) -> xr.Dataset:
-    group = tree.netcdf_group("/")
-    dataset = group_dataset(group, tree.file.path, tree.settings, spec.dropped, decoding)
+def _put_labels(dataset: xr.Dataset, spec: ConcatSpec, concat_dim: Any) -> None:
+    """Give dimensions the labels in `concat_dim` as they were given, with their type and attributes."""
+    if concat_dim is None:
+        return
     given = concat_dim if isinstance(concat_dim, list | tuple) else [concat_dim]
     for name, labels in zip(spec.dimensions, given, strict=False):
-        if name in spec.labels:  # as they were given, with their type and attributes
+        if name in spec.labels:
             dataset.coords[name] = labels.variable if isinstance(labels, xr.DataArray) else labels
-    return dataset
+
+
+def _group_reader(spec: ConcatSpec) -> Callable[[Any], Group]:
+    return partial(read_group, spec=spec)
 
 
 def _file_datasets(
-    files: list[Listed[Group]], spec: ConcatSpec, settings: Settings, decoding: Mapping[str, Any]
-) -> list[xr.Dataset]:
-    datasets = [
-        group_dataset(group, tree.file.path, settings, spec.dropped, decoding) for tree, _, group in files
+    files: list[Listed[Group]],
+    spec: ConcatSpec,
+    settings: Settings,
+    decoding: Mapping[str, Any],
+    chunks: Any,
+) -> list[FileDataset]:
+    def decoded(options: Mapping[str, Any]) -> list[xr.Dataset]:
+        return [
+            group_dataset(group, tree.file.path, settings, spec.dropped, options) for tree, _, group in files
+        ]
+
+    datasets = decoded(decoding)
+    if "use_cftime" not in decoding and decoding.get("decode_times", True) is True and _mix_dates(datasets):
+        datasets = decoded({**decoding, "use_cftime": True})
+    return [
+        FileDataset(_with_dask_arrays(dataset, chunks), file.tree.file, file.position)
+        for file, dataset in zip(files, datasets, strict=True)
     ]
-    dates = [
-        (name, each.dtype.kind)
+
+
+def _preprocessed(file: FileDataset, preprocess: Callable[[xr.Dataset], xr.Dataset]) -> FileDataset:
+    result = preprocess(file.dataset)
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset()
+    if not isinstance(result, xr.Dataset):
+        raise TypeError(f"{file.file.path!r}: preprocess must return a Dataset, not {type(result).__name__}")
+    return file._replace(dataset=result)
+
+
+def _mix_dates(datasets: Sequence[xr.Dataset]) -> bool:
+    """Tell whether a time is of NumPy's dates in some files, and lies beyond their range in others."""
+    kinds = {
+        (name, variable.dtype.kind)
         for dataset in datasets
-        for name, each in dataset.variables.items()
-        if "units" in each.encoding
-    ]
-    if (
-        "use_cftime" not in decoding
-        and len(set(dates)) > len(dict(dates))
-        and decoding.get("decode_times", True) is True
-    ):
-        return _file_datasets(
-            files, spec, settings, {**decoding, "use_cftime": True}
-        )  # some lie beyond NumPy's range
-    for dataset in datasets:
-        for name, variable in dataset.variables.items():
-            if variable.dims == (name,):
-                continue
-            if view := view_of(variable):
-                variable.data = manifest_array(view)
-            else:
-                variable.data = variable.values if variable.size <= _SHORT else as_dask(variable, "auto").data
-    return list(map(indexed, datasets))
+        for name, variable in dataset.variables.items()
+        if "units" in variable.encoding
+    }
+    return len(kinds) > len(dict(kinds))
 
 
-def _number_of(attrs_file: str | os.PathLike[str], places: list[tuple[str, tuple[int, ...]]]) -> int:
-    given, paths = os.fspath(attrs_file), [path for path, _ in places]
-    for path in {os.path.abspath(given), without_secrets(given)} & set(paths):
-        return paths.index(path)
+def _with_dask_arrays(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:
+    """Short variables that xarray decodes are read at once."""
+    for name, variable in dataset.variables.items():
+        if variable.dims == (name,):
+            continue
+        if view_of(variable) or variable.size > _SHORT:
+            variable.data = as_dask(variable, "auto" if chunks is None else chunks).data
+        else:
+            variable.data = variable.values
+    return indexed(dataset)
+
+
+def _attributes_in(attrs_file: str | os.PathLike[str], attributes: Mapping[str, Mapping[str, Any]]) -> Any:
+    """`attributes` has those of each file, by its path."""
+    given = os.fspath(attrs_file)
+    for path in os.path.abspath(given), without_secrets(given):
+        if path in attributes:
+            return as_netcdf_shows(
+                {name: value for name, value in attributes[path].items() if name != "coordinates"}
+            )
     raise ValueError(f"attrs_file {without_secrets(given)!r} is not among the paths")

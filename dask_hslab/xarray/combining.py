@@ -1,169 +1,209 @@
-"""Joining datasets through xarray, after `preprocess` or by options that only xarray has.
+"""Joining files that have become datasets: for `preprocess`, or for xarray to reindex them.
 
-xarray keeps the first file's attributes and encoding whatever the others say, so they are reconciled first.
+Each dataset goes back into the model, with its decoded values, and then through the one join.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd  # type: ignore[import-untyped]
 import xarray as xr
+from numpy.typing import NDArray
 
-from ..archive.arranging import ConcatSpec, Extent, Placement, arrange, groups_of
-from ..archive.encodings import STORAGE, attribute_key, check_meaning, differs_in, promoted
-from ..archive.labels import UnalignedError, precision_of, unified
-from ..archive.metadata import DECIDING
-from ..cf.attributes import CELL_BOUNDS, VALID_RANGE, Kind, differing, linked_variables, same_meaning
+from ..archive.forms import STORAGE
+from ..archive.inputs import InputFile
+from ..archive.joining import join_files, joined_dimensions
+from ..archive.labels import precision_of, same_labels
+from ..archive.spec import ConcatSpec
+from ..archive.tree import Archive, Recipe
+from ..cf.attributes import CELL_BOUNDS, as_netcdf_shows
+from ..cf.conversion import Conversion
 from ..errors import where
+from ..hints import Settings
+from ..manifest.derived import Values
+from ..manifest.model import Dimension, Group, Variable
+from ..manifest.mosaic import Source
+from ..read.graph import view_of_array
+from ..read.joining import whole_view
+from ..read.shown import Shown
+from ..storage.file import File
+from .arrays import lazy_data, view_of
+from .attributes import combine_attributes
+from .computed import Computed, as_blocks
 
-_CAREFUL = {"data_vars": None, "coords": "minimal", "compat": "no_conflicts", "join": "exact"}
-
-
-def combine_datasets(
-    datasets: list[xr.Dataset],
-    files: Sequence[tuple[str, tuple[int, ...]]],
-    spec: ConcatSpec,
-    concat_dim: Any,
-    combine: str | None,
-    options: dict[str, Any],
-) -> xr.Dataset:
-    """`files` has the path of each dataset and its place in the nested lists. `options` are those given."""
-    paths = [path for path, _ in files]
-    for name in dict.fromkeys(name for dataset in datasets for name in dataset.variables):
-        _reconcile(name, datasets, paths)
-    labels = _unified_labels(datasets, spec)
-    options = ({"join": "exact"} if combine else _CAREFUL) | options
-    if combine == "by_coords":
-        return xr.combine_by_coords(datasets, **options)  # type: ignore[return-value]
-    if spec.nested:
-        dimensions = list(concat_dim) if isinstance(concat_dim, list | tuple) else [concat_dim]
-        nested = _nested(list(zip((position for _, position in files), datasets, strict=True)), 0)
-        combined: xr.Dataset = xr.combine_nested(nested, dimensions, **options)
-        return combined
-    extents = [_extent(*each) for each in zip(datasets, files, labels, strict=True)]
-    try:
-        layout = arrange(extents, spec)
-    except UnalignedError:
-        if options["join"] in ("exact", "override"):
-            raise
-        return xr.combine_by_coords(datasets, **options)  # type: ignore[return-value]
-    joined = [_concatenated(datasets, group, layout, options) for group in groups_of(extents, layout)]
-    if len(joined) == 1:
-        return joined[0]
-    if options["join"] == "exact":  # a variable is missing in the years for which it has no file
-        others = {name for dataset in joined for name in dataset.dims} - layout.keys()
-        joined = list(xr.align(*joined, join="outer", exclude=others, copy=False))
-    return xr.merge(joined, **{key: options[key] for key in ("compat", "join", "combine_attrs")})
+# What decoding moves into `encoding`, and the join must see.
+_MOVED = (*CELL_BOUNDS, "grid_mapping")
 
 
-def _nested(placed: Sequence[tuple[tuple[int, ...], xr.Dataset]], depth: int) -> Any:
-    if len(placed[0][0]) == depth:
-        return placed[0][1]
-    return [
-        _nested(list(row), depth + 1) for _, row in itertools.groupby(placed, lambda each: each[0][depth])
-    ]
+class FileDataset(NamedTuple):
+    dataset: xr.Dataset
+    file: File
+    position: tuple[int, ...]
 
 
-def _concatenated(
-    datasets: Sequence[xr.Dataset], group: list[int], layout: Mapping[str, Placement], options: dict[str, Any]
-) -> xr.Dataset:
-    names = [name for name, along in layout.items() if group[0] in along.starts]
-    placed = {tuple(layout[name].starts[number] for name in names): datasets[number] for number in group}
-    for name in names:
-        rows = defaultdict(list)
-        for place in sorted(placed):
-            rows[place[1:]].append(placed[place])
-        # Scalar coordinates that differ between stacked files lie along the new dimension.
-        stacks = layout[name].new and options["coords"] == "minimal" and options["compat"] != "override"
-        chosen = options | {"coords": "different"} if stacks else options
-        placed = {place: xr.concat(row, name, **chosen) for place, row in rows.items()}
-    return placed[()]
+class Combiner:
+    """`archives` gains each join that is made. Without `combine_attrs`, attributes are the first file's."""
+
+    def __init__(self, settings: Settings, combine_attrs: Any) -> None:
+        self._settings, self._combine_attrs = settings, combine_attrs
+        self.archives: list[Archive] = []
+
+    def joined(self, files: Sequence[FileDataset], spec: ConcatSpec) -> xr.Dataset:
+        archive = join_files([_as_input(file) for file in files], spec, self._settings)
+        self.archives.append(archive)
+        dataset = _as_dataset(archive, [file.dataset for file in files], self._settings)
+        if self._combine_attrs:
+            combine_attributes(dataset, archive, self._combine_attrs)
+        return dataset
+
+    def reindexed(self, files: Sequence[FileDataset], spec: ConcatSpec) -> xr.Dataset:
+        """Join the files that continue each other, and then merge those. xarray aligns before either."""
+        merged, joined = [], set[str]()
+        for row in _rows(files, spec):
+            dimensions = joined_dimensions([_as_input(file) for file in row], _for_row(spec), self._settings)
+            dataset = self.joined(_aligned(row, spec.join, dimensions, dimensions), _for_row(spec))
+            merged.append(FileDataset(dataset, row[self.archives[-1].order[0]].file, (len(merged),)))
+            joined.update(self.archives[-1].joined)
+        if len(merged) == 1:
+            return merged[0].dataset
+        merging = ConcatSpec(spec.group, dimensions=(None,), nested=True, compat=spec.compat)
+        return self.joined(_aligned(merged, spec.join, (), joined), merging)
 
 
-def _extent(dataset: xr.Dataset, file: tuple[str, tuple[int, ...]], labels: Mapping[str, Any]) -> Extent:
-    variables: Mapping[Any, Any] = dataset.variables
-    bounds = {
-        name
-        for each in variables.values()
-        for name in linked_variables(each.encoding | each.attrs, *CELL_BOUNDS)
-    }
-    others = {*dataset.coords, *bounds, *labels}
-    fields = {name: each.dims for name, each in variables.items() if name not in others}
-    sizes: Mapping[Any, int] = dataset.sizes
-    return Extent(*file, sizes, dataset.encoding.get("unlimited_dims") or (), fields, labels)
+def _rows(files: Sequence[FileDataset], spec: ConcatSpec) -> list[list[FileDataset]]:
+    """Return the lists of files that are concatenated, and not merged."""
+    rows: dict[Hashable, list[FileDataset]] = defaultdict(list)
+    if not spec.nested:
+        kinds = [frozenset(file.dataset.data_vars) for file in files]
+        for kind, file in zip(kinds, files, strict=True):
+            rows[kind].append(file)
+        return list(rows.values())
+    for file in files:
+        if len(file.position) != len(spec.dimensions):
+            return [list(files)]  # which the join refuses
+        places = list(zip(file.position, spec.dimensions, strict=True))
+        along = tuple(place for place, name in places if name)
+        rows[tuple(place for place, name in places if not name)].append(file._replace(position=along))
+    return list(rows.values())
 
 
-def _unified_labels(datasets: list[xr.Dataset], spec: ConcatSpec) -> list[dict[str, Any]]:
-    """Return each dataset's labels, and give it those of an earlier one if they differ only by round-off."""
-    found: dict[Any, dict[int, Any]] = defaultdict(dict)
+def _for_row(spec: ConcatSpec) -> ConcatSpec:
+    return spec._replace(dimensions=tuple(filter(None, spec.dimensions)))
+
+
+def _aligned(
+    files: Sequence[FileDataset], join: Any, excluded: Sequence[str], exact: Sequence[str] | set[str]
+) -> list[FileDataset]:
+    """Reindex all but the `excluded` dimensions. Round-off is no difference, but along `exact` ones."""
+    datasets = [file.dataset for file in files]
+    firsts: dict[Hashable, NDArray[Any]] = {}
     for number, dataset in enumerate(datasets):
-        for name in {*dataset.coords, *spec.dimensions} & dataset.variables.keys():
-            if (variable := dataset.variables[name]).dims in ((), (name,)):
-                found[name][number] = variable.values
-    labels: list[dict[str, Any]] = [{} for _ in datasets]
-    for name, arrays in found.items():
-        precision = precision_of(*{array.dtype for array in arrays.values()})
-        for (number, own), array in zip(arrays.items(), unified([*arrays.values()], precision), strict=True):
-            labels[number][name] = array
-            if array.dtype.kind == "f" and array.tobytes() != own.tobytes():
-                dataset = datasets[number]
-                datasets[number] = dataset.assign_coords({name: dataset.variables[name].copy(data=array)})
-    return labels
+        for name in dataset.xindexes.keys() & dataset.sizes.keys() - set(exact):
+            variable = dataset.variables[name]
+            first, own = firsts.setdefault(name, variable.values), variable.values
+            if own.dtype.kind == "f" and same_labels(first, own, precision_of([first.dtype, own.dtype])):
+                datasets[number] = datasets[number].assign_coords({name: variable.copy(data=first)})
+    aligned = xr.align(*datasets, join=join, exclude=excluded, copy=False)
+    for old, new in zip(datasets, aligned, strict=True):
+        _keep_missing_storable(old, new)
+    return [file._replace(dataset=dataset) for file, dataset in zip(files, aligned, strict=True)]
 
 
-def _reconcile(name: Hashable, datasets: list[xr.Dataset], paths: Sequence[str]) -> None:
-    """Refuse a variable that means something else in some file. Leave out what holds only for some."""
-    variables = {n: each.variables[name] for n, each in enumerate(datasets) if name in each.variables}
-    kinds: dict[Hashable, tuple[str, xr.Variable]] = {}
-    for number, variable in variables.items():
-        # Decoded times have no units.
-        stored = {key: value for key, value in variable.encoding.items() if key != "units"}
-        kind = variable.dtype, attribute_key(variable.attrs, DECIDING), attribute_key(stored, DECIDING)
-        kinds.setdefault(kind, (where(paths[number], f"/{name}"), variable))
-    (subject, first), *others = kinds.values()
-    for other_subject, other in others:
-        subjects = subject, other_subject
-        ours, theirs = ({"calendar": _calendar(each)} | each.attrs for each in (first, other))
-        check_meaning(subjects, ours, theirs)
-        for differs in [
-            *differing(ours, theirs, Kind.STORAGE),
-            *["units"] * (not same_meaning("units", ours, theirs)),
-        ]:
-            raise differs_in(differs, subjects, ours, theirs)  # of undecoded values
-    if not others:
-        return
-    stored_alike = all(
-        attribute_key(first.encoding, (*STORAGE, "dtype"))
-        == attribute_key(other.encoding, (*STORAGE, "dtype"))
-        for _, other in others
-    )
-    said = [each.encoding | each.attrs for _, each in kinds.values()]
-    same_range = all(same_meaning(key, said[0], each) for key in VALID_RANGE for each in said)
-    numbers = all(each.dtype.kind in "biuf" for _, each in kinds.values())
-    dtype = np.result_type(*(each.dtype for _, each in kinds.values())) if numbers else None
-    for number, variable in variables.items():
-        for key in () if stored_alike else (*STORAGE, *VALID_RANGE, "dtype"):
-            variable.encoding.pop(key, None)
-        for key in () if same_range else VALID_RANGE:
-            variable.encoding.pop(key, None), variable.attrs.pop(key, None)
-        if dtype is not None and variable.dtype.kind in "iu" and variable.dtype != dtype:
-            has_default = not variable.encoding.keys() & set(STORAGE)
-            promote = partial(
-                promoted, dtype=dtype, subject=where(paths[number], f"/{name}"), has_default=has_default
-            )
-            data = (
-                variable.data.map_blocks(promote, meta=np.empty(0, dtype))
-                if variable.chunks
-                else promote(variable.values)
-            )
-            datasets[number] = datasets[number].assign({name: variable.copy(data=data)})
+def _keep_missing_storable(old: xr.Dataset, new: xr.Dataset) -> None:
+    """Integers that reindexing has made floats cannot be stored as they were."""
+    for name, variable in new.variables.items():
+        if variable.dtype != old.variables[name].dtype:
+            variable.encoding = {key: value for key, value in variable.encoding.items() if key != "dtype"}
 
 
-def _calendar(variable: xr.Variable) -> Any:
+def _as_input(file: FileDataset) -> InputFile:
+    dataset, path = file.dataset, file.file.path
+    for name in *dataset.variables, *dataset.sizes:
+        if not isinstance(name, str):
+            raise TypeError(f"{path!r}: preprocess gave the name {name!r}, and only a str can be joined")
+    unlimited = dataset.encoding.get("unlimited_dims") or ()
+    dims = {name: Dimension(str(name), size, name in unlimited) for name, size in dataset.sizes.items()}
+    variables, values = {}, {}
+    for name, variable in dataset.variables.items():
+        source = _source(variable)
+        if isinstance(source, Values):
+            values[str(name)] = source.array
+        encoding = variable.encoding
+        variables[str(name)] = Variable(
+            dims=tuple([dims[dimension] for dimension in variable.dims]),
+            source=source,
+            attrs={key: encoding[key] for key in _moved(variable) if key in encoding} | variable.attrs,
+            encoding=encoding,
+            subject=where(path, f"/{name}"),
+            is_netcdf=source.dtype.kind in "iu" and encoding.keys().isdisjoint(STORAGE),
+        )
+    group = Group("/", dataset.attrs, variables, subject=where(path, "/"))
+    return InputFile(group, file.file, file.position, values, frozenset(map(str, dataset.coords)), True)
+
+
+def _moved(variable: xr.Variable) -> tuple[str, ...]:
     """NumPy's dates are all of one calendar. cftime's are of that in their file."""
-    return variable.encoding.get("calendar") if variable.dtype.hasobject else None
+    return (*_MOVED, "calendar") if variable.dtype.kind == "O" else _MOVED
+
+
+def _source(variable: xr.Variable) -> Source:
+    if view := view_of(variable):
+        return Shown(view)
+    if variable.chunks is None:
+        return Values(np.asarray(variable.values))
+    view = view_of_array(variable.data)
+    return Shown(view) if view else Computed(variable.data)
+
+
+def _as_dataset(archive: Archive, datasets: Sequence[xr.Dataset], settings: Settings) -> xr.Dataset:
+    variables, coordinates = {}, []
+    for name, variable in archive.root.variables.items():
+        recipe = archive.recipes[name]
+        attrs, encoding = dict(variable.attrs), dict(variable.encoding)
+        if recipe.parts:
+            first = datasets[recipe.owner].variables[name]
+            attrs = _as_in(first, attrs, recipe)
+        if not recipe.parts or recipe.form.change != "store":
+            attrs = as_netcdf_shows(attrs)
+        variables[name] = xr.Variable(variable.dim_names, _data(variable, recipe, settings), attrs, encoding)
+        if recipe.is_coordinate:
+            coordinates.append(name)
+    first_dataset = datasets[archive.order[0]]
+    dataset = xr.Dataset(variables, attrs=first_dataset.attrs).set_coords(coordinates)
+    dataset.encoding = dict(first_dataset.encoding)
+    return _with_indexes_of(first_dataset, dataset)
+
+
+def _as_in(first: xr.Variable, attrs: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
+    """Leave out of the joined attributes what is in xarray's `encoding`, or needless beside its NaN."""
+    is_undecoded = any(not part.attrs.keys().isdisjoint(STORAGE) for part in recipe.parts.values())
+    is_undecoded |= recipe.form.change == "recount"
+    return {
+        key: value
+        for key, value in attrs.items()
+        if key in first.attrs or (key == "_FillValue" and is_undecoded)
+    }
+
+
+def _data(variable: Variable, recipe: Recipe, settings: Settings) -> Any:
+    if isinstance(recipe.content, Values):
+        return recipe.content.array
+    if any(isinstance(part.source, Computed) for part in recipe.parts.values()):
+        return as_blocks(recipe.content.mosaic(recipe.form), variable.subject, settings)
+    unchanged = Conversion.unchanged(variable.source.dtype)
+    return lazy_data(whole_view(variable.source, variable.subject, unchanged, settings))
+
+
+def _with_indexes_of(first: xr.Dataset, dataset: xr.Dataset) -> xr.Dataset:
+    """Give the result the indexes that `preprocess` has made, as by `stack` or `set_xindex`."""
+    for index, coordinates in first.xindexes.group_by_index():
+        names = [name for name in coordinates if name not in first.dims]
+        if names and isinstance(index, xr.indexes.PandasIndex):
+            if isinstance(index.index, pd.MultiIndex):
+                dataset = dataset.drop_vars(index.dim)
+            dataset = dataset.set_xindex(names)
+    return dataset

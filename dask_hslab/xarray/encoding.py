@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..kernel.filters import filter_name
-from ..manifest.concatenation import Concatenation
 from ..manifest.dataset import Filter, StoredDataset
-from ..manifest.derived import Derived, Values
+from ..manifest.derived import Values
 from ..manifest.model import Variable
 from ..manifest.types import enum_members, is_text
 from ..read.view import View
@@ -65,8 +64,9 @@ def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
     source = variable.unpadded
     if isinstance(source, Values):
         return {}
-    stored = source.leaves[0] if isinstance(source, Concatenation | Derived) and source.leaves else source
-    chunks, filters = (stored.chunks, stored.filters) if isinstance(stored, StoredDataset) else (None, ())
+    chunks, filters = None, tuple[Filter, ...]()
+    if source.leaves and not getattr(source, "virtual", None):
+        chunks, filters = source.leaves[0].chunks, source.leaves[0].filters
     if chunks and len(chunks) < len(source.shape):  # files are stacked along the first axes
         chunks = (1,) * (len(source.shape) - len(chunks)) + chunks
     encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)

@@ -66,12 +66,12 @@ def test_only_the_files_selected_are_read(write, decoded):
         slab.read()
 
 
-def test_blocks_follow_file_borders_and_gather_small_files(write):
+def test_blocks_are_equal_and_gather_small_files(write):
     paths = [
         write(np.ones((rows, 25), "f4"), f"{i}.h5", chunks=(1, 25))
         for i, rows in enumerate([3, 3, 3, 3, 25, 2])
     ]
-    assert hs.from_hdf(paths, "x", chunks="1000B").chunks == ((9, 3, 10, 10, 5, 2), (25,))
+    assert hs.from_hdf(paths, "x", chunks="1000B").chunks == ((10, 10, 10, 9), (25,))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_each_file_is_unpacked_and_masked_by_its_own_attributes(write):
     with pytest.raises(ValueError, match=r"270\.0\.h5.*differ in add_offset.*scale=True"):
         hs.open_array(paths, "x", mask=True)
     with pytest.raises(ValueError, match=r"differ in _FillValue.*mask=True"):
-        hs.open_array(paths, "x", scale=True)
+        hs.open_array(paths, "x", scale=True, mask=False)
 
 
 def test_joined_files_fill_with_their_placeholder_and_may_spell_their_calendar_differently(write):

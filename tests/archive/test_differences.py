@@ -5,11 +5,8 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 
 import dask_hslab as hs
-from dask_hslab.archive import times
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 
@@ -154,15 +151,3 @@ def test_bounds_keep_the_calendar_of_a_dropped_time():
     ]
     edges = hs.open_mfdataset(paths, drop_variables="time").edges.values
     assert edges[:, 0].tolist() == [cftime.DatetimeNoLeap(year, 1, 1) for year in (1811, 1821)]
-
-
-CALENDARS = st.sampled_from(["standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day"])
-ORIGINS = st.builds("{}-{}-{} {}:30".format, *map(st.integers, (1, 1, 1, 0), (2500, 12, 4, 23)))
-
-
-@given(CALENDARS, st.sampled_from(["days", "hours", "seconds"]), ORIGINS, ORIGINS, st.integers(0, 10**5))
-def test_times_are_recounted_as_cftime_counts_them(calendar, unit, origin, other, number):
-    units, target = f"{unit} since {origin}", f"microseconds since {other}"
-    clocks = (times.clock_of({"units": each, "calendar": calendar}) for each in (units, target))
-    expected = cftime.date2num(cftime.num2date(number, units, calendar), target, calendar)
-    assert times.recount(np.array([number]), *clocks, np.dtype("i8"), "").tolist() == [expected]

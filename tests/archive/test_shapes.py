@@ -9,8 +9,7 @@ import pytest
 import xarray as xr
 
 import dask_hslab as hs
-from dask_hslab.read import arrays
-from dask_hslab.xarray import archives
+from dask_hslab.read.graph import view_of_array
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 MINIMAL = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "exact"}
@@ -172,10 +171,19 @@ def test_options_of_other_engines_are_taken_if_they_change_nothing():
         hs.open_mfdataset(paths, chunked_array_type="cubed")
 
 
-def test_the_usual_options_make_no_dataset_for_each_file(monkeypatch):
+@pytest.mark.parametrize(
+    "options",
+    [{"combine_attrs": "drop_conflicts"}, {"combine": "by_coords"} | MINIMAL, {"data_vars": "all"}],
+    ids=str,
+)
+def test_each_file_is_opened_once_whatever_the_options(options):
     paths = saved([field(year).assign(land=("lat", [0, 1])) for year in (2000, 2001)])
-    monkeypatch.delattr(archives, "combine_datasets")
-    assert hs.open_mfdataset(paths, combine="nested", concat_dim="time", **MINIMAL).tas.shape == (4, 2)
+    opened = []
+    for given in {}, options:
+        before = hs.counters().files_opened
+        assert hs.open_mfdataset(paths, **given).tas.shape == (4, 2)
+        opened.append(hs.counters().files_opened - before)
+    assert opened[0] == opened[1] >= len(paths)
 
 
 def test_files_that_cannot_be_opened_may_be_left_out():
@@ -206,11 +214,11 @@ COMPUTING = {
 
 
 @pytest.mark.parametrize("name", KEEPING | COMPUTING)
-def test_preprocess(name, monkeypatch):
+def test_preprocess(name):
     preprocess, lat = (KEEPING | COMPUTING)[name], (10.0, 20.0, 30.0)
     paths = saved([field(year, lat=lat).assign_attrs(year=year) for year in (2000, 2001, 2002)])
     expected = xr.concat([preprocess(xr.load_dataset(path)) for path in paths], "time", **MINIMAL)
-    graphs, to_dask = [], arrays.to_dask
-    monkeypatch.setattr(arrays, "to_dask", lambda view, chunks: graphs.append(view) or to_dask(view, chunks))
-    assert_identical(hs.open_mfdataset(paths[::-1], preprocess=preprocess), expected)
-    assert len(graphs) <= 1 or name in COMPUTING or da.Array is not da.core.Array
+    dataset = hs.open_mfdataset(paths[::-1], preprocess=preprocess)
+    assert_identical(dataset, expected)
+    if name in KEEPING and da.Array is da.core.Array:
+        assert all(view_of_array(variable.data) for variable in dataset.data_vars.values())

@@ -19,7 +19,7 @@ import xarray as xr
 
 import dask_hslab as hs
 from dask_hslab.cli import main
-from dask_hslab.parsers.libhdf5 import opening
+from dask_hslab.parsers.hdf5.tree import HDF5Tree
 from dask_hslab.storage.cache import CACHE
 
 from ..archives import PACKED, archive, assert_identical, by_xarray, days, save
@@ -40,11 +40,18 @@ def index(paths):
 
 @pytest.fixture
 def opened(monkeypatch):
-    """A set that gains the name of each local file that HDF5 opens."""
-    names, original = set(), opening.closing
-    monkeypatch.setattr(
-        opening, "closing", lambda file: names.add(os.path.basename(file.name.decode())) or original(file)
-    )
+    """A set that gains the name of each HDF5 file whose metadata is parsed."""
+    names = set()
+
+    def noting(method):
+        def noted(tree, *arguments, **options):
+            names.add(os.path.basename(tree.file.path))
+            return method(tree, *arguments, **options)
+
+        return noted
+
+    for name in "describe", "netcdf_group":
+        monkeypatch.setattr(HDF5Tree, name, noting(getattr(HDF5Tree, name)))
     return names
 
 
