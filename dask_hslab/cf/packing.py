@@ -25,6 +25,10 @@ _SURROGATE = re.compile("[\udc80-\udcff]")  # stands for a byte that was not UTF
 class NoFillValueError(ValueError):
     """Values are masked, and the dataset has no way to say so."""
 
+    def __init__(self, message: str, subject: str = "") -> None:
+        super().__init__(message)
+        self.subject = subject
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -48,7 +52,8 @@ class Packing:
         if mask is not None and self.fill is None:
             raise NoFillValueError(
                 f"{self.subject}: some values are masked, and there is no _FillValue for them; "
-                "create it with one, or fill them"
+                "create it with one, or fill them",
+                self.subject,
             )
         encoding, given = self.encoding or Encoding(native(self.dtype)), self.given
         if mask is None and self.keeps(values.dtype) and not is_string(self.dtype):

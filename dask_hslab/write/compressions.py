@@ -23,6 +23,8 @@ _COMPRESSIONS = {
     "zstd": _Compression(32015, 3, 22),
     "bzip2": _Compression(307, 9, 9),
 }
+# As a file stores them: three numbers that the filter sets, a block size of its choice, and LZ4.
+_BITSHUFFLE_WITH_LZ4 = (0, 0, 0, 0, 2)
 _SYNONYMS = {"zlib": "gzip", "deflate": "gzip", "": "gzip", "true": "gzip", "false": "none"}
 _NAME_AND_LEVEL = re.compile(r"(bzip2|[a-z]*)[-:=, ]?(\d*)")
 
@@ -40,12 +42,14 @@ def parse_compression(compression: Any) -> tuple[Filter, ...] | None:
         name, digits = _SYNONYMS.get(match[1], match[1]), match[2]
         if (name, digits) in (("none", ""), ("gzip", "0")):
             return ()
+        if (name, digits) == ("bitshuffle", ""):
+            return (Filter(BITSHUFFLE, _BITSHUFFLE_WITH_LZ4, name),)
         if known := _COMPRESSIONS.get(name):
             level = int(digits or known.usual_level)
             if 1 <= level <= known.highest_level:
                 return (Filter(known.filter_id, (level,), name),)
     choices = ", ".join(f"{name}[:1 to {known.highest_level}]" for name, known in _COMPRESSIONS.items())
-    raise ValueError(f"compression is one of {choices} and none, not {compression!r}")
+    raise ValueError(f"compression is one of {choices}, bitshuffle and none, not {compression!r}")
 
 
 def is_lossless(filters: tuple[Filter, ...]) -> bool:

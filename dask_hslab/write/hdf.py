@@ -2,41 +2,36 @@
 
 from __future__ import annotations
 
-import operator
+import copy
+import inspect
 import posixpath
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import h5py
 import numpy as np
 from dask.delayed import Delayed
 
-from ..api.opening import open_array
-from ..cf.attributes import KINDS, PACKING, PLACEHOLDERS, SCALING, VALID_RANGE, Kind, differing
-from ..cf.encoding import is_netcdf_fill
-from ..cf.packing import NoFillValueError, check_kinds, fill_element, packing_for, stored_encoding
+from ..cf.packing import NoFillValueError
 from ..errors import where
 from ..hints import resolve_hints
+from ..manifest.model import Variable
 from ..read.progress import Report
 from ..storage.targets import target_of
+from .hdf_options import checked_options
+from .hdf_variables import NEEDED_TO_APPEND, appended_variable, new_variable
 from .inputs import Input, as_input
-from .layouts import Create, Grow, Layout, OutputDataset, Step, storable
 from .outputs import Output
-from .pieces import Content
+from .planning import Reopen, plan_file
+from .pytables import index_folder, marks_of_outdated_indexes
 from .saving import FilePlan, save
 from .shards import shard
+from .sparse import SparseInput, is_sparse_matrix, is_stored_sparse, sparse_input
+from .variables import group_of
 from .writer import Writer
-
-_NETCDF_MARKS = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
-_LAYOUT_OPTIONS = (
-    "chunks",
-    "compression",
-    "compression_opts",
-    "shuffle",
-    "fletcher32",
-    "scaleoffset",
-    "maxshape",
-)
 
 
 def to_hdf(
@@ -45,7 +40,9 @@ def to_hdf(
     array: Any = None,
     *,
     mode: str = "a",
+    overwrite: bool = False,
     attrs: Mapping[str, Any] | None = None,
+    group_attrs: Mapping[str, Mapping[str, Any]] | None = None,
     append_axis: int | None = None,
     shards: int | None = None,
     compute: bool = True,
@@ -62,11 +59,16 @@ def to_hdf(
         A path or an fsspec URL.
     name, array
         The dataset's path in the file, and its values. Or one mapping of them. The values are a dask or
-        NumPy array, a `Slab` or a DataArray with its attributes, or a DataFrame, which becomes records.
+        NumPy array, a `Slab` or a DataArray with its attributes, a DataFrame, which becomes records,
+        or a sparse matrix, which becomes a group as in AnnData.
     mode
         `"a"` adds to the file or creates it, `"w"` replaces it, and `"w-"` refuses a file that exists.
+    overwrite
+        Replace a dataset whose name is taken. The rest of the file stays.
     attrs
         Attributes for each dataset.
+    group_attrs
+        Attributes for groups, by their paths. A group that does not exist is created.
     append_axis
         Extend the datasets along this axis. One that does not exist is created so that it can grow.
     shards
@@ -79,57 +81,94 @@ def to_hdf(
     hints, storage_options
         As in `open_array`.
     options
-        Those of h5py's `create_dataset`. The chunks default to a dask array's blocks, or a `Slab`'s own.
+        Those of h5py's `create_dataset`. `compression` may also be `"zstd"`, `"bzip2"`, `"bitshuffle"` or
+        `"none"`, and a level may follow, as in `"zstd:9"`. A `Slab` keeps its chunks and filters, and a dask
+        array's blocks become its chunks if you chose them.
 
     Examples
     --------
     >>> hs.to_hdf("run.h5", "counts", np.ma.masked_less([3, -1, 5], 0), compression="gzip")
     >>> hs.open_array("run.h5", "counts", mask=True).read().tolist()
     [3, None, 5]
+    >>> hs.to_hdf("run.h5", "counts", [4, 6], overwrite=True, group_attrs={"/": {"sample": "quartz"}})
+    >>> hs.open_array("run.h5", "counts").read().tolist()
+    [4, 6]
     """
     settings = resolve_hints(hints)
     output = Output(target_of(path, settings, storage_options), mode, settings)
     shown = output.target.path
-    if shards is not None and append_axis is not None:
-        raise ValueError(f"cannot write {shown!r}: shards cannot be appended to")
-    if refused := {"data", "external"} & {key for key, value in options.items() if value is not None}:
-        raise TypeError(f"cannot write {shown!r}: to_hdf has no option {refused.pop()!r}")
+    subject = f"cannot write {shown!r}"
+    if append_axis is not None and shards is not None:
+        raise ValueError(f"{subject}: shards cannot be appended to")
+    if append_axis is not None and overwrite:
+        raise ValueError(f"{subject}: overwrite=True drops the old rows and append_axis keeps them; give one")
+    request = _Request(
+        options=checked_options(subject, options, inspect.signature(to_hdf).parameters),
+        attrs=_as_of_now(subject, "attrs", attrs or {}),
+        group_attrs=_attributes_of_groups(subject, group_attrs or {}),
+        append_axis=append_axis,
+        overwrite=overwrite,
+    )
+    inputs: dict[str, Input | SparseInput] = {}
+    for dataset, given in _named_arrays(shown, name, array).items():
+        if not is_sparse_matrix(given):
+            inputs[dataset] = as_input(where(shown, dataset), given, look_ahead=not compute)
+        elif append_axis is None and shards is None:
+            inputs[dataset] = sparse_input(where(shown, dataset), given)
+        else:
+            raise ValueError(f"{where(shown, dataset)}: a sparse matrix takes neither append_axis nor shards")
 
-    inputs = {
-        dataset: as_input(where(shown, dataset), given, look_ahead=not compute)
-        for dataset, given in _named_arrays(shown, name, array).items()
-    }
-    add_head = partial(with_head, path=path, hints=hints, storage_options=storage_options)
+    reopen = Reopen(path, hints, storage_options)
     while True:
-        plan = _plan(output, inputs, append_axis, attrs or {}, options)
-        plan = plan._replace(contents=list(map(add_head, plan.contents)))
-        plan, parts = (plan, []) if shards is None else shard(plan, shards)
+        with output.downloading_once():
+            plan, parts = _plan(output, _additions(output, inputs, request), shards, reopen)
         try:
             return save(plan, compute, progress, parts)
         except NoFillValueError as error:
             # dask cannot always tell that blocks will be masked. Nothing is written, so begin again.
-            found = [key for key, each in inputs.items() if str(error).startswith(each.subject)]
-            if not found or inputs[found[0]].masked is not None:
+            if not _take_as_masked(inputs, error.subject):
                 raise
-            inputs[found[0]] = inputs[found[0]].as_masked()
 
 
-def _plan(
-    output: Output,
-    inputs: Mapping[str, Input],
-    append_axis: int | None,
-    attrs: Mapping[str, Any],
-    options: Mapping[str, Any],
-) -> FilePlan:
-    planned: list[tuple[Step, Content]] = []
-    with output.dry_run() as writer:
-        for name, given in inputs.items():
-            axis = None if append_axis is None else _axis(given.subject, append_axis, len(given.shape))
-            if axis is not None and (old := writer.describe(name)):
-                planned.append(_appended(writer, old, given, axis, attrs))
-            else:
-                planned.append(_created(writer, name, given, axis, attrs, options))
-    return FilePlan(output, Layout(tuple(step for step, _ in planned)), [content for _, content in planned])
+@dataclass(frozen=True)
+class _Request:
+    """What one call asks for all of its arrays."""
+
+    options: Mapping[str, Any]
+    attrs: Mapping[str, Any]
+    group_attrs: Mapping[str, Mapping[str, Any]]
+    append_axis: int | None
+    overwrite: bool
+
+
+@dataclass
+class _Additions:
+    """What the file gains, by path, and the groups that go first."""
+
+    variables: dict[str, Variable] = field(default_factory=dict)
+    group_attrs: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    replaced_groups: list[str] = field(default_factory=list)
+
+
+def _as_of_now(subject: str, label: str, attributes: Any) -> dict[str, Any]:
+    """Return attributes that do not follow the caller's changes before a lazy write is computed."""
+    if not isinstance(attributes, Mapping):
+        raise TypeError(f"{subject}: {label} maps the names of attributes to values, unlike {attributes!r}")
+    own = dict(attributes)
+    for name, value in attributes.items():
+        if isinstance(value, list | np.ndarray):
+            own[name] = copy.copy(value)
+    return own
+
+
+def _attributes_of_groups(subject: str, group_attrs: Any) -> dict[str, dict[str, Any]]:
+    if not isinstance(group_attrs, Mapping):
+        raise TypeError(f"{subject}: group_attrs maps the paths of groups to their attributes")
+    groups: dict[str, dict[str, Any]] = {}
+    for name, attributes in group_attrs.items():
+        own = _as_of_now(subject, f"group_attrs[{name!r}]", attributes)
+        groups.setdefault(_absolute(subject, name), {}).update(own)
+    return groups
 
 
 def _named_arrays(path: str, name: Any, array: Any) -> dict[str, Any]:
@@ -137,129 +176,101 @@ def _named_arrays(path: str, name: Any, array: Any) -> dict[str, Any]:
         raise TypeError(f"cannot write {path!r}: give a name and an array, or one mapping of names to arrays")
     arrays: dict[str, Any] = {}
     for key, value in name.items() if isinstance(name, Mapping) else [(name, array)]:
-        if not isinstance(key, str):
-            raise TypeError(
-                f"cannot write {path!r}: the name of a dataset is a str, not {type(key).__name__}"
-            )
-        if (dataset := posixpath.join("/", *filter(None, key.split("/")))) in arrays:
+        dataset = _absolute(f"cannot write {path!r}", key)
+        if dataset in arrays:
             raise ValueError(f"{where(path, key)}: the name is given twice")
         arrays[dataset] = value
     return arrays
 
 
-def _axis(subject: str, axis: int, ndim: int) -> int:
-    if isinstance(axis, bool) or not -ndim <= operator.index(axis) < ndim:
-        raise ValueError(f"{subject}: append_axis={axis} is not one of the array's {ndim} axes")
-    return axis % ndim
+def _absolute(subject: str, name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"{subject}: the name of a dataset or a group is a str, not {type(name).__name__}")
+    return "/" + "/".join(part for part in name.split("/") if part not in ("", "."))
 
 
-def _created(
-    writer: Writer,
-    name: str,
-    given: Input,
-    axis: int | None,
-    attrs: Mapping[str, Any],
-    options: Mapping[str, Any],
-) -> tuple[Create, Content]:
-    subject, shape, options = given.subject, given.shape, dict(options)
-    attributes = {**given.attributes, **attrs}
-    if (stated := options.pop("shape", None)) is not None and tuple(np.atleast_1d(stated)) != shape:
-        raise ValueError(f"{subject}: shape={stated} is not the array's shape, {shape}")
-    dtype = storable(given.dtype if options.get("dtype") is None else options["dtype"])
-    if not hasattr(options.get("dtype"), "id"):  # a named type of h5py stays itself
-        options["dtype"] = dtype
-    check_kinds(subject, given.dtype, dtype)
-    if axis is not None and options.get("maxshape") is None:
-        options["maxshape"] = tuple(None if each == axis else size for each, size in enumerate(shape))
-    if not shape:
-        # One call's options serve all of its arrays, and HDF5 has no chunks for a single value.
-        options = {key: value for key, value in options.items() if key not in _LAYOUT_OPTIONS}
-    elif given.chunks and options.get("chunks", True) is True and 0 not in shape:
-        limits = zip(given.chunks, np.atleast_1d(options.get("maxshape") or shape), strict=False)
-        options["chunks"] = tuple(min(length, limit or length) for length, limit in limits)
-
-    if options.get("fillvalue") is not None and dtype.kind in "iuf":
-        fill_element(subject, options["fillvalue"], dtype)
-    if given.masked is not None:
-        fill = attributes.get("_FillValue", options.get("fillvalue"))
-        attributes["_FillValue"] = fill_element(subject, given.fill(dtype) if fill is None else fill, dtype)
-        if options.get("fillvalue") is None and dtype.kind != "O":
-            options["fillvalue"] = attributes["_FillValue"]
-    elif options.get("fillvalue") is None and given.unwritten is not None and given.dtype == dtype:
-        options["fillvalue"] = given.unwritten
-    if "_FillValue" in attributes and given.dtype != dtype and dtype.kind in "iuf":
-        attributes["_FillValue"] = fill_element(subject, attributes["_FillValue"], dtype)
-
-    destination = writer.create(step := Create(name, shape, options, attributes))
-    return step, _content(writer, destination, given, attrs, 0)
+def _take_as_masked(inputs: dict[str, Input | SparseInput], subject: str) -> bool:
+    """Tell whether the input with that subject was not yet taken as masked."""
+    for path, given in inputs.items():
+        if isinstance(given, Input) and given.subject == subject and given.masked is None:
+            inputs[path] = given.as_masked()
+            return True
+    return False
 
 
-def _appended(
-    writer: Writer, old: OutputDataset, given: Input, axis: int, attrs: Mapping[str, Any]
-) -> tuple[Grow, Content]:
-    subject, added = given.subject, given.shape
-    others = (*old.shape[:axis], *old.shape[axis + 1 :])
-    if len(added) != len(old.shape) or others != (*added[:axis], *added[axis + 1 :]):
-        raise ValueError(f"{subject}: the shape {added} does not continue {old.shape} along axis {axis}")
-    known = writer.attributes(old.name, tuple(KINDS))
-    meant = {**given.attributes, **attrs}
-    changed = [key for key in differing(attrs, known, Kind.STORAGE) if key in attrs]
-    changed += [
-        key for key in differing(attrs, known, Kind.STORED_UNITS) if key in attrs and key in VALID_RANGE
-    ]
-    for key in changed + differing(meant, known, Kind.MEANING):
-        if key in meant and (key in known or key != "units"):
-            raise ValueError(f"{subject}: another {key} would change the meaning of the rows that are there")
-    check_kinds(subject, given.dtype, old.dtype)
-    shape = (*added[:axis], old.shape[axis] + added[axis], *added[axis + 1 :])
-    new = {key: value for key, value in attrs.items() if key not in known or KINDS[key] == Kind.LINK}
-    new |= {key: attrs[key] for key in attrs.keys() & {"actual_range"}}
-    writer.apply(step := Grow(old.name, old.shape, shape, new))
-    return step, _content(writer, old._replace(shape=shape), given, attrs, axis)
+def _additions(output: Output, inputs: Mapping[str, Input | SparseInput], request: _Request) -> _Additions:
+    additions = _Additions()
+    is_all_dense = all(isinstance(given, Input) for given in inputs.values())
+    is_simply_new = request.append_axis is None and not request.overwrite and is_all_dense
+    with nullcontext() if is_simply_new or not output.adds() else output.dry_run() as old:
+        for path, given in inputs.items():
+            if isinstance(given, SparseInput):
+                _add_sparse(additions, old, path, given, request)
+            else:
+                _add_dense(additions, old, path, given, request)
+    for path, attributes in request.group_attrs.items():
+        additions.group_attrs[path] = {**attributes, **additions.group_attrs.get(path, {})}
+    return additions
 
 
-def _content(
-    writer: Writer, destination: OutputDataset, given: Input, attrs: Mapping[str, Any], axis: int
-) -> Content:
-    """Values are stored elements if attributes that come with them say so. Else they are yet to be packed."""
-    subject, dtype = given.subject, destination.dtype
-    attributes = writer.attributes(destination.name, (*PLACEHOLDERS, *PACKING, *VALID_RANGE, *_NETCDF_MARKS))
-    unwritten = (
-        np.frombuffer(destination.fill, dtype)[0] if destination.fill and dtype.kind in "iuf" else None
-    )
-    netcdf_fill = bool(attributes.keys() & set(_NETCDF_MARKS)) or is_netcdf_fill(unwritten)
-    own = dict(given.stored_by)
-    if not given.has_attributes and np.can_cast(given.dtype, dtype, "equiv"):
-        scales_floats = dtype.kind in "fc" and attrs.keys() & set(SCALING)
-        names = PLACEHOLDERS if scales_floats else (*PLACEHOLDERS, *PACKING, *VALID_RANGE)
-        own = {key: attrs[key] for key in names if key in attrs}
-        if given.masked is not None:  # then the mask says what is missing
-            own = {key: own[key] for key in PACKING if key in own}
-    source = stored_encoding(subject, given.dtype, own, netcdf_fill)
-    packing = packing_for(subject, dtype, attributes, source, netcdf_fill=netcdf_fill)
-    if given.dtype.kind in "biu" and _rescales(attributes) and not _rescales(own):
-        raise TypeError(
-            f"{subject}: the dataset is packed, and values of type {given.dtype} may or may not be; give "
-            f"them as floats to have them packed, or as {dtype} with its scale_factor and add_offset in "
-            "attrs to store them as they are"
-        )
-    return Content(destination, given.for_packing(packing), packing, axis)
+def _add_dense(additions: _Additions, old: Writer | None, path: str, given: Input, request: _Request) -> None:
+    """`old` shows the file as it is. It is None where that is of no account."""
+    axis = request.append_axis
+    if old and axis is not None and (dataset := old.describe(path)):
+        known = old.attributes(path, NEEDED_TO_APPEND)
+        additions.variables[path] = appended_variable(given, request.attrs, dataset, known, axis)
+        additions.group_attrs |= old.inspect(partial(marks_of_outdated_indexes, table=path))
+        return
+    variable = new_variable(given, request.attrs, request.options, axis)
+    if old and request.overwrite and _makes_room(additions, old, path):
+        variable = variable._replace(encoding={**variable.encoding, "action": "replace"})
+    additions.variables[path] = variable
 
 
-def _rescales(attributes: Mapping[str, Any]) -> bool:
-    return bool(set(differing(attributes, {}, Kind.STORAGE)) & set(SCALING))
+def _add_sparse(
+    additions: _Additions, old: Writer | None, path: str, given: SparseInput, request: _Request
+) -> None:
+    if path == "/":
+        raise ValueError(f"{given.subject}: this is the root group, and no name for a matrix")
+    if old and old.has(path):
+        if not request.overwrite:
+            raise ValueError(f"{given.subject}: the name exists already; use another, or overwrite=True")
+        if _makes_room(additions, old, path):
+            if old.inspect(lambda file: isinstance(file.get(path), h5py.Group)):
+                raise ValueError(f"{given.subject}: it is a group, and only a dataset can be replaced")
+            additions.replaced_groups.append(path)
+    additions.group_attrs[path] = {**request.attrs, **given.attributes}
+    for name, member in given.members.items():
+        options = given.options_for(name, request.options)
+        additions.variables[posixpath.join(path, name)] = new_variable(member, {}, options, append_axis=0)
 
 
-def with_head(content: Content, path: Any, hints: Any, storage_options: Any) -> Content:
-    """Add the old rows of the chunks in which the new ones start, so that the kernel can encode those too."""
-    destination, axis = content.destination, content.axis
-    if not destination.chunks or destination.fill is None:
-        return content
-    start = destination.shape[axis] - content.array.shape[axis]
-    if not start % destination.chunks[axis]:
-        return content
-    rows = slice(start - start % destination.chunks[axis], start)
-    old = open_array(path, destination.name, hints=hints, storage_options=storage_options)
-    if old.shape[axis] < start:
-        return content
-    return content._replace(head=old[(*[slice(None)] * axis, rows)].to_dask())
+def _makes_room(additions: _Additions, old: Writer, path: str) -> bool:
+    """Let a sparse matrix go, or the indexes of a table. Tell whether something else still has the name."""
+    if not old.has(path):
+        return False
+    if old.inspect(partial(is_stored_sparse, path=path)):
+        additions.replaced_groups.append(path)
+        return False
+    if folder := old.inspect(partial(index_folder, table=path)):
+        additions.replaced_groups.append(folder)
+    return True
+
+
+def _plan(
+    output: Output, additions: _Additions, shards: int | None, reopen: Reopen
+) -> tuple[FilePlan, list[FilePlan]]:
+    """Return the plan of the file, and those of its shards."""
+
+    def plan_with(variables: Mapping[str, Variable]) -> FilePlan:
+        try:
+            root = group_of(variables, additions.group_attrs)
+        except ValueError as error:
+            raise ValueError(f"cannot write {output.target.path!r}: {error}") from None
+        return plan_file(output, root, reopen=reopen, replaced_groups=additions.replaced_groups)
+
+    whole = plan_with(additions.variables)
+    if shards is None:
+        return whole, []
+    joining, parts = shard(whole, additions.variables, shards)
+    return plan_with(joining), parts

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+import math
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import dask
 import dask.array as da
+import h5py
 import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import is_dask_collection
@@ -14,13 +19,14 @@ from numpy.typing import NDArray
 
 from ..api.slab import Slab
 from ..cf.attributes import PACKING, PLACEHOLDERS, VALID_RANGE, Kind, kind_of
-from ..cf.encoding import is_unpacked_range
-from ..cf.packing import Packing
+from ..cf.encoding import Encoding, is_unpacked_range
+from ..cf.packing import Packing, packing_for
+from ..manifest.dataset import Filter
 from ..manifest.model import HIDDEN
 from ..manifest.types import is_text
-from ..read.graph import to_dask
+from ..read.graph import automatic_origins, to_dask
 from ..read.view import View
-from .layouts import storable
+from .datasets import storable
 
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic)
 
@@ -35,7 +41,8 @@ class Input:
     stored_by: Mapping[str, Any] = field(default_factory=dict)
     has_attributes: bool = False  # whether its kind has any; else `attrs` may speak for it
     masked: Any = None  # a masked array like the blocks, if they are masked
-    chunks: tuple[int, ...] | None = None
+    chunks: tuple[int, ...] | bool | None = None  # True leaves them to h5py
+    filters: tuple[Filter, ...] = ()
     unwritten: Any = None  # what the source holds where it was never written
 
     @property
@@ -45,6 +52,26 @@ class Input:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.array.dtype
+
+    def axis(self, append_axis: int) -> int:
+        """Check an axis, and count it from the first."""
+        ndim = len(self.shape)
+        if isinstance(append_axis, bool) or not -ndim <= operator.index(append_axis) < ndim:
+            raise ValueError(
+                f"{self.subject}: append_axis={append_axis} is not one of the array's {ndim} axes"
+            )
+        return append_axis % ndim
+
+    def for_type(self, dtype: np.dtype[Any]) -> Input:
+        """Rows that happen to be equally long become sequences, for a type of variable length."""
+        array = self.array
+        holds_sequences = isinstance(h5py.check_vlen_dtype(dtype), np.dtype)
+        if not (holds_sequences and isinstance(array, np.ndarray) and array.dtype.kind in "biufc"):
+            return self
+        if array.ndim < 2:
+            return self if array.size else replace(self, array=np.empty(0, dtype))
+        rows = [array[index] for index in np.ndindex(array.shape[:-1])]
+        return replace(self, array=_sequences(self.subject, rows).reshape(array.shape[:-1]), masked=None)
 
     def as_masked(self) -> Input:
         return replace(self, masked=np.ma.empty(0, self.dtype))
@@ -83,6 +110,7 @@ def as_input(subject: str, given: Any, look_ahead: bool) -> Input:
     found = Input(subject, array, masked=like if np.ma.isMaskedArray(like) else None)
     if labelled:
         own = {name: value for name, value in given.attrs.items() if kind_of(name) != Kind.PAST_LOSS}
+        own = copy.deepcopy(own)  # a lazy write has those of now
         found = replace(found, attributes=own, stored_by=own, has_attributes=True)
     if not isinstance(array, da.Array):
         return found
@@ -93,10 +121,63 @@ def as_input(subject: str, given: Any, look_ahead: bool) -> Input:
             (layer.collection_annotations or {}).get("chunk_type") for layer in array.dask.layers.values()
         ]
         found = found.as_masked() if any("MaskedArray" in str(kind) for kind in kinds) else found
-    return replace(found, chunks=tuple(sizes[0] or max(sizes) for sizes in array.chunks))
+    return replace(found, chunks=_chunks_for(array))
+
+
+def _chunks_for(array: da.Array) -> tuple[int, ...] | bool | None:
+    """Blocks of our own choice are far too large for chunks, and depend on the number of cores."""
+    if 0 in array.shape:
+        return None
+    origins = automatic_origins(array)
+    was_rechunked = any(str(name).startswith("rechunk") for name in getattr(array.dask, "layers", ()))
+    if was_rechunked:
+        origins = [(view, blocks) for view, blocks in origins if blocks == array.chunks]
+    if not origins:
+        return tuple(sizes[0] or max(sizes) for sizes in array.chunks)
+    alike = [
+        view for view, _ in origins if (len(view.shape), view.shape[1:]) == (array.ndim, array.shape[1:])
+    ]
+    return max(filter(None, map(_storage_chunks, alike)), default=True)
+
+
+def _storage_chunks(view: View) -> tuple[int, ...] | None:
+    leaves = view.source.leaves
+    if not (leaves and leaves[0].chunks):
+        return None
+    if len(leaves[0].chunks) == len(view.source.shape):
+        return tuple(leaves[0].chunks[axis] for axis in view.selection.shown)
+    return tuple(max(*sizes, 1) for sizes in view.blocks("1B"))  # files are stacked, or points are picked
 
 
 def _of_slab(subject: str, slab: Slab) -> Input:
+    view = slab._view
+    conversion, stored, leaves = view.conversion, view.source.dtype, view.source.leaves
+    attributes = _attributes_that_hold(subject, slab)
+    stored_by = attributes
+    if conversion.mask:
+        stored_by = {name: attributes[name] for name in PACKING if name in attributes}
+    masked = None
+    if conversion.mask is True:
+        masked = conversion.masked_array(np.empty(0, view.dtype), None)
+    fills = {leaf.fill for leaf in leaves}
+    unwritten = None
+    if len(fills) == 1 and (fill := fills.pop()) and stored.kind in "iuf" and conversion.keeps(stored):
+        unwritten = np.frombuffer(fill, leaves[0].stored_dtype)[0] or None
+    return Input(
+        subject,
+        view,
+        attributes,
+        stored_by,
+        has_attributes=True,
+        masked=masked,
+        chunks=_storage_chunks(view),
+        filters=leaves[0].filters if leaves else (),
+        unwritten=unwritten,
+    )
+
+
+def _attributes_that_hold(subject: str, slab: Slab) -> dict[str, Any]:
+    """Return the attributes of a Slab as they are true of the values that it reads."""
     view = slab._view
     conversion, stored = view.conversion, view.source.dtype
     attributes = {
@@ -104,31 +185,46 @@ def _of_slab(subject: str, slab: Slab) -> Input:
         for name, value in slab.attrs.items()
         if name not in HIDDEN and not _refers_to_objects(value)  # which are of the other file
     }
-    decoded = [each for each in conversion.encodings if each.unpacked is not None]
+    decoded = [encoding for encoding in conversion.encodings if encoding.unpacked is not None]
     spent = [*PACKING] if decoded else []
-    if any(each.factor not in (None, 1) or each.offset or each.compared != stored for each in decoded):
+    restated = {}
+    if any(_changes_elements(encoding, stored) for encoding in decoded):
         ranges = [name for name in (*VALID_RANGE, "actual_range") if name in attributes]
-        spent += [
-            *PLACEHOLDERS,
-            *(name for name in ranges if not is_unpacked_range(name, stored, attributes)),
-        ]
+        spent += PLACEHOLDERS
+        spent += [name for name in ranges if not is_unpacked_range(name, stored, attributes)]
+        if not conversion.mask and len(set(decoded)) == 1:
+            spent += VALID_RANGE
+            restated = _missing_when_unpacked(subject, view, attributes)
     elif conversion.mask == "nan" or conversion.decoder:
         spent += PLACEHOLDERS
-    attributes = {name: value for name, value in attributes.items() if name not in spent}
-    stored_by = (
-        {name: attributes[name] for name in PACKING if name in attributes} if conversion.mask else attributes
-    )
-    masked = conversion.masked_array(np.empty(0, view.dtype), None) if conversion.mask is True else None
-    chunks = slab.storage_chunks
-    if chunks and len(chunks) == len(view.source.shape):
-        chunks = tuple(chunks[axis] for axis in view.selection.shown)
-    elif chunks:  # files are stacked, or points are picked
-        chunks = tuple(map(max, view.blocks("1B")))
-    fills = {leaf.fill for leaf in view.source.leaves}
-    unwritten = None
-    if len(fills) == 1 and (fill := fills.pop()) and stored.kind in "iuf" and conversion.keeps(stored):
-        unwritten = np.frombuffer(fill, view.source.leaves[0].stored_dtype)[0] or None
-    return Input(subject, view, attributes, stored_by, True, masked, chunks, unwritten)
+    if math.prod(view.shape) != math.prod(view.source.shape):
+        spent += ["actual_range", "NROWS"]
+    return {name: value for name, value in attributes.items() if name not in spent} | restated
+
+
+def _changes_elements(encoding: Encoding, stored: np.dtype[Any]) -> bool:
+    return bool(encoding.factor not in (None, 1) or encoding.offset or encoding.compared != stored)
+
+
+def _missing_when_unpacked(subject: str, view: View, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return attributes that call the same values missing, once they are unpacked without a mask."""
+    stored = view.source.dtype
+    encoding = packing_for(subject, stored, attributes).encoding
+    assert encoding is not None
+
+    def unpacked(*elements: Any) -> NDArray[Any]:
+        return encoding.unpack(np.array(elements, encoding.compared).view(stored)).astype(view.dtype)
+
+    restated: dict[str, Any] = {}
+    if encoding.placeholders:
+        restated["_FillValue"] = unpacked(*encoding.placeholders)[0]
+    if len(encoding.placeholders) > 1:
+        restated["missing_value"] = unpacked(*encoding.placeholders[1:])
+    names = ("valid_max", "valid_min") if (encoding.factor or 1) < 0 else ("valid_min", "valid_max")
+    for name, bound in zip(names, (encoding.minimum, encoding.maximum), strict=True):
+        if bound is not None:
+            restated[name] = unpacked(bound)[0]
+    return restated
 
 
 def _refers_to_objects(value: Any) -> bool:
@@ -143,7 +239,10 @@ def _as_array(subject: str, given: Any) -> Any:
     if isinstance(given, Slab):
         return given.to_dask()
     if isinstance(given, da.Array):
-        return given
+        is_sparse = hasattr(meta_from_array(given), "tocsr")
+        return given.map_blocks(_dense, meta=np.empty((0,) * given.ndim, given.dtype)) if is_sparse else given
+    if hasattr(given, "tocsr"):  # it is no matrix, or it is part of something else
+        return _dense(given)
     if is_dask_collection(given):
         return _as_array(subject, given.compute())
     if hasattr(given, "columns"):
@@ -151,19 +250,47 @@ def _as_array(subject: str, given: Any) -> Any:
     if isinstance(given, list | tuple) and not all(
         issubclass(kind, _SCALARS) for kind in set(map(type, given))
     ):
-        parts = [_as_array(subject, part) for part in given if part is not np.ma.masked]
-        if len(parts) < len(given):
-            whole = iter(parts)
-            hole = np.ma.masked_all((), np.result_type(*parts or [float]))
-            parts = [hole if part is np.ma.masked else next(whole) for part in given]
-        if any(isinstance(part, da.Array) for part in parts):
-            return da.stack(parts)
-        return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(parts)
+        return _of_parts(subject, given)
     dtype = getattr(getattr(given, "dtype", None), "numpy_dtype", None)
     if dtype is not None and dtype.kind in "biuf" and given.isna().any():  # pandas' nullable types
         return np.ma.MaskedArray(given.to_numpy(dtype, na_value=dtype.type(0)), np.asarray(given.isna()))
     array = np.asanyarray(given)
+    is_untyped = array.dtype.kind == "O" and not array.dtype.metadata and array.size
+    if is_untyped and isinstance(array.flat[0], np.ndarray | list | tuple):
+        return _sequences(subject, list(array.flat)).reshape(array.shape)
     return array if np.ma.isMaskedArray(array) else np.asarray(array)
+
+
+def _dense(block: Any) -> NDArray[Any]:
+    return np.asarray(block.todense() if hasattr(block, "tocsr") else block)
+
+
+def _of_parts(subject: str, given: Sequence[Any]) -> Any:
+    parts = [_as_array(subject, part) for part in given if part is not np.ma.masked]
+    if len(parts) < len(given):
+        whole = iter(parts)
+        hole = np.ma.masked_all((), np.result_type(*parts or [float]))
+        parts = [hole if part is np.ma.masked else next(whole) for part in given]
+    if len({part.shape for part in parts}) > 1:
+        return _sequences(subject, dask.compute(*parts))
+    if any(isinstance(part, da.Array) for part in parts):
+        return da.stack(parts)
+    return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(parts)
+
+
+def _sequences(subject: str, given: Sequence[Any]) -> NDArray[Any]:
+    """Return rows of any lengths as the elements of an array, whose type says what they hold."""
+    rows = [np.asanyarray(row) for row in given]
+    # An empty list says nothing of its type.
+    filled = [row for row in rows if row.size] or rows
+    are_plain = all(row.dtype.kind in "biufc" and not np.ma.is_masked(row) for row in filled)
+    if not are_plain or any(row.ndim != 1 for row in rows):
+        raise ValueError(f"{subject}: rows of unequal length must each be one axis of numbers, none masked")
+    base = np.result_type(*{row.dtype for row in filled} or [float])
+    elements = np.empty(len(rows), h5py.vlen_dtype(base))
+    for number, row in enumerate(rows):
+        elements[number] = Packing(subject, base).pack(row)
+    return elements
 
 
 def _records(subject: str, table: Any) -> NDArray[Any]:

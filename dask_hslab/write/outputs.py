@@ -36,6 +36,8 @@ class Output:
         if mode not in ("a", "w", "w-"):
             raise ValueError(f'cannot write {target.path!r}: mode is "a", "w" or "w-", not {mode!r}')
         self.target, self.mode, self.settings = target, mode, settings
+        self._keeper: ExitStack | None = None
+        self._copy: str | None = None
         self.base = self._version_to_add_to()
         self._replaced = ANY_VERSION if mode == "w" else self.base
         if mode == "w":
@@ -73,12 +75,29 @@ class Output:
             if self.adds() and isinstance(target, LocalTarget):
                 descriptor = stack.enter_context(locked(target, self.settings, dry_run=True))
             else:
-                path = os.devnull
-                if self.adds():
-                    self._download(path := stack.enter_context(target.temporary()))
+                path = self._downloaded(stack) if self.adds() else os.devnull
                 descriptor = stack.enter_context(open(path, "rb")).fileno()
             stream = stack.enter_context(closing(Stream(descriptor, _EVERYTHING, target.scratch)))
             yield stack.enter_context(closing(Writer(stream, layout, target.path)))
+
+    @contextmanager
+    def downloading_once(self) -> Iterator[None]:
+        """Let the dry runs in the block share one copy of a remote file."""
+        with ExitStack() as self._keeper:
+            try:
+                yield
+            finally:
+                self._keeper = self._copy = None
+
+    def _downloaded(self, stack: ExitStack) -> str:
+        """Return the path of a copy for a dry run, which lasts as long as the stack or longer."""
+        if self._copy is not None:
+            return self._copy
+        path = (self._keeper or stack).enter_context(self.target.temporary())
+        self._download(path)
+        if self._keeper:
+            self._copy = path
+        return path
 
     @contextmanager
     def rewriting(self, folder: str | None = None) -> Iterator[str]:

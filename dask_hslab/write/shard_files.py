@@ -31,12 +31,12 @@ def shard_names(target: Target, count: int) -> tuple[str, ...]:
 def replacing_shards(output: Output, names: set[str]) -> Iterator[None]:
     """Surround the publishing of the shards with these names, and then of the file that joins them.
 
-    After a failure the new shards go, and after a success those of the file that was replaced.
+    After a failure the new shards go, and after a success those of what was replaced.
     """
     target, settings = output.target, output.settings
     old: set[str] = set()
     with suppress(OSError, ValueError):  # a file that cannot be read keeps what it may name
-        if output.mode == "w" and not target.has_hard_links():
+        if not target.has_hard_links():
             old = {name for name in _named_by(target, settings) if _is_shard_of(target, name)}
     try:
         yield
@@ -58,7 +58,7 @@ def _remove_unless_named(target: Target, shards: set[str], settings: Settings) -
     with suppress(OSError, ValueError):
         present = set(target.neighbours())
         unnamed = shards & present
-        for name in present:
+        for name in target.name, *present - {target.name}:
             if unnamed and not _SHARD.fullmatch(name):
                 unnamed -= _named_by(target.sibling(name), settings)
         for name in unnamed:
