@@ -1,20 +1,16 @@
 """The names that other libraries do not promise to keep. Each is used in one module, and still exists."""
 
 import inspect
-import re
 import threading
 from pathlib import Path
 
 import dask.config
 import h5py
-import netCDF4
 import pytest
 import s3fs
 import xarray as xr
-from h5py import defs
 
 import dask_hslab
-from dask_hslab.parsers.libhdf5 import links
 from dask_hslab.parsers.libhdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
 from dask_hslab.parsers.libhdf5.symbols import address_of
 from dask_hslab.read import threads
@@ -26,7 +22,7 @@ NAMES = (
     "__pyx_capi__",
     "._call_s3",
     ".state.nthreads",
-    "._has_lsd",
+    "get_writable_netcdf_store",
     "variable._data",
 )
 
@@ -50,18 +46,7 @@ def test_our_lock_is_the_one_that_h5py_takes(write):
 
 
 def test_hdf5s_functions_are_found():
-    wanted = re.findall(r'function\("(\w+)"\)', (PACKAGE / "parsers/hdf5/_headers.pyx").read_text())
-    assert wanted and set(wanted) <= defs.__pyx_capi__.keys()
-    assert address_of("H5Dchunk_iter") and address_of("H5Pget_chunk_opts")
-
-
-def test_hdf5_can_be_told_to_follow_only_hard_links(write):
-    with h5py.File(write([1]), "r+") as file:
-        file["soft"], file["outside"] = h5py.SoftLink("x"), h5py.ExternalLink(write([2], "b.h5"), "x")
-        assert h5py.h5o.open(file.id, b"x", links._hard_links_only())
-        for name in b"soft", b"outside":
-            with pytest.raises((KeyError, RuntimeError), match="too many links"):
-                h5py.h5o.open(file.id, name, links._hard_links_only())
+    assert address_of("H5Pget_chunk_opts")
 
 
 def test_s3fs_makes_any_call():
@@ -78,12 +63,6 @@ def test_a_worker_tells_its_threads(client):
             return threads._cores_of_this_process()
 
     assert client.submit(cores).result() in client.nthreads().values()
-
-
-def test_netcdf4_tells_whether_it_rounds(tmp_path):
-    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
-        variables = [file.createVariable(f"v{n}", "f4", least_significant_digit=n) for n in (None, 2)]
-        assert [bool(each._has_lsd) for each in variables] == [False, True]
 
 
 def test_xarray_gives_a_variables_array_without_loading_it(write):

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import dask
 import dask.array as da
 import h5py
 import numpy as np
@@ -272,7 +271,7 @@ def _of_parts(subject: str, given: Sequence[Any]) -> Any:
         hole = np.ma.masked_all((), np.result_type(*parts or [float]))
         parts = [hole if part is np.ma.masked else next(whole) for part in given]
     if len({part.shape for part in parts}) > 1:
-        return _sequences(subject, dask.compute(*parts))
+        return _sequences(subject, parts)
     if any(isinstance(part, da.Array) for part in parts):
         return da.stack(parts)
     return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(parts)

@@ -36,7 +36,7 @@ class SparseInput:
         own = {name: value for name, value in options.items() if name not in _OF_THE_MATRIX}
         if member != "data":
             own.pop("dtype", None)
-        if np.size(own.get("chunks")) > 1:
+        if np.size(own.get("chunks", ())) > 1:
             del own["chunks"]
         return own
 
@@ -86,10 +86,10 @@ def _index_type(shape: tuple[int, ...], count: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if max(*shape, count) < 2**31 else np.int64)
 
 
-def _lazy_members(matrix: da.Array, layout: str) -> dict[str, Any]:
+def _lazy_members(matrix: Any, layout: str) -> dict[str, Any]:
     major = int(layout == "csc")
     name = f"hslab-stripe-{uuid.uuid4().hex}"
-    stripes = {}
+    stripes: dict[Any, Any] = {}
     for number in range(matrix.numblocks[major]):
         places = [(number, other) for other in range(matrix.numblocks[1 - major])]
         keys = [(matrix.name, *(place[::-1] if major else place)) for place in places]
@@ -102,7 +102,9 @@ def _lazy_members(matrix: da.Array, layout: str) -> dict[str, Any]:
         if not filled:
             return np.empty(0, dtype)
         own = f"hslab-sparse-{uuid.uuid4().hex}"
-        tasks = {(own, place): (functions[number], (name, number)) for place, number in enumerate(filled)}
+        tasks: dict[Any, Any] = {}
+        for place, number in enumerate(filled):
+            tasks[own, place] = (functions[number], (name, number))
         layers = HighLevelGraph({**graph.layers, own: tasks}, {**graph.dependencies, own: {name}})
         return da.Array(layers, own, (tuple(lengths[number] for number in filled),), meta=np.empty(0, dtype))
 
@@ -144,4 +146,4 @@ def _indices(dtype: np.dtype[Any], stripe: Any) -> NDArray[Any]:
 
 def _pointers(dtype: np.dtype[Any], start: int, is_first: bool, stripe: Any) -> NDArray[Any]:
     pointers = stripe.indptr if is_first else stripe.indptr[1:]
-    return np.asarray(pointers, dtype) + dtype.type(start)
+    return np.asarray(pointers.astype(np.int64) + start, dtype)
