@@ -1,4 +1,6 @@
-"""The xarray front end. It needs the extra `xarray`."""
+"""The xarray front end. It needs the extra `xarray`, and importing it gives xarray's objects `.hslab`."""
+
+from . import accessor as accessor
 
 # Of the files that the engine offers to open.
 SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".nxs", ".hslab")
