@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..api.opening import from_hdf
 from ..write.hdf import to_hdf
 
-_DAYS, _GRID = 120, (360, 720)
+_DAYS, _GRID = 1461, (144, 192)
 _RUNS, _FRAMES = 8, (16, 512, 512)
 _GZIP = {"zlib": True, "shuffle": True, "complevel": 4}
 
@@ -37,33 +37,35 @@ def _climate(folder: Path) -> Iterator[str]:
     from ..write.netcdf.saving import to_netcdf
     from ..xarray.archives import open_mfdataset
 
-    yield f"Writing a sample: {_DAYS} daily netCDF files, each a packed field of {_GRID}."
-    random, latitudes = np.random.default_rng(0), np.linspace(-89.75, 89.75, _GRID[0])
-    packed = {"dtype": "i2", "scale_factor": np.float32(0.01), "_FillValue": -32768, **_GZIP}
-    paths = [folder / f"sst-{day:03}.nc" for day in range(_DAYS)]
-    for day, path in enumerate(paths):
-        field = 28 * np.cos(np.radians(latitudes))[:, None] + random.normal(0, 0.1, (1, *_GRID))
-        coordinates = {"time": [np.datetime64("2026-01-01") + day], "lat": latitudes}
-        sample = xr.Dataset({"sst": (("time", "lat", "lon"), field)}, coordinates)
-        sample.to_netcdf(path, engine="netcdf4", encoding={"sst": packed}, unlimited_dims=["time"])
-
-    def anomaly(dataset: xr.Dataset) -> xr.DataArray:
-        result = dataset["sst"] - dataset["sst"].mean("time")
-        result.encoding = {"chunksizes": (1, *_GRID), **_GZIP}
-        return result
+    yield f"Writing a sample: {_DAYS:,} daily temperature maps of {_GRID}, in a netCDF file for each year."
+    random = np.random.default_rng(0)
+    latitudes = np.linspace(-89, 89, _GRID[0])
+    climate = 28 * np.cos(np.radians(latitudes))[:, None]
+    encoding: dict[Any, Any] = {"tas": {"chunksizes": (1, *_GRID), **_GZIP}}
+    paths = []
+    all_days = xr.date_range("2001-01-01", periods=_DAYS)
+    for year in np.unique(all_days.year):
+        days = all_days[all_days.year == year]
+        maps = (climate + random.normal(0, 1, (len(days), *_GRID))).astype(np.float32)
+        sample = xr.DataArray(maps, {"time": days, "lat": latitudes}, ["time", "lat", "lon"], "tas")
+        paths.append(folder / f"tas-{year}.nc")
+        to_netcdf(sample, paths[-1], encoding=encoding, progress=False)
 
     def ours(path: Path) -> None:
-        to_netcdf(anomaly(open_mfdataset(paths)), path, progress=False)
+        anomaly = open_mfdataset(paths)["tas"].hslab.groupby("time.month").anomaly()
+        to_netcdf(anomaly, path, encoding=encoding, progress=False)
 
     def theirs(path: Path) -> None:
         fastest: dict[str, Any] = {"data_vars": "minimal", "coords": "minimal", "compat": "override"}
         with xr.open_mfdataset(
-            paths, engine="netcdf4", combine="nested", concat_dim="time", **fastest
+            paths, engine="netcdf4", chunks=-1, combine="nested", concat_dim="time", **fastest
         ) as dataset:
-            anomaly(dataset).to_netcdf(path, engine="netcdf4")
+            months = dataset["tas"].groupby("time.month")
+            anomaly = months - months.mean()
+            anomaly.to_netcdf(path, engine="netcdf4", encoding=encoding)
 
-    yield "The job: open them all, subtract the mean over time, and save that with gzip."
-    yield from _compare(folder, "sst", ours, theirs, "xarray + netCDF4")
+    yield "The job: open them all, subtract the mean of each month, and save that anomaly with gzip."
+    yield from _compare(folder, "tas", ours, theirs, "xarray + netCDF4")
 
 
 def _detector(folder: Path) -> Iterator[str]:
@@ -79,7 +81,7 @@ def _detector(folder: Path) -> Iterator[str]:
 
     def theirs(path: Path) -> None:
         with ExitStack() as stack:
-            frames = [da.from_array(stack.enter_context(h5py.File(each))["frames"]) for each in paths]
+            frames = [da.from_array(stack.enter_context(h5py.File(run))["frames"]) for run in paths]
             da.to_hdf5(path, "frames", da.concatenate(frames) - dark, **storage)
 
     yield "The job: open them all, subtract a dark frame, and save that with gzip."
