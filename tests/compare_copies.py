@@ -17,26 +17,44 @@ import xarray as xr
 import dask_hslab as hs
 
 
-def layout(group):
-    """Return all that netCDF4 tells of how a group is stored."""
+def chunking(variable):
+    """netCDF cuts a default chunk down to an unlimited dimension, if it has written strings along that."""
+    chunks = variable.chunking()
+    return chunks if chunks == "contiguous" else list(map(min, chunks, variable.shape))
+
+
+def layout(group, order=list):
+    """Return all that netCDF4 tells of how a group is stored. `order` is applied to attributes' names."""
     variables = {
         name: (
             repr(each.datatype),
             each.dimensions,
-            each.chunking(),
+            chunking(each),
             each.filters(),
             each.endian(),
-            each.ncattrs(),
+            order(each.ncattrs()),
         )
         for name, each in group.variables.items()
     }
     dimensions = {name: (each.size, each.isunlimited()) for name, each in group.dimensions.items()}
-    return variables, dimensions, {name: layout(child) for name, child in group.groups.items()}
+    return variables, dimensions, {name: layout(child, order) for name, child in group.groups.items()}
 
 
-def assert_same_file(ours, theirs):
+def differences(ours, theirs, place=()):
+    if isinstance(ours, dict) and ours.keys() == theirs.keys():
+        for key in ours:
+            yield from differences(ours[key], theirs[key], (*place, key))
+    elif isinstance(ours, tuple) and len(ours) == len(theirs):
+        for pair in zip(ours, theirs, strict=True):
+            yield from differences(*pair, place)
+    elif ours != theirs:
+        yield place, ours, theirs
+
+
+def assert_same_file(ours, theirs, order=list):
     with netCDF4.Dataset(ours, "a") as first, netCDF4.Dataset(theirs) as second:
-        assert layout(first) == layout(second)
+        found = list(differences(layout(first, order), layout(second, order)))
+        assert not found, found
     for engine in "netcdf4", "h5netcdf":
         first, second = (xr.load_datatree(path, engine=engine, decode_cf=False) for path in (ours, theirs))
         xr.testing.assert_identical(first, second)

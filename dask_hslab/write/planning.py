@@ -92,7 +92,6 @@ class _Planner:
         self._output, self._writer, self._format = output, writer, format
         self._is_netcdf = format != "HDF5"
         self._has_template = has_template
-        self._dimensions: list[Dimension] = []
         self._new: dict[str, tuple[Dimension, ...]] = {}
         self.steps: list[Step] = []
         self.contents: list[Content] = []
@@ -112,8 +111,14 @@ class _Planner:
             for name, variable in group.variables.items():
                 self._add_variable(posixpath.join(path, name), variable, group.dims.get(name))
         if self._is_netcdf:
-            own = [dimension for _, group in groups for dimension in group.dims.values()]
-            self.take(TieDimensions((*own, *dict.fromkeys(self._dimensions)), self._new, is_new))
+            self._tie_dimensions([group for _, group in groups], is_new)
+
+    def _tie_dimensions(self, groups: list[Group], is_new: bool) -> None:
+        """A file that is added to gains only the dimensions that its new variables need."""
+        used = dict.fromkeys(dimension for dims in self._new.values() for dimension in dims)
+        own = [dimension for group in groups for dimension in group.dims.values()]
+        ordered = [dimension for dimension in own if is_new or dimension in used]
+        self.take(TieDimensions((*ordered, *used), self._new, is_new))
 
     def _marks_of_netcdf(self) -> dict[str, Any]:
         made_by = f"version=2,dask_hslab={__version__},hdf5={h5py.version.hdf5_version}"
@@ -141,7 +146,6 @@ class _Planner:
     def _add_variable(self, path: str, variable: Variable, namesake: Dimension | None) -> None:
         """`namesake` is the dimension of the same group and name."""
         subject = where(self._output.target.path, path)
-        self._dimensions += variable.dims
         if variable.encoding.get("action") in ("overwrite", "append"):
             destination = self._add_to_existing(path, variable, subject)
         elif "shards" in variable.encoding:

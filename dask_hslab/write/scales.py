@@ -100,8 +100,6 @@ class _Scales:
         if scale is not None and scale.is_scale:
             number = scale.attrs.get(_NUMBER)
             self._numbers[path] = None if number is None else int(np.ravel(number)[0])
-            if _is_bare(scale) and scale.maxshape == (None,) and len(scale) < dimension.size:
-                scale.resize((dimension.size,))
         else:
             if scale is not None and path not in self._new and not _may_be_coordinate(scale, dimension):
                 self._file.move(path, hidden_path(path))

@@ -75,12 +75,12 @@ def group_of(
             add(path, groups[path])
         return groups[path]
 
+    for path, attributes in (attrs or {}).items():
+        group_at(_normal(path)).attrs.update(attributes)
     for path, member in members.items():
         if not _normal(path).strip("/"):
             raise ValueError(f"{path!r} is the root group, and no name for a dataset")
         add(_normal(path), member)
-    for path, attributes in (attrs or {}).items():
-        group_at(_normal(path)).attrs.update(attributes)
     for dimension in dims:
         group_at(_normal(dimension.group)).dims[dimension.name] = dimension
     return cast(Group, groups["/"])

@@ -48,7 +48,8 @@ def days(first, count, hours=24):
 def assert_as_by_xarray(thing, folder, **options):
     hs.to_netcdf(thing, folder / "ours.nc", **options)
     thing.to_netcdf(folder / "theirs.nc", engine="netcdf4", **options)
-    assert_same_file(folder / "ours.nc", folder / "theirs.nc")
+    # In a file that it has opened again, netCDF loses the order of attributes.
+    assert_same_file(folder / "ours.nc", folder / "theirs.nc", sorted if "mode" in options else list)
 
 
 @settings(max_examples=30)
@@ -253,9 +254,9 @@ def test_plugin_filters_in_a_program_that_has_not_imported_hdf5plugin(tmp_path, 
     assert in_new_process(code, tmp_path).split() == ["True"]
 
 
-def test_errors_of_netcdf4_and_cftime_name_the_variable(tmp_path):
+def test_errors_of_the_layout_and_of_cftime_name_the_variable(tmp_path):
     path = tmp_path / "a.nc"
-    with pytest.raises(ValueError, match=r"(?s)chunksize.*'sst'.*a\.nc"):
+    with pytest.raises(ValueError, match=r"'/sst' in .*a\.nc.*chunksizes"):
         hs.to_netcdf(days(0, 3), path, encoding={"sst": {"chunksizes": (9, 9)}})
     hs.to_netcdf(days(0, 3), path, encoding={"time": {"calendar": "noleap"}}, append_dim="time")
     with pytest.raises(ValueError, match=r"'/time' in .*a\.nc.*day"):

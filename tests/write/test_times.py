@@ -150,7 +150,7 @@ def test_every_spelling_of_units_is_appended_to_and_checked(tmp_path, units, num
 def test_numbers_are_converted_or_taken_as_they_are(tmp_path):
     path = file_with(tmp_path / "a.nc", "months since 2000-01-01", [1])
     hs.to_netcdf(series(2, units="months since 2000-01-01"), path, append_dim="time")
-    with pytest.raises(ValueError, match="cannot be stored in the units 'months"):
+    with pytest.raises(ValueError, match="cannot be counted in the units 'months"):
         hs.to_netcdf(series(NOON), path, append_dim="time")
     assert stored(path)[0] == [1, 2]
     file_with(path, "months since 2000-01-01", [1], calendar="360_day")

@@ -221,7 +221,7 @@ def test_the_default_fill_value_is_never_made_or_appended(tmp_path):
     ("old", "new", "message"),
     [
         (vector([True]), vector([2]), "2 does not fit bool"),
-        (vector([1], flag_meanings="a b"), vector([1], flag_meanings="b a"), "flag_meanings is 'b a'"),
+        (vector([1], flag_meanings="a b"), vector([1], flag_meanings="b a"), "flag_meanings: it is 'b a'"),
         (vector(["a"]), vector(["a\0b"]), "would be cut"),
         (vector([b"a"]), vector([b"ab"]), "longer than 1 bytes"),
     ],

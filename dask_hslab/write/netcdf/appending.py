@@ -2,93 +2,92 @@
 
 from __future__ import annotations
 
-import posixpath
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ...cf.attributes import VALID_RANGE, Kind, differing, text_in
+from ...cf.attributes import VALID_RANGE, as_netcdf_shows, same_meaning, text_in
+from ...cf.clock import Clock
+from ...cf.conversion import Conversion
 from ...cf.encoding import Encoding, default_fill
+from ...cf.meaning import Meant, check_meaning
 from ...cf.packing import Packing, check_kinds, packing_for, stored_encoding
-from ...errors import where
-from ...manifest.tree import Tree
-from ...manifest.types import native, text_of
-from ...xarray.backend import HslabBackendEntrypoint
-from ..layouts import storable
+from ...cf.refusals import JoinError
+from ...hints import Settings
+from ...manifest.model import Group, GroupMember, Variable
+from ...manifest.types import is_string, native, text_of
+from ...read.joining import whole_view
+from ...xarray.arrays import lazy_data
+from ..datasets import storable
 from ..pieces import map_elements
-from .encoding import as_least_integer, with_missing_times
-from .rounding import rounded
-from .skeleton import Array, Node
-from .times import Clock, families, is_null, is_time, same_clock, stated_units
-
-_RECORDS = {
-    "_QuantizeBitGroomNumberOfSignificantDigits": "BitGroom",
-    "_QuantizeGranularBitRoundNumberOfSignificantDigits": "GranularBitRound",
-    "_QuantizeBitRoundNumberOfSignificantBits": "BitRound",
-}
+from ..variables import to_write
+from .nodes import Node
+from .numbers import with_missing_times
+from .ranges import limits_as_read, without_invalid
+from .rounding import rounded, rounding_on_record
+from .times import TimeCoder, families, is_null, is_time, same_clock, stated_units
+from .usertypes import stored_records
 
 
 class StoredGroup:
-    """A group as the file has it, and the `node` that is added to it. `options` open the file."""
+    """A `group` as the file has it, which may be empty, and the `node` that is added to it."""
 
-    def __init__(self, path: Any, shown: str, node: Node, **options: Any) -> None:
-        self._shown, self._node = shown, node
-        with xr.open_dataset(
-            path, engine=HslabBackendEntrypoint, group=node.path, decode_cf=False, **options
-        ) as raw:
-            self.variables, self.sizes = _with_shared_units(raw), dict(raw.sizes)
-        self._given = _with_shared_units(node.dataset)
+    def __init__(self, group: Group, node: Node, settings: Settings) -> None:
+        self.group, self._node = group, node
+        undecoded = {name: _undecoded(variable, settings) for name, variable in group.variables.items()}
+        self.variables = _with_shared_units(undecoded)
+        self._given = _with_shared_units(node.dataset.variables) if undecoded else node.dataset.variables
 
-    def _subject(self, name: Hashable) -> str:
-        return where(self._shown, posixpath.join(self._node.path, str(name)))
-
-    def continued(self, dimension: Hashable) -> list[Array]:
+    def continued(self, dimension: Hashable) -> Group:
         """Return the rows to append. All else must be as it is in the file."""
         for name, stored in self.variables.items():
             if dimension in stored.dims and name not in self._given:
                 raise ValueError(
-                    f"{self._subject(name)}: it runs along {dimension!r}, and the dataset lacks it"
+                    f"{self._node.subject(name)}: it runs along {dimension!r}, and the dataset lacks it"
                 )
-        arrays = []
+        members: dict[str, GroupMember] = {}
+        in_file = self.group.variables
         for name, variable in self._given.items():
-            subject = self._subject(name)
+            subject = self._node.subject(name)
             if name not in self.variables:
                 raise ValueError(f"{subject}: the file has no such variable to append to")
-            stored = self.variables[name]
-            for key in differing(variable.attrs, stored.attrs, Kind.MEANING):
-                if key in variable.attrs and key in stored.attrs and key not in ("units", "calendar"):
-                    raise ValueError(
-                        f"{subject}: {key} is {variable.attrs[key]!r}, and {stored.attrs[key]!r} in the file"
-                    )
+            _check_meaning(subject, variable, self.variables[name])
             if dimension in variable.dims:
-                values, axis = self._elements(name, dimension), stored.dims.index(dimension)
-                if name == dimension and stated_units(stored):
-                    _check_order(subject, stored, np.asarray(values))
-                arrays.append(Array(self._node.path, str(name), values, axis, self.sizes[dimension]))
+                members[str(name)] = self._rows(name, in_file[str(name)], dimension)
             elif not self._matches(name):
                 raise ValueError(
                     f"{subject}: it differs from the file's, and does not run along {dimension!r}"
                 )
-        return arrays
+        return Group(self._node.path, {}, members)
 
-    def replaced(self) -> list[Array]:
+    def _rows(self, name: Hashable, old: Variable, dimension: Hashable) -> Variable:
+        stored, values = self.variables[name], self._elements(name, dimension)
+        if name == dimension and stated_units(stored):
+            _check_order(self._node.subject(name), stored, np.asarray(values))
+        axis, dims = stored.dims.index(dimension), list(old.dims)
+        dims[axis] = replace(dims[axis], size=dims[axis].size + values.shape[axis])
+        outdated = {"actual_range": None} if values.size else {}
+        return to_write(values, outdated, dims, action="append", axis=axis)
+
+    def replaced(self) -> dict[Hashable, Any]:
         """Return new values for the variables that the file has."""
-        arrays = []
+        arrays = {}
         for name in filter(self.variables.__contains__, self._given):
             if name not in self._node.dataset.coords:
-                arrays.append(Array(self._node.path, str(name), self._elements(name)))
+                arrays[name] = self._elements(name)
             elif not self._matches(name):
-                raise ValueError(f"{self._subject(name)}: the coordinate differs from the file's")
+                raise ValueError(f"{self._node.subject(name)}: the coordinate differs from the file's")
         return arrays
 
     def _elements(self, name: Hashable, growing: Hashable | None = None, to_compare: bool = False) -> Any:
-        subject, variable, stored = self._subject(name), self._given[name], self.variables[name]
+        subject, variable, stored = self._node.subject(name), self._given[name], self.variables[name]
         characters = stored.dtype == "S1" and stored.ndim == variable.ndim + 1
         dimensions = stored.dims[:-1] if characters else stored.dims
         if sorted(map(str, dimensions)) != sorted(map(str, variable.dims)) or any(
@@ -101,28 +100,49 @@ class StoredGroup:
             )
         if dimensions != variable.dims:
             variable = variable.transpose(*dimensions)
-        if stored.dtype.kind not in "biufc":
-            return _as_text(subject, variable, stored)
-        return _as_numbers(subject, variable, stored, self._node.encoding.get(name, {}), to_compare)
+        if stored.dtype.names:
+            values = _as_records(subject, variable, stored)
+        elif stored.dtype.kind not in "biufc":
+            values = _as_text(subject, variable, stored)
+        else:
+            values = _as_numbers(subject, variable, stored, self._node.encoding.get(name, {}), to_compare)
+        return values if isinstance(values, da.Array) else np.asarray(values)
 
     def _matches(self, name: Hashable) -> bool:
         """Compare as stored, since the file may hold fewer digits than the dataset that it was made from."""
-        stored = self.variables[name]
+        subject, stored = self._node.subject(name), self.variables[name]
         ours, theirs = np.asarray(self._elements(name, to_compare=True)), stored.values
         if stored.dtype.kind not in "iuf":
             return bool(np.all(ours == theirs))
-        encoding = packing_for(self._subject(name), stored.dtype, stored.attrs, netcdf_fill=True).encoding
+        encoding = packing_for(subject, stored.dtype, stored.attrs, netcdf_fill=True).encoding
         assert encoding is not None
         same = (ours == theirs) | (_is_missing(encoding, ours) & _is_missing(encoding, theirs))
-        record = {"least_significant_digit": stored.attrs.get("least_significant_digit")}
-        for key in _RECORDS.keys() & stored.attrs.keys():
-            record |= {"significant_digits": stored.attrs[key], "quantize_mode": _RECORDS[key]}
-        return bool(np.all(same | (rounded(ours, record, encoding) == theirs)))
+        as_rounded = rounded(subject, ours, rounding_on_record(stored.attrs), encoding)
+        return bool(np.all(same | (as_rounded == theirs)))
 
 
-def _with_shared_units(dataset: xr.Dataset) -> dict[Hashable, xr.Variable]:
+def _undecoded(variable: Variable, settings: Settings) -> xr.Variable:
+    dtype = variable.source.dtype
+    view = whole_view(variable.source, variable.subject, Conversion.unchanged(dtype), settings)
+    attributes = as_netcdf_shows(variable.attrs)
+    return xr.Variable(variable.dim_names, lazy_data(view), attributes, {"dtype": dtype}, fastpath=True)
+
+
+def _check_meaning(subject: str, variable: xr.Variable, stored: xr.Variable) -> None:
+    """Units are left to the encoding of the values, which can convert those of times."""
+    ours, theirs = (
+        {key: value for key, value in side.attrs.items() if key not in ("units", "calendar")}
+        for side in (stored, variable)
+    )
+    try:
+        check_meaning(Meant("the rows in the file", ours), Meant(subject, theirs), partial=True)
+    except JoinError as error:
+        raise ValueError(error.fact) from None
+
+
+def _with_shared_units(given: Mapping[Any, xr.Variable]) -> dict[Hashable, xr.Variable]:
     """Return copies of the variables, in which bounds that are numbers have the units of their time."""
-    variables = {name: each.to_base_variable().copy(deep=False) for name, each in dataset.variables.items()}
+    variables = {name: variable.to_base_variable().copy(deep=False) for name, variable in given.items()}
     for parent, *bounds in families(variables):
         for name in bounds:
             if variables[name].dtype.kind in "iuf":
@@ -135,35 +155,56 @@ def _as_numbers(
 ) -> Any:
     """Return the elements for a variable that the file has, undecoded as `stored`."""
     data, attributes, source = variable.data, stored.attrs, None
-    dtype = stored.dtype if stored.dtype.kind == "b" else native(np.dtype(stored.encoding["dtype"]))
+    dtype = np.dtype(bool) if text_in(attributes, "dtype") == "bool" else native(stored.encoding["dtype"])
+    # The range that the values were read with is lost, unless the file has the same.
+    has_same_range = all(
+        same_meaning(key, variable.encoding | variable.attrs, attributes) for key in VALID_RANGE
+    )
+    limits = None if to_compare or has_same_range else limits_as_read(subject, variable)
     if is_time(variable):
-        data = as_least_integer(Clock.of(subject, attributes).counted(data, dtype, attributes))
+        if limits and "units" in variable.encoding:
+            data = TimeCoder.of(subject, variable.encoding, data.dtype).within(data, limits)
+        data = TimeCoder.of(subject, attributes, data.dtype).counted(data, dtype, attributes)
     else:
         check_kinds(subject, data.dtype, dtype)
         source = stored_encoding(subject, data.dtype, variable.attrs, netcdf_fill=True)
+        if source is None:
+            data = without_invalid(data, limits)
         units, own = text_in(attributes, "units"), text_in(variable.attrs, "units")
         if stated_units(stored) and not own:
             raise ValueError(f"{subject}: the file has times in {units!r}, and these are plain numbers")
         if stated_units(stored) and stated_units(variable) and not same_clock(variable.attrs, attributes):
-            dates, source = Clock.of(subject, variable.attrs).dates(data, source), None
-            data = as_least_integer(Clock.of(subject, attributes).counted(dates, dtype, attributes))
-        elif units and own and "units" in differing(variable.attrs, attributes, Kind.MEANING):
+            dates, source = TimeCoder.of(subject, variable.attrs, data.dtype).dates(data, source), None
+            data = TimeCoder.of(subject, attributes, dates.dtype).counted(dates, dtype, attributes)
+        elif units and own and not same_meaning("units", variable.attrs, attributes):
             raise ValueError(f"{subject}: the units are {own!r}, and {units!r} in the file")
     if to_compare:
         attributes = {key: value for key, value in attributes.items() if key not in VALID_RANGE}
     packing = packing_for(subject, dtype, attributes, source, netcdf_fill=not to_compare, fills_nan=True)
     packing = with_missing_times(packing, data.dtype, attributes)
+    as_read = variable.encoding.get("dtype")  # where xarray keeps the members of an enum
+    packing = replace(packing, given_dtype=as_read if isinstance(as_read, np.dtype) else variable.dtype)
     if to_compare and packing.fill is None:
         packing = replace(packing, fill=default_fill(dtype))
-    return rounded(map_elements(packing.pack, data, dtype), asked, packing.encoding or Encoding(dtype))
+    elements = map_elements(packing.pack, data, dtype)
+    return rounded(subject, elements, asked, packing.encoding or Encoding(dtype))
+
+
+def _as_records(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
+    """The writer matches the fields. Only strings differ, where netCDF has vectors of characters."""
+    check_kinds(subject, variable.dtype, stored.dtype)
+    if all(variable.dtype[name].shape == stored.dtype[name].shape for name in stored.dtype.names or ()):
+        return variable.data
+    convert = partial(stored_records, subject)
+    return map_elements(convert, variable.data, convert(np.zeros(0, variable.dtype)).dtype)
 
 
 def _as_text(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
     """netCDF keeps fixed-length strings as characters along one more axis."""
-    dtype = storable(stored.dtype)
+    dtype = storable(stored.encoding["dtype"])
     check_kinds(subject, variable.dtype, dtype)
     data = variable.data
-    if variable.dtype.kind == "O":
+    if variable.dtype.kind == "O" and is_string(dtype):
         fill = "" if dtype.kind == "S" else text_of(stored.attrs.get("_FillValue", ""))
         data = map_elements(partial(_filled, fill), data, data.dtype)
     if stored.ndim == variable.ndim:
@@ -196,18 +237,18 @@ def _check_order(subject: str, stored: xr.Variable, elements: NDArray[Any]) -> N
     if first >= last if backwards else first <= last:
         shown = [f"{number} {stored.attrs['units']}" for number in (first, last)]
         with suppress(OverflowError, ValueError):
-            shown = Clock.of(subject, stored.attrs).dates(np.array([first, last]), None)
+            shown = list(Clock.of(stored.attrs, subject).dates(np.array([first, last])))
         raise ValueError(
             f"{subject}: the time {shown[0]} does not follow the file's last, {shown[1]}; "
             "select the times that the file lacks"
         )
 
 
-def check_nothing_lags(tree: Tree, given: Collection[str], dimension: Hashable) -> None:
+def check_nothing_lags(groups: Iterable[Group], given: Collection[str], dimension: Hashable) -> None:
     """Groups can share a dimension. Refuse to let it grow in the `given` ones, and not in the others."""
     users = [
         (group.path, variable, own)
-        for group in tree.netcdf_group("/", nested=True, phony_dims="access").walk()
+        for group in groups
         for variable in group.variables.values()
         for own in variable.dims
         if own.name == dimension

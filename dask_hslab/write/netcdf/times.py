@@ -1,12 +1,11 @@
-"""Dates and durations as numbers. xarray and cftime do the calendars; here nothing is rounded unnoticed."""
+"""Dates and durations as numbers. The one clock counts; here nothing is rounded unnoticed."""
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
@@ -14,22 +13,23 @@ import xarray as xr
 from numpy.typing import NDArray
 from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
-from ...cf.attributes import CELL_BOUNDS, SCALING, calendar_of, linked_variables, same_meaning, text_in
+from ...cf.attributes import CELL_BOUNDS, SCALING, linked_variables, same_meaning, text_in
+from ...cf.clock import Clock, clock_of
 from ...cf.conversion import NOT_A_TIME
 from ...cf.encoding import Encoding
 from ...cf.units import TIME_STEPS, time_units
 from ...errors import warn
 from ..pieces import map_elements
+from .ranges import is_as_read
 
 _INTEGERS, _FLOATS = np.dtype(np.int64), np.dtype(np.float64)
 _TOLERANCE = 10**6  # nanoseconds by which a float may miss a time
 _RESOLUTIONS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-_DAYS_IN = {("month", "360_day"): 30, ("common_year", "noleap"): 365}  # as in cftime
-_GREGORIAN = {"standard", "proleptic_gregorian"}
+_SECOND = TIME_STEPS["seconds"]
 
 
 def is_time(variable: xr.Variable) -> bool:
-    if variable.dtype.kind != "O" or not variable.size:
+    if variable.dtype.kind != "O":
         return variable.dtype.kind in "Mm"
     if time_units(text_in(variable.encoding, "units")):
         return True
@@ -48,144 +48,132 @@ def is_null(values: Any) -> NDArray[np.bool]:
     return np.asarray(pd.isnull(values))
 
 
-@dataclass(frozen=True)
-class Clock:
-    """Units of time. Those of durations have no origin and no calendar."""
+class TimeCoder(NamedTuple):
+    """Turns the times of one variable into the numbers of a clock, and back."""
 
     subject: str
-    units: str
-    calendar: str = "standard"
+    clock: Clock
 
     @classmethod
-    def of(cls, subject: str, attributes: Mapping[str, Any]) -> Clock:
-        return cls(subject, text_in(attributes, "units"), calendar_of(attributes))
-
-    def _parts(self, times: np.dtype[Any]) -> tuple[int, str]:
-        """Return the nanoseconds in one unit, and the origin."""
-        durations = times.kind == "m"
-        units = time_units(self.units + " since 1970-01-01" * durations)
-        if units and not (durations and time_units(self.units)):
-            days = _DAYS_IN.get((units.step.removesuffix("s"), self.calendar), 0)
-            if step := TIME_STEPS.get(units.step, days * TIME_STEPS["days"]):
-                return step * units.multiple, units.origin
-        kind = "durations" if durations else f"dates of the calendar {self.calendar!r}"
-        raise ValueError(f"{self.subject}: {kind} cannot be stored in the units {self.units!r}")
+    def of(cls, subject: str, attributes: Mapping[str, Any], times: np.dtype[Any]) -> TimeCoder:
+        return cls(subject, Clock.of(attributes, subject, durations=times.kind == "m"))
 
     def split(self, times: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return the whole units in each of a vector of times, none missing, and the nanoseconds left."""
-        step, origin = self._parts(times.dtype)
-        # Microseconds reach from any origin, where nanoseconds reach 292 years.
-        rounded = times if times.dtype.kind == "O" else times.astype(f"{times.dtype.kind}8[us]")
-        nano = 0 if times.dtype.kind == "O" else (times - rounded).astype("m8[ns]").view(np.int64)
-        if times.dtype.kind == "m":
-            micro = rounded.view(np.int64)
-        else:
-            if beyond := re.search(r"\.\d{6}(\d+)", origin):
-                origin = origin[: beyond.start(1)] + origin[beyond.end(1) :]
-                nano = nano - int(beyond[1].ljust(3, "0")[:3])
-            micro = self._microseconds(rounded, origin)
-        if step < 1000:
-            self._refuse(times, np.abs(micro) >= -NOT_A_TIME // 1000, "is too far from the origin of")
-            return np.divmod(micro * 1000 + nano, step)
-        whole, rest = np.divmod(micro, step // 1000)
-        carry, rest = np.divmod(rest * 1000 + nano, step)
-        return whole + carry, rest
-
-    def _microseconds(self, dates: NDArray[Any], origin: str) -> NDArray[np.int64]:
-        if not dates.size:
-            return np.zeros(0, np.int64)
-        own = getattr(dates[0], "calendar", self.calendar)
-        if own != self.calendar and ({own, self.calendar} != _GREGORIAN or min(dates).year <= 1582):
-            raise ValueError(
-                f"{self.subject}: the time {dates[0]} is in the calendar {own!r}, not {self.calendar!r}"
-            )
-        encoding = {"units": f"microseconds since {origin}", "calendar": self.calendar, "dtype": _INTEGERS}
         try:
-            return CFDatetimeCoder().encode(xr.Variable("time", dates, encoding=encoding)).values.astype("i8")
+            return self.clock.split(times)
         except (OverflowError, ValueError) as error:
             raise ValueError(f"{self.subject}: {error}") from None
 
-    def numbers(self, times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Return times as int64 with a mask, or as floats with NaN, for a variable of `dtype`."""
+    def counted(self, times: Any, dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> Any:
+        """Return a NumPy or a dask array of times as numbers, for a variable of that type and packing.
+
+        As in xarray, a missing time is NaN or the least int64.
+        """
+        factor, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
+        if factor != 1 or offset != 0:
+            return map_elements(partial(self._to_be_packed, dtype, factor, offset), times, _FLOATS)
+        if dtype.kind == "f":
+            return map_elements(partial(self._floats, dtype), times, _FLOATS)
+        return map_elements(self._integers, times, _INTEGERS)
+
+    def _integers(self, times: NDArray[Any]) -> NDArray[np.int64]:
         missing = is_null(times)
         present = np.asarray(times)[~missing]
         whole, rest = self.split(present)
-        if dtype.kind != "f":
-            self._refuse(present, rest != 0, "is finer than")
-            counts = np.zeros(missing.shape, np.int64)
-            counts[~missing] = whole
-            return np.ma.MaskedArray(counts, missing)
-        step, _ = self._parts(present.dtype)
-        floats = _as_floats(whole, rest, step).astype(dtype).astype(np.float64)
-        inexact = np.abs((floats - whole) * step - rest) > _TOLERANCE
+        self._refuse(present, rest != 0, "is finer than")
+        counts = np.full(missing.shape, NOT_A_TIME, np.int64)
+        counts[~missing] = whole
+        return counts
+
+    def _floats(self, dtype: np.dtype[Any], times: NDArray[Any]) -> NDArray[np.float64]:
+        missing = is_null(times)
+        present = np.asarray(times)[~missing]
+        whole, rest = self.split(present)
+        floats = self.best_floats(whole, rest).astype(dtype).astype(np.float64)
+        inexact = np.abs((floats - whole) * self.clock.step - rest) > _TOLERANCE
         self._refuse(present, inexact, f"has more digits than {dtype} holds in")
         numbers = np.full(missing.shape, np.nan)
         numbers[~missing] = floats
         return numbers
 
-    def counted(self, times: Any, dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> Any:
-        """Like `numbers`, for a NumPy or a dask array and a variable with these attributes."""
-        self._parts(times.dtype)
-        factor, offset = attributes.get("scale_factor", 1), attributes.get("add_offset", 0)
-        if factor != 1 or offset != 0:
-            return map_elements(partial(self._to_be_packed, dtype, factor, offset), times, _FLOATS)
-        return map_elements(
-            partial(self.numbers, dtype=dtype), times, _FLOATS if dtype.kind == "f" else _INTEGERS
-        )
+    def best_floats(self, whole: NDArray[np.int64], rest: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Return floats that xarray reads as these very times, or else the nearest ones.
+
+        xarray rounds and cuts as it decodes, so several floats may give one time, and the nearest may not.
+        The float of a round time comes first, since that is the one that a file will have had.
+        """
+        step = self.clock.step
+        nearest = whole + rest / step
+        if not rest.any():
+            return nearest
+        candidates = [whole + np.rint(rest / unit) * unit / step for unit in (_SECOND, 10**6, 10**3)]
+        candidates += [nearest, np.nextafter(nearest, np.inf), np.nextafter(nearest, -np.inf)]
+        best, is_settled = nearest.copy(), rest == 0
+        for floats in candidates:
+            fits = self.reads_back(floats, whole, rest) & ~is_settled
+            best[fits] = floats[fits]
+            is_settled |= fits
+            if is_settled.all():
+                break
+        return best
+
+    def reads_back(
+        self, floats: NDArray[np.float64], whole: NDArray[np.int64], rest: NDArray[np.int64]
+    ) -> NDArray[np.bool]:
+        """Tell which floats xarray decodes to these times, at its usual resolution of nanoseconds."""
+        step = self.clock.step
+        is_near = np.abs(whole) < (2**63 - 2**53) // step - 1
+        floats = np.where(is_near, floats, 0)
+        if self.clock.calendar is None:  # durations go by way of seconds
+            seconds = xr.Variable("time", floats * (step / _SECOND), {"units": "seconds"})
+            nanoseconds = CFTimedeltaCoder("ns", decode_via_units=True).decode(seconds).values.view(np.int64)
+        else:
+            nanoseconds = (floats * step).astype(np.int64)
+        return np.asarray(is_near & (nanoseconds == whole * is_near * step + rest))
 
     def _to_be_packed(
         self, dtype: np.dtype[Any], factor: Any, offset: Any, times: NDArray[Any]
     ) -> NDArray[Any]:
-        numbers = self.numbers(times, _FLOATS)
+        numbers = self._floats(_FLOATS, times)
         if dtype.kind != "f":
             error = np.abs(np.rint((numbers - offset) / factor) * factor + offset - numbers)
             # Times that were read from such a file were unpacked in the type of the factor.
             noise = 4 * np.finfo(np.result_type(factor, 1.0)).eps * (np.abs(numbers) + abs(offset))
-            finer = (error - noise) * self._parts(times.dtype)[0] > _TOLERANCE
+            finer = (error - noise) * self.clock.step > _TOLERANCE
             self._refuse(times, np.asarray(finer), f"is finer than steps of {factor} in")
         return numbers
 
+    def within(self, times: Any, limits: tuple[float, float]) -> Any:
+        """Make those times missing whose numbers lie outside the limits."""
+        return map_elements(partial(self._within, *limits), times, times.dtype)
+
+    def _within(self, low: float, high: float, times: NDArray[Any]) -> NDArray[Any]:
+        numbers = self._floats(_FLOATS, times)
+        slack = 1000 / self.clock.step  # decoding may have moved a time by a microsecond
+        valid = np.array(times)
+        valid[(numbers < low - slack) | (numbers > high + slack)] = None
+        return valid
+
     def dates(self, numbers: Any, encoding: Encoding | None) -> Any:
-        """Return the dates that numbers in these units stand for. `encoding` unpacks them first."""
+        """Return the dates that numbers stand for. `encoding` unpacks them first."""
         return map_elements(partial(self._dates, encoding), numbers, np.dtype(object))
 
     def _dates(self, encoding: Encoding | None, numbers: NDArray[Any]) -> NDArray[Any]:
-        import cftime
-
-        step, origin = self._parts(np.dtype(object))
         missing = is_null(numbers)
         if encoding is not None:
-            marked = encoding.missing(numbers)
-            missing, numbers = (
-                missing if marked is None else missing | marked,
-                encoding.unpack(numbers.copy()),
-            )
-        name, length = next((name, n) for name, n in TIME_STEPS.items() if step % n == 0 or n == 1000)
-        counts = numbers[~missing].astype("f8" if numbers.dtype.kind == "f" else "i8")
-        counts = counts * (step // length) if step >= length else counts * step / length
+            if (marked := encoding.missing(numbers)) is not None:
+                missing = missing | marked
+            numbers = encoding.unpack(numbers.copy())
         dates = np.full(numbers.shape, None)
-        dates[~missing] = cftime.num2date(counts, f"{name} since {origin}", self.calendar)
+        dates[~missing] = self.clock.dates(numbers[~missing])
         return dates
 
     def _refuse(self, times: NDArray[Any], hits: NDArray[np.bool], cause: str) -> None:
         if hits.any():
-            raise ValueError(f"{self.subject}: the time {times[hits][0]} {cause} the units {self.units!r}")
-
-
-def _as_floats(whole: NDArray[np.int64], rest: NDArray[np.int64], step: int) -> NDArray[np.float64]:
-    floats = whole + rest / step
-    if step == TIME_STEPS["seconds"] and rest.any():
-        # xarray cuts where it should round, so 1.001 reads a nanosecond short. The next float does not.
-        above = np.nextafter(floats, np.copysign(np.inf, floats))
-        return np.where(_reads_back(floats, whole, rest) | ~_reads_back(above, whole, rest), floats, above)
-    return floats
-
-
-def _reads_back(seconds: NDArray[np.float64], whole: NDArray[np.int64], rest: NDArray[np.int64]) -> Any:
-    near = np.abs(whole) < 2**32
-    stored = xr.Variable("time", np.where(near, seconds, 0), {"units": "seconds"})
-    nanoseconds = CFTimedeltaCoder("ns", decode_via_units=True).decode(stored).values.view(np.int64)
-    return (rest == 0) | (near & (nanoseconds == whole * near * 10**9 + rest))
+            raise ValueError(
+                f"{self.subject}: the time {times[hits][0]} {cause} the units {self.clock.units!r}"
+            )
 
 
 def same_clock(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
@@ -199,9 +187,13 @@ def families(variables: Mapping[Hashable, xr.Variable]) -> Iterator[list[Hashabl
         for bounds in linked_variables(variable.encoding | variable.attrs, *CELL_BOUNDS):
             if bounds in variables and bounds != name and name not in owners:
                 owners.setdefault(bounds, name)
+    bounds_of = defaultdict(list)
+    for bounds, owner in owners.items():
+        if owner not in owners:
+            bounds_of[owner].append(bounds)
     for name in variables:
         if name not in owners or owners[name] in owners:
-            yield [name, *(bounds for bounds in owners if owners[bounds] == name and name not in owners)]
+            yield [name, *bounds_of[name]]
 
 
 def stated_units(variable: xr.Variable) -> dict[str, Any]:
@@ -219,56 +211,86 @@ def choose_units(
     What is left open is as xarray would have it, unless cftime or CDO could not read that, or it would be too
     coarse for what is appended to a `growing` file.
     """
-    first = times[0]
-    seen = [None if each.chunks else each.values[~is_null(each.values)] for each in times]
+    first, is_stated = times[0], "units" in stated
+    seen = [None if member.chunks else member.values[~is_null(member.values)] for member in times]
     described = _described(first, seen[0], stated)
-    clock, is_stated = Clock.of(subject, described), "units" in stated
-    open_ended = growing or any(values is None for values in seen)
-    dtypes = [np.dtype(each.encoding["dtype"]) if "dtype" in each.encoding else None for each in times]
-    exact = [
-        values
-        for each, values, dtype in zip(times, seen, dtypes, strict=True)
-        if values is not None and not each.encoding.keys() & set(SCALING)
-        if not is_stated or (dtype is not None and dtype.kind != "f")
-    ]
-    _, since, origin = clock.units.partition(" since ")
-    names = list(TIME_STEPS) if first.dtype.kind == "m" else list(TIME_STEPS)[:-1]
-    if is_stated:
-        step, origin = clock._parts(first.dtype)
-        since = " since " * (first.dtype.kind != "m")
-        names = [name for name in names if TIME_STEPS[name] < step]
-    elif seen[0] is None or (growing and first.dtype.kind == "m"):  # as fine as the type is
-        finest = "us" if first.dtype.kind == "O" else np.datetime_data(first.dtype)[0]
-        names = [min(_RESOLUTIONS.get(finest, "seconds"), names[-1], key=list(TIME_STEPS).index)]
-    elif open_ended:
-        names = ["seconds", "microseconds"]
-    candidates = [clock] * is_stated
-    candidates += [replace(clock, units=name + since + origin * bool(since)) for name in names]
-    may_float = not is_stated and bool(since) and all(each is None or each.kind == "f" for each in dtypes)
-    chosen = next((each for each in candidates if all(_holds(each, v, may_float) for v in exact)), None)
-    if chosen is None:
+    units = str(described["units"])
+    names = _steps_to_try(subject, first, described, is_stated, growing, seen)
+    parsed = time_units(units)
+    since = f" since {parsed.origin}" if parsed else ""
+    candidates = [units] if is_stated else []
+    candidates += [name + since for name in names]
+
+    dtypes = [np.dtype(member.encoding["dtype"]) if "dtype" in member.encoding else None for member in times]
+    may_float = not is_stated and bool(since) and all(dtype is None or dtype.kind == "f" for dtype in dtypes)
+    exact = []  # the times that the units must count whole
+    for member, values, dtype in zip(times, seen, dtypes, strict=True):
+        is_whole = not is_stated or (dtype is not None and dtype.kind != "f")
+        if is_whole and values is not None and not member.encoding.keys() & set(SCALING):
+            exact.append(values)
+    for chosen in candidates:
+        coder = TimeCoder.of(subject, described | {"units": chosen}, first.dtype)
+        if all(_holds(coder, values, may_float) for values in exact):
+            break
+    else:
         raise ValueError(
             f"{subject}: the times are finer than a microsecond, which cftime cannot read; round them, "
             "or give units such as 'nanoseconds since 1970-01-01' in the encoding"
         )
-    if is_stated and chosen != clock:
-        warn(f"{subject}: the times are finer than {clock.units!r}, and are stored in {chosen.units!r}")
-    for each, values, dtype in zip(times, seen, dtypes, strict=True):
+    if is_stated and chosen != units:
+        warn(f"{subject}: the times are finer than {units!r}, and are stored in {chosen!r}")
+
+    is_fine = not is_stated and (seen[0] is None or not chosen.startswith("seconds since"))
+    for member, values, dtype in zip(times, seen, dtypes, strict=True):
         if dtype is None:
-            fine = not is_stated and (seen[0] is None or not chosen.units.startswith("seconds since"))
-            whole, rest = chosen.split(np.zeros(0, each.dtype) if values is None else values)
-            integers = not rest.any() and (fine or not (growing or values is None))
-            fits = not classic or (values is not None and not growing and np.all(np.abs(whole) < 2**31 - 1))
-            each.encoding["dtype"] = _INTEGERS if integers and fits else _FLOATS
-            if integers and fits and values is None and each.dtype == "M8[ns]":
-                each.encoding.setdefault("_FillValue", NOT_A_TIME)  # some may turn out to be missing
-    return described | {"units": chosen.units}
+            _choose_type(coder, member, values, is_fine, growing, classic)
+    return described | {"units": chosen}
 
 
-def _holds(clock: Clock, times: NDArray[Any], may_float: bool) -> bool:
-    whole, rest = clock.split(times)
-    if may_float and clock.units.startswith("seconds") and rest.any():
-        return bool(_reads_back(_as_floats(whole, rest, TIME_STEPS["seconds"]), whole, rest).all())
+def _steps_to_try(
+    subject: str,
+    first: xr.Variable,
+    described: Mapping[str, Any],
+    is_stated: bool,
+    growing: bool,
+    seen: Sequence[NDArray[Any] | None],
+) -> list[str]:
+    """Return the names of steps, the coarsest first. `seen` has None for values that are not yet known."""
+    is_duration = first.dtype.kind == "m"
+    names = list(TIME_STEPS) if is_duration else list(TIME_STEPS)[:-1]
+    if is_stated:
+        step = TimeCoder.of(subject, described, first.dtype).clock.step
+        return [name for name in names if TIME_STEPS[name] < step]
+    if seen[0] is None or (growing and is_duration):  # as fine as the type is
+        finest = "us" if first.dtype.kind == "O" else np.datetime_data(first.dtype)[0]
+        return [min(_RESOLUTIONS.get(finest, "seconds"), names[-1], key=list(TIME_STEPS).index)]
+    if growing or any(values is None for values in seen):
+        return ["seconds", "microseconds"]
+    return names
+
+
+def _choose_type(
+    coder: TimeCoder,
+    variable: xr.Variable,
+    values: NDArray[Any] | None,
+    is_fine: bool,
+    growing: bool,
+    classic: bool,
+) -> None:
+    """Take integers where they hold all times: those that are known, or in fine units any."""
+    whole, rest = coder.split(np.zeros(0, variable.dtype) if values is None else values)
+    are_all_known = values is not None and not growing
+    are_whole = not rest.any() and (is_fine or are_all_known)
+    fit = not classic or (are_all_known and bool(np.all(np.abs(whole) < 2**31 - 1)))
+    variable.encoding["dtype"] = _INTEGERS if are_whole and fit else _FLOATS
+    if are_whole and fit and values is None and variable.dtype == "M8[ns]":
+        variable.encoding.setdefault("_FillValue", NOT_A_TIME)  # some may turn out to be missing
+
+
+def _holds(coder: TimeCoder, times: NDArray[Any], may_float: bool) -> bool:
+    whole, rest = coder.split(times)
+    if may_float and coder.clock.step == _SECOND and rest.any():
+        return bool(((rest == 0) | coder.reads_back(coder.best_floats(whole, rest), whole, rest)).all())
     return not rest.any()
 
 
@@ -279,6 +301,11 @@ def _described(first: xr.Variable, seen: NDArray[Any] | None, stated: Mapping[st
     calendar = stated.get("calendar") or "proleptic_gregorian"
     if first.dtype.kind == "O" and not stated.get("calendar"):
         calendar = getattr(first_object(first), "calendar", "standard")
+    if "units" in stated and "calendar" not in stated and is_as_read(first) and first.dtype.kind == "M":
+        # Its file counted in the standard calendar, which makes a difference from an origin before 1582.
+        standard, proleptic = (clock_of({**stated, "calendar": name}) for name in ("standard", calendar))
+        if standard and proleptic and standard.origin != proleptic.origin:
+            calendar = "standard"
     if "units" in stated:
         units = time_units(str(stated["units"]))
         if units is None or units.multiple != 1 or units.step not in TIME_STEPS:

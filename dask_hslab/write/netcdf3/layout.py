@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import where
-from ...manifest.model import HIDDEN, Group
+from ...manifest.model import Group
 from ...manifest.tree import Tree
 from ...manifest.types import encode, is_null
 from ...parsers.netcdf3 import header as parsing
@@ -146,7 +146,7 @@ def _updated(
 ) -> dict[str, Attribute]:
     attributes = dict(old)
     for name, value in given.items():
-        if value is None or name in HIDDEN:
+        if value is None:
             attributes.pop(name, None)
         elif value.dtype.kind == "S":
             attributes[name] = Attribute(np.dtype("S1"), b"" if is_null(value) else value.tobytes())
