@@ -28,11 +28,12 @@ from ...xarray.arrays import lazy_data
 from ..datasets import storable
 from ..pieces import map_elements
 from ..variables import to_write
+from .encoding import filled
 from .nodes import Node
 from .numbers import with_missing_times
 from .ranges import limits_as_read, without_invalid
 from .rounding import rounded, rounding_on_record
-from .times import TimeCoder, families, is_null, is_time, same_clock, stated_units
+from .times import TimeCoder, families, is_time, same_clock, stated_units
 from .usertypes import stored_records
 
 
@@ -206,7 +207,7 @@ def _as_text(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
     data = variable.data
     if variable.dtype.kind == "O" and is_string(dtype):
         fill = "" if dtype.kind == "S" else text_of(stored.attrs.get("_FillValue", ""))
-        data = map_elements(partial(_filled, fill), data, data.dtype)
+        data = map_elements(partial(filled, fill), data, data.dtype)
     if stored.ndim == variable.ndim:
         return map_elements(Packing(subject, dtype).pack, data, dtype)
     values, width = np.asarray(data), stored.shape[-1]
@@ -214,10 +215,6 @@ def _as_text(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
         values = np.strings.encode(values.astype(str), stored.attrs["_Encoding"])
     values = np.ascontiguousarray(Packing(subject, np.dtype(f"S{width}")).pack(values))
     return values.reshape(-1).view("S1").reshape(*variable.shape, width)
-
-
-def _filled(fill: str, strings: NDArray[Any]) -> NDArray[Any]:
-    return np.where(is_null(strings), fill, strings)
 
 
 def _is_missing(encoding: Encoding, elements: NDArray[Any]) -> NDArray[np.bool]:

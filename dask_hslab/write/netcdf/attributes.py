@@ -41,7 +41,7 @@ def stored_attribute(subject: str, value: Any, classic: bool) -> Any:
     """Return text as characters or strings, and numbers or records as a vector."""
     if isinstance(value, str | bytes):
         return _text(value, classic)
-    vector = np.atleast_1d(value)
+    vector = np.array(value, ndmin=1)  # a copy, since a lazy save comes later
     if vector.ndim > 1:
         raise ValueError(f"{subject} has several axes, and netCDF's have one")
     if vector.dtype.kind in "SUT" or (vector.dtype.kind == "O" and _is_all_text(vector)):

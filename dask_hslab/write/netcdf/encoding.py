@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ...cf.attributes import CELL_BOUNDS, PLACEHOLDERS, VALID_RANGE, Kind, kind_of, same_meaning, text_in
 from ...cf.conversion import NOT_A_TIME
 from ...cf.encoding import default_fill
 from ...cf.packing import Packing, packing_for
 from ...cf.units import time_units
+from ...manifest.types import encode, text_of
 from ..pieces import map_elements
 from .attributes import netcdf_type
 from .nodes import Node
@@ -152,20 +155,41 @@ def _with_ranges_of(counts: xr.Variable, given: xr.Variable) -> xr.Variable:
 
 
 def _text(subject: str, variable: xr.Variable) -> xr.Variable:
-    """xarray would cut strings to the width that the encoding has, which may be that of other strings."""
-    variable = variable.to_base_variable()
-    encoding, wanted = variable.encoding, variable.encoding.get("dtype")
-    if "_FillValue" in encoding and "missing_value" in encoding:
-        variable.attrs["missing_value"] = encoding.pop("missing_value")
-    if wanted is None or wanted is str or (dtype := np.dtype(wanted)).kind not in "SU":
-        return variable
-    if dtype.kind == "U":
+    """Leave xarray nothing to do that could cut a string.
+
+    It would take the width from the encoding, which may be that of other strings. And as it fills a lazy
+    scalar, dask takes the width from memory that was never set.
+    """
+    values, attributes, encoding = variable.data, dict(variable.attrs), dict(variable.encoding)
+    marks = {key: encoding.pop(key) for key in PLACEHOLDERS[:2] if encoding.get(key) is not None}
+    if clashing := marks.keys() & attributes.keys():
+        raise ValueError(
+            f"{subject}: {min(clashing)} is both among the attributes and in the encoding; drop one"
+        )
+    attributes |= marks
+    wanted = np.dtype(encoding.get("dtype") or object)
+    if marks and values.dtype.kind == "O":
+        fill = next(iter(marks.values()))
+        if wanted.kind in "SU":
+            fill = encode(text_of(fill)) if wanted.kind == "S" else text_of(fill)
+        values = map_elements(partial(filled, fill), values, values.dtype)
+
+    width = values.dtype if values.dtype.kind == "S" else None  # a block may come narrower than its array
+    if wanted.kind == "U" and encoding["dtype"] is not str:
         del encoding["dtype"]
-    elif is_as_read(variable) or dtype.itemsize <= 1:
+    elif wanted.kind == "S":
         encoding["dtype"] = "S1"
-    else:
-        if variable.dtype.kind != "S":
-            variable.attrs["_Encoding"] = "utf-8"
-        data = map_elements(Packing(subject, dtype).pack, variable.data, dtype)
-        variable = xr.Variable(variable.dims, data, variable.attrs, encoding | {"dtype": "S1"})
-    return variable
+        if wanted.itemsize > 1 and not is_as_read(variable):
+            width = wanted
+            if values.dtype.kind != "S":
+                attributes["_Encoding"] = "utf-8"
+    if width is not None:
+        values = map_elements(Packing(subject, width).pack, values, width)
+    return xr.Variable(variable.dims, values, attributes, encoding, fastpath=True)
+
+
+def filled(fill: str | bytes, strings: NDArray[Any]) -> NDArray[Any]:
+    """Put a string in the place of each missing one, in an array of objects."""
+    whole = np.array(strings, object)
+    whole[is_null(whole)] = fill
+    return whole

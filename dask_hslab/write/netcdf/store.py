@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xarray.backends.common import NONE_VAR_NAME, WritableCFDataStore
 from xarray.coding.strings import CharacterArrayCoder, EncodedStringCoder, is_unicode_dtype
 
-from ...cf.attributes import VALID_RANGE, Kind, kind_of
+from ...cf.attributes import VALID_RANGE, Kind, kind_of, same_meaning
 from ...cf.encoding import default_fill
 from ...cf.packing import fill_element
 from ...errors import where
@@ -109,6 +109,8 @@ class GroupStore(WritableCFDataStore):
         """The new values are stored by the attributes that the variable has."""
         old = self._stored.group.variables[str(name)]
         kept = {*VALID_RANGE, "calendar", "dtype", *({"units"} & old.attrs.keys())}
+        if same_meaning("actual_range", given, old.attrs):  # it came along from the old values
+            kept.add("actual_range")
         changed = {
             key: value
             for key, value in given.items()

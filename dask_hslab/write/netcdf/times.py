@@ -216,8 +216,9 @@ def choose_units(
     described = _described(first, seen[0], stated)
     units = str(described["units"])
     names = _steps_to_try(subject, first, described, is_stated, growing, seen)
-    parsed = time_units(units)
-    since = f" since {parsed.origin}" if parsed else ""
+    since = "".join(units.partition(" since ")[1:])
+    if is_stated and (parsed := time_units(units)):
+        since = f" since {parsed.origin}"
     candidates = [units] if is_stated else []
     candidates += [name + since for name in names]
 

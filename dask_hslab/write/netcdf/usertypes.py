@@ -21,7 +21,7 @@ def has_user_type(variable: xr.Variable) -> bool:
         return bool(variable.dtype.names)
     if not variable.size:
         return _stated_item(variable) is not None
-    return isinstance(first_object(variable), np.ndarray | list | tuple)
+    return isinstance(first_object(variable), np.ndarray | list)  # tuples are a MultiIndex
 
 
 def _stated_item(variable: xr.Variable) -> np.dtype[Any] | None:
