@@ -166,7 +166,7 @@ def test_adding_a_variable_leaves_the_data_of_the_others_alone(tmp_path):
     hs.to_netcdf(vector(np.arange(10**6)), path := tmp_path / "a.nc")
     inode, before = path.stat().st_ino, hs.counters()
     hs.to_netcdf(xr.Dataset({"small": ("k", [1, 2])}), path, mode="a")
-    assert hs.counters().bytes - before.bytes < 10**6
+    assert (hs.counters() - before).bytes_read < 10**6
     assert path.stat().st_ino == inode
     assert xr.load_dataset(path, engine="netcdf4").small.values.tolist() == [1, 2]
 

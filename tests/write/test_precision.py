@@ -175,7 +175,9 @@ def test_one_bit_does_not_hold_two(tmp_path):
 def test_rounding_in_a_record_never_changes_what_is_missing(tmp_path):
     fill = np.array((-9984,), [("a", "f4")])
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
-        kind = h5py.Datatype(record_of(bfloat16_type(h5t.IEEE_F32LE)))
+        record = h5t.create(h5t.COMPOUND, 4)
+        record.insert(b"a", 0, bfloat16_type(h5t.IEEE_F32LE))
+        kind = h5py.Datatype(record)
         file.create_dataset("x", (0,), kind, maxshape=(None,), chunks=(4,)).attrs["_FillValue"] = fill
     hs.to_hdf(path, "x", np.array([(1.001,)], fill.dtype), append_axis=0)
     with pytest.raises(ValueError, match=r"would store \(-9985.0,\) as \(-9984.0,\)"):

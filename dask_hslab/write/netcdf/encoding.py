@@ -168,6 +168,8 @@ def _text(subject: str, variable: xr.Variable) -> xr.Variable:
         )
     attributes |= marks
     wanted = np.dtype(encoding.get("dtype") or object)
+    if not marks and values.dtype.kind == wanted.kind == "O":
+        return variable  # which may be a MultiIndex, for xarray to refuse
     if marks and values.dtype.kind == "O":
         fill = next(iter(marks.values()))
         if wanted.kind in "SU":
