@@ -25,7 +25,7 @@ from .hdf_options import checked_options
 from .hdf_variables import NEEDED_TO_APPEND, appended_variable, new_variable
 from .inputs import Input, as_input
 from .outputs import Output
-from .planning import Reopen, _with_head, plan_file
+from .planning import Reopen, plan_file
 from .pytables import index_folder, marks_of_outdated_indexes
 from .saving import FilePlan, save
 from .shards import shard
@@ -274,7 +274,3 @@ def _plan(
         return whole, []
     joining, parts = shard(whole, additions.variables, shards)
     return plan_with(joining), parts
-
-
-def with_head(content: Any, path: Any, hints: Any, storage_options: Any) -> Any:
-    return _with_head(content, Reopen(path, hints, storage_options))

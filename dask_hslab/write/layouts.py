@@ -18,12 +18,10 @@ from ..manifest.dataset import Filter
 from ..parsers.libhdf5.plugins import provide_filter
 from ..parsers.libhdf5.symbols import address_of
 from ..parsers.libhdf5.types import type_info
-from .datasets import storable as storable
 from .precision import NarrowType
 
 _UNFILTERED_EDGES = 2
 _MOST_LINKS = 16
-_ZSTD, _ZSTD_LEVEL = 32015, 3
 SCALE_OFFSET, _SCALE_OF_INTEGERS = 6, 2
 _BLOSC2, _BLOSC2_TRUNCATES = 32026, 4
 _LOSSY = (32013, 32017, 32019, 32022, 32023, 32024, 32028, 37373)  # ZFP, SZ, JPEG, SPERR and bit rounding
@@ -48,77 +46,6 @@ class OutputDataset(NamedTuple):
     lossy: Lossy | None = None
     narrow: NarrowType | None = None
     shows_fill: bool = True  # whether a chunk that is left out reads as `fill`
-
-
-@dataclass(frozen=True)
-class Create:
-    """A new dataset. `options` are those of h5py's `create_dataset`."""
-
-    name: str
-    shape: tuple[int, ...]
-    options: Mapping[str, Any]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    fits_any_version: ClassVar[bool] = True
-
-    def apply(self, file: h5py.File) -> None:
-        _require_free(file, self.name)
-        options = dict(self.options)
-        compression = options.get("compression")
-        if isinstance(number := getattr(compression, "filter_id", compression), int):
-            provide_filter(number)
-            if isinstance(compression, int) and number == _ZSTD and not options.get("compression_opts"):
-                options["compression_opts"] = (_ZSTD_LEVEL,)  # without one, netCDF's plugin refuses to read
-        dataset = file.create_dataset(self.name, self.shape, **options)
-        dataset.attrs.update(self.attributes)
-
-
-@dataclass(frozen=True)
-class Grow:
-    """A dataset gets its full shape. It must have the shape `before`, unless it is new and that is None."""
-
-    name: str
-    before: tuple[int, ...] | None
-    shape: tuple[int, ...]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    fits_any_version: ClassVar[bool] = False
-
-    def apply(self, file: h5py.File) -> None:
-        dataset = find_dataset(file, self.name)
-        if dataset is None or self.before not in (None, dataset.shape):
-            raise ValueError("something else has changed the dataset meanwhile")
-        if self.shape != dataset.shape:
-            limits = zip(self.shape, dataset.maxshape, strict=True)
-            if any(limit is not None and size > limit for size, limit in limits):
-                raise ValueError(
-                    f"it cannot grow to {self.shape}, since it was created with maxshape={dataset.maxshape}"
-                )
-            dataset.resize(self.shape)
-        dataset.attrs.update(self.attributes)
-
-
-@dataclass(frozen=True)
-class Join:
-    """A virtual dataset. Its rows from `borders[i]` on are the dataset of the same name in `files[i]`."""
-
-    whole: Create
-    files: tuple[str, ...]
-    borders: tuple[int, ...]
-    fits_any_version: ClassVar[bool] = True
-
-    @property
-    def name(self) -> str:
-        return self.whole.name
-
-    def apply(self, file: h5py.File) -> None:
-        _require_free(file, self.name)
-        shape, options = self.whole.shape, self.whole.options
-        layout = h5py.VirtualLayout(shape, options["dtype"])
-        for path, start, stop in zip(self.files, self.borders, self.borders[1:], strict=False):
-            # HDF5 reads a percent sign in either name as the start of a pattern.
-            names = path.replace("%", "%%"), self.name.replace("%", "%%")
-            layout[start:stop] = h5py.VirtualSource(*names, (stop - start, *shape[1:]))
-        fill = options.get("fillvalue") if layout.dtype.kind in "biufc" else None
-        file.create_virtual_dataset(self.name, layout, fill).attrs.update(self.whole.attributes)
 
 
 class Step(Protocol):
@@ -146,11 +73,6 @@ class Layout:
     def fits_any_version(self) -> bool:
         """Tell whether the steps can be taken in a file that has changed since they were chosen."""
         return not (self.patch or self.template) and all(step.fits_any_version for step in self.steps)
-
-
-def _require_free(file: h5py.File, name: str) -> None:
-    if is_taken(file, name):
-        raise ValueError('the name exists already; use another, append_axis, or mode="w" for a new file')
 
 
 def is_taken(file: h5py.File, name: str, links: int = 0) -> bool:

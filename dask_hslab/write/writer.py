@@ -19,7 +19,7 @@ from ..parsers.libhdf5.types import type_to_write
 from ..storage.journal import write_at
 from ._shield import Shield
 from .editing import Edit, start_write_back
-from .layouts import Grow, Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
+from .layouts import Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
 
 _T = TypeVar("_T")
 
@@ -101,7 +101,7 @@ class Writer:
     def __init__(self, stream: Stream, layout: Layout, path: str) -> None:
         self._stream, self._path = stream, path
         self._datasets: dict[str, h5py.Dataset] = {}
-        self._old_shapes = dict(layout.old_shapes)
+        self._old_shapes = layout.old_shapes
         for offset, data in layout.patch:
             stream.seek(offset)
             stream.write(data)
@@ -152,8 +152,6 @@ class Writer:
     def apply(self, step: Step) -> None:
         with HDF5_LOCK, self._explaining(step.name):
             step.apply(self._file)
-        if isinstance(step, Grow) and step.before:
-            self._old_shapes[step.name] = step.before
 
     def create(self, step: Step) -> OutputDataset:
         with HDF5_LOCK, self._explaining(step.name):

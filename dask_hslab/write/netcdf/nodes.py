@@ -78,8 +78,8 @@ def _names(given: Any) -> set[Hashable]:
 def _node(shown: str, group: str, dataset: xr.Dataset, encoding: Mapping[Any, Any], unlimited: Any) -> Node:
     group = "/" + posixpath.normpath(group).strip("/")
     node, subject = Node(shown, group, dataset, encoding, _names(unlimited)), where(shown, group)
-    for name in filter(None, group.split("/")):
-        check_name(subject, name)
+    for part in filter(None, group.split("/")):
+        check_name(subject, part)
     check_attributes(subject, dataset.attrs)
     for name, variable in dataset.variables.items():
         _check_variable(node, name, variable)

@@ -77,7 +77,7 @@ class GroupStore(WritableCFDataStore):
         with_present_coordinates(node.dataset, elsewhere).dump_to_store(self, encoding=node.encoding)
         return Group(node.path, self._attributes, self._members, self._dims)
 
-    def store(self, variables: Any, attributes: Any, *_: Any, **__: Any) -> None:
+    def store(self, variables: Any, attributes: Any, *arguments: Any, **options: Any) -> None:
         """xarray calls this with copies of the variables, which name their coordinates."""
         node, present = self._node, self._stored.variables
         for name, values in self._stored.replaced().items():
@@ -85,7 +85,7 @@ class GroupStore(WritableCFDataStore):
         new = [name for name in variables if name not in present]
         special = {name: variables.pop(name) for name in new if has_user_type(variables[name])}
         context = Context(node, present, self._flavour.is_classic)
-        encoded, attributes = self.encode(stored_variables(variables, context), attributes)
+        encoded, _ = self.encode(stored_variables(variables, context), {})  # type: ignore[no-untyped-call]
         ordered = {name: special[name] if name in special else encoded[name] for name in new}
         self._attributes = self._stored_attributes(where(node.shown, node.path), attributes)
         self._add_dimensions(ordered)
@@ -165,7 +165,8 @@ class GroupStore(WritableCFDataStore):
         self._create(name, variable, variable.data, stored, dtype, fill)
 
     def _stored_type(self, name: Hashable, variable: xr.Variable) -> np.dtype[Any]:
-        subject, dtype, is_classic = self._node.subject(name), variable.dtype, self._flavour.is_classic
+        subject, is_classic = self._node.subject(name), self._flavour.is_classic
+        dtype: np.dtype[Any] = variable.dtype
         if is_classic and self._node.encoding.get(name, {}).get("dtype") is str:
             raise ValueError(f"{subject}: only the format NETCDF4 has strings of any length")
         if variable.encoding.get("dtype") is str or is_unicode_dtype(dtype):
@@ -174,7 +175,7 @@ class GroupStore(WritableCFDataStore):
             raise ValueError(f"{subject}: complex numbers are only written with auto_complex=True")
         if dtype.kind not in "iufcS" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
             raise ValueError(f"{subject}: netCDF lacks the type {dtype}")
-        if enum_members(dtype) and "enum_name" in (dtype.metadata or {}):
+        if enum_members(dtype) and _enum_name(dtype):
             return dtype
         return netcdf_type(np.dtype(dtype.str), is_classic)
 
@@ -218,7 +219,7 @@ class GroupStore(WritableCFDataStore):
     def _type_name(self, subject: str, owner: str, dtype: np.dtype[Any]) -> str | None:
         """Return the path of the named type that netCDF needs for a dtype, if it needs one."""
         if members := enum_members(dtype):
-            name = (dtype.metadata or {})["enum_name"]
+            name = _enum_name(dtype)
             dtype = h5py.enum_dtype({key: int(value) for key, value in members.items()}, dtype.str)
         elif dtype.kind == "c":
             name = _COMPLEX_TYPES[dtype.itemsize]
@@ -253,6 +254,11 @@ class GroupStore(WritableCFDataStore):
                 self._type_name(about, name, dtype)
             stored[normal_name(name)] = array
         return stored
+
+
+def _enum_name(dtype: np.dtype[Any]) -> str:
+    """Return the name that xarray keeps with the members of an enum."""
+    return str(dtype.metadata.get("enum_name", "")) if dtype.metadata else ""
 
 
 def _fill_of(subject: str, given: Any, dtype: np.dtype[Any]) -> tuple[Any, dict[str, NDArray[Any]]]:

@@ -188,9 +188,9 @@ def families(variables: Mapping[Hashable, xr.Variable]) -> Iterator[list[Hashabl
             if bounds in variables and bounds != name and name not in owners:
                 owners.setdefault(bounds, name)
     bounds_of = defaultdict(list)
-    for bounds, owner in owners.items():
+    for name, owner in owners.items():
         if owner not in owners:
-            bounds_of[owner].append(bounds)
+            bounds_of[owner].append(name)
     for name in variables:
         if name not in owners or owners[name] in owners:
             yield [name, *bounds_of[name]]

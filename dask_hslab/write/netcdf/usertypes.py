@@ -43,8 +43,7 @@ def stored_elements(subject: str, variable: xr.Variable) -> tuple[Any, np.dtype[
         kinds.add(np.dtype(stated))
     if any(kind.kind not in "iuf" for kind in kinds) or any(np.ndim(row) != 1 for row in rows.flat):
         raise TypeError(f"{subject}: each element must be a vector of integers or floats, if one is")
-    dtype: np.dtype[Any] = h5py.vlen_dtype(netcdf_type(np.result_type(*kinds), classic=False))
-    return rows, dtype
+    return rows, h5py.vlen_dtype(netcdf_type(np.result_type(*kinds), classic=False))
 
 
 def stored_records(subject: str, records: NDArray[Any]) -> NDArray[Any]:
