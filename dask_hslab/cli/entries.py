@@ -6,6 +6,7 @@ A listing should start at once. So the code that reads values is imported only w
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import posixpath
 import warnings
@@ -23,9 +24,14 @@ from ..kernel.filters import filter_name
 from ..manifest.dataset import StoredDataset
 from ..manifest.model import HIDDEN, Group, GroupMember, Unreadable, Variable
 from ..manifest.tree import Location
+from ..parsers.hdf5.listing import members_of
+from ..parsers.hdf5.tree import HDF5Tree
 from ..read.datasets import reason_for_h5py
 
 _MOST_TIMES = 2**24  # that are read to find their range
+# So many of the next siblings are described together, with what is below them up to so many members.
+_SIBLINGS_AHEAD = 250
+_MEMBERS_AHEAD = 20_000
 # Dimension scales and NeXus name axes by these attributes.
 _NAMING_AXES = ("CLASS", "signal", "axes")
 
@@ -39,6 +45,15 @@ class Entry(NamedTuple):
     leaves: tuple[StoredDataset, ...] = ()
 
 
+class _Step(NamedTuple):
+    """An object that is yet to be listed, and the names of the axes of the datasets in its group."""
+
+    path: str
+    member: GroupMember
+    level: int
+    axis_names: Mapping[str, tuple[str, ...]]
+
+
 class Listing:
     """The object at a location and those below it, down to `depth` levels, in the order of their paths."""
 
@@ -47,6 +62,7 @@ class Listing:
         self._top = "/" + "/".join(part for part in location.name.split("/") if part not in ("", "."))
         self._first = location.describe()
         self._entered: dict[Hashable, str] = {}
+        self._ahead: dict[Hashable, Mapping[str, GroupMember] | Unreadable] = {}
 
     @property
     def is_one_dataset(self) -> bool:
@@ -59,32 +75,78 @@ class Listing:
             yield entry._replace(attributes=self._first.attrs if self._with_attributes else {})
             return
         # A stack, since groups may nest deeper than Python's calls.
-        pending: list[tuple[str, GroupMember, int, Mapping[str, tuple[str, ...]]]]
-        pending = [(self._top, self._first, 0, {})]
+        pending = [_Step(self._top, self._first, 0, {})]
         while pending:
             path, member, level, axis_names = pending.pop()
             if isinstance(member, Variable):
                 yield self._dataset(path, member, axis_names)
             elif isinstance(member, Unreadable):
-                yield Entry(path, {"kind": "unreadable", "reason": member.cause})
+                yield _unreadable(path, member)
             elif isinstance(member, Group):
-                entry = self._group(path, member)
-                yield entry
-                if level == self._depth or "same_as" in entry.facts or self._is_listed_elsewhere(member):
-                    continue
-                if member.identity is not None:
-                    self._entered[member.identity] = path
-                members = dict(member.members.items())
-                axis_names = self._axis_names(path) if _may_name_axes(path, member, members) else {}
-                start = path.rstrip("/")
-                for name in sorted(members, reverse=True):
-                    pending.append((f"{start}/{name}", members[name], level + 1, axis_names))
+                yield from self._enter(path, member, level, pending)
+
+    def _enter(self, path: str, group: Group, level: int, pending: list[_Step]) -> Iterator[Entry]:
+        """Yield a group's own entry, and put its members next in line."""
+        entry = self._group(path, group)
+        if not self._wants_members(group, level):
+            yield entry
+            return
+        self._entered[group.identity] = path
+        members = self._members(group, level, pending)
+        if isinstance(members, Unreadable):
+            yield _unreadable(path, members)
+            return
+        yield entry
+        axis_names = self._axis_names(path) if _may_name_axes(path, group, members) else {}
+        start = path.rstrip("/")
+        for name in sorted(members, reverse=True):
+            pending.append(_Step(f"{start}/{name}", members[name], level + 1, axis_names))
+
+    def _wants_members(self, group: Group, level: int) -> bool:
+        if level == self._depth or group.identity in self._entered:
+            return False
+        return not (group.link and self._is_listed_elsewhere(group))
+
+    def _members(
+        self, group: Group, level: int, pending: list[_Step]
+    ) -> Mapping[str, GroupMember] | Unreadable:
+        if not isinstance(self._tree, HDF5Tree):
+            return group.members
+        if group.identity not in self._ahead:
+            siblings = itertools.takewhile(lambda step: step.level == level, reversed(pending))
+            following = [step.member for step in itertools.islice(siblings, _SIBLINGS_AHEAD)]
+            self._look_ahead(self._tree, group, following, level)
+        return self._ahead.pop(group.identity)
+
+    def _look_ahead(self, tree: HDF5Tree, first: Group, following: list[GroupMember], level: int) -> None:
+        """Describe the members of some groups, and of those below them, with one visit for each level."""
+        groups = self._unvisited(following, level) | {first.identity: first}
+        room = _MEMBERS_AHEAD if level else 0  # what is below the top would hold up the first line
+        while groups:
+            found = members_of(list(groups.values()), tree)
+            self._ahead.update(zip(groups, found, strict=True))
+            below: list[GroupMember] = []
+            for members in found:
+                if not isinstance(members, Unreadable):
+                    below += members.values()
+            room -= len(below)
+            level += 1
+            groups = self._unvisited(below, level) if room > 0 else {}
+
+    def _unvisited(self, members: list[GroupMember], level: int) -> dict[Hashable, Group]:
+        groups = {}
+        for member in members:
+            if not isinstance(member, Group) or member.identity in self._ahead:
+                continue
+            if self._wants_members(member, level):
+                groups[member.identity] = member
+        return groups
 
     def _is_listed_elsewhere(self, group: Group) -> bool:
         """Tell whether a link leads to a group that has its own place in this listing."""
         assert isinstance(self._first, Group)
         top, target = self._first.origin, group.origin
-        if group is self._first or not (group.link and top and target):
+        if group is self._first or not (top and target):
             return False
         is_below = f"{target.name}/".startswith(top.name.rstrip("/") + "/")
         return is_below and target.tree.file.path == top.tree.file.path
@@ -145,6 +207,10 @@ class Listing:
                 if not all(name.startswith("phony_dim_") for name in variable.dim_names):
                     names[variable.subject] = variable.dim_names
         return names
+
+
+def _unreadable(path: str, member: Unreadable) -> Entry:
+    return Entry(path, {"kind": "unreadable", "reason": member.cause})
 
 
 def _may_name_axes(path: str, group: Group, members: Mapping[str, GroupMember]) -> bool:

@@ -135,6 +135,38 @@ def test_info_marks_virtual_datasets_and_lists_a_group_once(write, capsys):
     assert listed(capsys, path)["/v"]["virtual"] is True
 
 
+@pytest.mark.parametrize("reader", ["auto", "h5py"])
+def test_info_marks_links_and_enters_those_that_lead_out_of_the_listing(write, capsys, reader):
+    write([1], "other.h5")
+    with h5py.File(path := write([1, 2]), "r+") as file:
+        file["z/y"] = [3]
+        file["a/data"], file["a/group"] = h5py.SoftLink("/x"), h5py.SoftLink("/z")
+        file["b"] = h5py.ExternalLink("other.h5", "/")
+    rows = rows_of(capsys, path, "--hint", f"reader={reader}")
+    assert list(rows) == ["/a", "/a/data", "/a/group", "/b", "/b/x", "/x", "/z", "/z/y"]
+    for name, link in {"/a/data": "/x", "/a/group": "/z", "/b": "other.h5:/"}.items():
+        assert rows[name].endswith(f"-> {link}") and listed(capsys, path)[name]["link"] == link
+    assert list(rows_of(capsys, path, "a")) == ["/a", "/a/data", "/a/group", "/a/group/y"]
+
+
+def test_info_goes_on_after_a_group_that_cannot_be_listed(tmp_path, capsys):
+    with h5py.File(path := tmp_path / "a.h5", "w", libver="earliest") as file:
+        file["a/x"] = file["b/x"] = [1]
+    before, _, after = path.read_bytes().rpartition(b"SNOD")
+    path.write_bytes(before + b"????" + after)
+    rows = rows_of(capsys, path)
+    assert len(rows) == 3 and sum("damaged" in row for row in rows.values()) == 1
+
+
+def test_info_reads_many_groups_together(tmp_path, capsys):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        for number in range(300):
+            file[f"{number}/raw/x"] = [number]
+    before = hs.counters()
+    assert len(rows_of(capsys, path)) == 900
+    assert (hs.counters() - before).bytes_read < 10 * path.stat().st_size
+
+
 def test_info_shows_the_axes_that_nexus_names(write, capsys):
     with h5py.File(path := write([[1, 2]], "a.h5"), "r+") as file:
         file.update(row=[0], column=[0, 1])
@@ -147,14 +179,14 @@ def test_info_prints_as_it_goes(tmp_path, as_json):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         for number in range(600):
             file.create_group(f"a/{number}")
-        file["z"] = 1
+        file.create_dataset("z", data=[1], chunks=True).attrs["units"] = "days since 2000-01-01"
     before = hs.counters()
-    output = describe_files(str(path), "/", None, False, as_json, {"reader": "h5py"}, None)
+    output = describe_files(str(path), "/", None, False, as_json, {}, None)
     lines = next(output)
-    assert len(lines) > 1 and (hs.counters() - before).fallbacks == 0
+    assert len(lines) > 1 and (hs.counters() - before).chunks_decoded == 0
     lines += itertools.chain(*output)
-    assert (hs.counters() - before).fallbacks == 1  # the scalar has now been read
-    assert len(json.loads("".join(lines)) if as_json else lines) == 603
+    assert (hs.counters() - before).chunks_decoded == 1  # the time has now been read
+    assert len(json.loads("".join(lines)) if as_json else lines[1:]) == 603
 
 
 def test_info_of_several_files_is_one_json_list(write, capsys):
