@@ -15,7 +15,7 @@ import h5py
 
 def show(name, member):
     if isinstance(member, h5py.Dataset):
-        print("/" + name, member.shape, member.dtype, member.chunks, member.compression)
+        print("/" + name, member.shape, member.dtype)
     else:
         print("/" + name, "-", "group")
 

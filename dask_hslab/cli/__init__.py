@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -17,6 +18,8 @@ from .. import __version__
 from ..errors import message_of, printable
 from . import subsets
 from .text import byte_size, hint, json_object, levels, path, placeholder, shell_spelling
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -78,16 +81,22 @@ def _scheduler(options: argparse.Namespace) -> contextlib.AbstractContextManager
 
 
 def _info(options: argparse.Namespace) -> Iterator[list[str]]:
-    from .info import describe_files
+    # A listing makes many small objects and no garbage in circles, so frequent collections only slow it.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        from .info import describe_files
 
-    return describe_files(
-        options.file,
-        options.name,
-        options.depth,
-        options.attributes,
-        options.json,
-        **_reading_options(options),
-    )
+        yield from describe_files(
+            options.file,
+            options.name,
+            options.depth,
+            options.attributes,
+            options.json,
+            **_reading_options(options),
+        )
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _stats(options: argparse.Namespace) -> Iterator[str]:

@@ -255,6 +255,17 @@ def test_help_and_version_import_nothing_heavy():
     assert "usage: dask-hslab check" in printed and printed.endswith("imported:\n")
 
 
+def test_info_imports_no_library_that_it_does_not_need(write):
+    path = str(write(3, attrs={"units": "m"}))
+    printed = in_new_process(f"""
+        import sys
+        from dask_hslab.cli import main
+        main(["info", {path!r}, "-a"])
+        print("imported:", *{{"dask.array", "h5py", "xarray", "cftime", "fsspec"}} & sys.modules.keys())
+    """)
+    assert "= 3" in printed and printed.endswith("imported:\n")
+
+
 @pytest.mark.parametrize(
     "spelling", ["18446744073709551615", "0xFFFFFFFFFFFFFFFF", " 18_446_744_073_709_551_615"]
 )

@@ -1,4 +1,4 @@
-"""The members of many groups in one visit. A visit for each would take longer than describing a small group."""
+"""The members of many groups in one visit. A visit takes longer than describing a small group."""
 
 from __future__ import annotations
 
