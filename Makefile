@@ -58,7 +58,8 @@ sanitize: $(VENV)/has-test
 	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=256 \
 		PYTHONMALLOC=malloc MUTATIONS=$(MUTATIONS) \
-		$(abspath $(BIN))/python -m pytest -s tests/kernel/test_*mutations.py tests/kernel/test_encoding.py
+		$(abspath $(BIN))/python -m pytest -s tests/kernel/test_*mutations.py tests/kernel/test_encoding.py \
+		tests/parsers/hdf5/test_mutations.py
 
 # The tests in two more environments. Each installs a copy of the package, built for it.
 test-copy = cd build/$(1) && PATH="$(abspath .venv-$(1))/bin:$$PATH" python -m pytest -n auto --dist worksteal $(TESTS)

@@ -48,9 +48,12 @@ class FetchedPages:
         return b"".join([self._held[at] for at in starts])[start - first : stop - first]
 
     def _has(self, start: int) -> bool:
-        if start not in self._held and (page := self._file.kept(start, start + PAGE)):
+        if start in self._held:
+            return True
+        page = self._file.kept(start, start + PAGE) or self._file.kept_span((start, start + PAGE))
+        if page:
             self._held[start] = page
-        return start in self._held
+        return bool(page)
 
     def _fetch(self) -> None:
         missed, self._missed = self._missed, set()
@@ -65,7 +68,8 @@ class FetchedPages:
         if file.is_at_hand(self._settings):
             return [(len(file.kept(0, missed[0][0])), file.size)]
         if len(missed) > _FEW_MISSES:
-            return missed
+            # Only the start of a structure tells its length, so the next page may well be needed.
+            return [(start, min(stop + PAGE, file.size)) for start, stop in missed]
         spans = [(blocks[0][0], blocks[-1][1]) for blocks in (file.blocks(*span) for span in missed)]
         earlier_start, earlier_stop = self._last_fetch
         start, stop = spans[0]
@@ -87,8 +91,12 @@ class FetchedPages:
         self._unconfirmed = False
 
     def _keep(self, start: int, data: bytes) -> None:
-        if len(data) <= _LONGEST_METADATA:
-            self._file.keep(start, data, self._settings)
+        if len(data) > _LONGEST_METADATA:
+            return
+        self._file.keep(start, data, self._settings)
+        for at in range(start, start + len(data), PAGE):
+            if not self._file.kept(at, at + PAGE):  # it is in no whole block
+                self._file.keep_span((at, at + PAGE), self._held[at], self._settings)
 
     def _close(self) -> None:
         if self._unproved:

@@ -6,10 +6,12 @@ from itertools import pairwise
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
+from dask_hslab.storage.pages import FetchedPages
 
 from ..oracle import assert_same, outer
 from ..servers import WebServer, s3_options
@@ -119,7 +121,7 @@ def test_the_nodes_of_an_index_are_fetched_together(server, only_direct, userblo
     barrier = gather(server, 6, lambda request: len(server.requests) > 1)
     assert_same(slab[7].read(), ROWS[7])
     assert not barrier.broken
-    assert sum(server.sent) < 2**16
+    assert sum(server.sent) < 2**17
 
 
 def test_the_blocks_of_an_extensible_array_are_fetched_together(server, only_direct, monkeypatch):
@@ -201,3 +203,30 @@ def test_any_selection_survives_any_cutting_of_requests(server, monkeypatch):
         assert_same(slab[key].read(), outer(data, key).astype("i4"))
 
     check()
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """A list that gains an item for each round of requests after the first bytes."""
+    made, fetch = [], FetchedPages._fetch
+    monkeypatch.setattr(FetchedPages, "_fetch", lambda pages: made.append(1) or fetch(pages))
+    monkeypatch.setattr("dask_hslab.storage.remote._SMALL_FILE", 0)
+    return made
+
+
+def test_many_variables_are_described_in_few_rounds(server, rounds):
+    notes = {f"note{number}": "some words" for number in range(12)}
+    variables = {f"v{number}": (("t", "x"), ROWS[:4], notes) for number in range(60)}
+    xr.Dataset(variables).to_netcdf(server.folder / "a.nc", engine="netcdf4", unlimited_dims=["t"])
+    dataset = xr.open_dataset(f"{server.url}/a.nc", engine="hslab")
+    assert list(dataset) == list(variables) and dataset["v59"].attrs == notes
+    assert 0 < len(rounds) < 10
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_many_datasets_are_described_in_few_rounds(server, rounds, libver):
+    with h5py.File(server.folder / "a.h5", "w", libver=libver) as file:
+        for number in range(1000):
+            file[f"runs/r{number}"] = ROWS[number % 512]
+    assert hs.open_array(f"{server.url}/a.h5", "runs/r*", stack=True).shape == (1000, 1024)
+    assert 0 < len(rounds) < 10

@@ -313,3 +313,8 @@ cdef class Image:
         if incomplete:
             raise Unfetched
         return items
+
+
+def checksum_of(bytes data not None):
+    """Return the checksum that would follow these bytes in a file."""
+    return checksum(data, len(data))

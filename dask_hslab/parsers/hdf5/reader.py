@@ -13,6 +13,7 @@ from ...errors import where
 from ...hints import Settings
 from ...manifest.types import encode
 from ...storage.file import File
+from ...storage.rounds import Unfetched
 from ._headers import Header, read_header, read_superblock
 from ._image import Image, LeftToLibrary
 from ._links import known_groups, read_links
@@ -103,7 +104,7 @@ class DirectReader:
         self.token = file.token
         self.image = self._image = image
         self._headers: dict[int, Header] = {}
-        self._links: dict[int, Mapping[str, Link]] = {}
+        self._links: dict[int, Mapping[str, Link] | None] = {}
         self._attributes: dict[int, ObjectAttributes] = {}
         self._lookups: Counter[int] = Counter()
 
@@ -114,8 +115,14 @@ class DirectReader:
 
     def links(self, group: Header) -> Mapping[str, Link]:
         if group.address not in self._links:
-            self._links[group.address] = read_links(self._image, group)
-        return self._links[group.address]
+            try:
+                self._links[group.address] = read_links(self._image, group)
+            except Unfetched:
+                self._links[group.address] = None
+        links = self._links[group.address]
+        if links is None:  # listing it again in this round would get no further
+            raise Unfetched
+        return links
 
     def links_named(self, group: Header, name: str) -> Mapping[str, Link]:
         self._lookups[group.address] += 1
