@@ -13,8 +13,6 @@ from typing import Any, TypeVar
 
 from .errors import FileChangedError, where
 from .hints import Settings
-from .index.container import HEAD, is_index
-from .index.reading import Index
 from .manifest.model import Group, Variable
 from .manifest.tree import Location, Tree
 from .parsers.hdf5.tree import HDF5Tree
@@ -28,6 +26,9 @@ from .storage.threads import fan_out
 
 _T = TypeVar("_T")
 
+_SIGNATURE_LENGTH = 4
+_ZIP = b"PK"
+
 
 def open_tree(
     file: File,
@@ -38,9 +39,13 @@ def open_tree(
 ) -> Tree:
     """Return the Tree of a file in any format. `name` serves only the error messages."""
     signature = _signature(file, name, settings)
-    if is_index(signature):
-        open_member = partial(_data_tree, name=name, settings=settings, fill_missing=fill_missing)
-        return Index(file, settings, storage_options or {}, open_member).tree(name)
+    if signature.startswith(_ZIP):  # the code for indexes takes as long to import as all the rest
+        from .index.container import HEAD, is_index
+        from .index.reading import Index
+
+        if is_index(file.head(HEAD, name, settings)):
+            open_member = partial(_data_tree, name=name, settings=settings, fill_missing=fill_missing)
+            return Index(file, settings, storage_options or {}, open_member).tree(name)
     return _data_tree(file, name, settings, fill_missing, signature)
 
 
@@ -49,7 +54,7 @@ def _data_tree(
 ) -> Tree:
     if signature is None:
         signature = _signature(file, name, settings)
-    if signature[:4] in SIGNATURES and settings.reader != "h5py":
+    if signature in SIGNATURES and settings.reader != "h5py":
         return NetCDF3Tree(file, settings)
     # HDF5 finds its own signature, which may lie behind a user block, and says so if there is none.
     return HDF5Tree(file, settings, fill_missing)
@@ -60,7 +65,7 @@ def _signature(file: File, name: str, settings: Settings) -> bytes:
     if file.fallback_reason:
         return b""
     try:
-        return file.head(HEAD, name, settings)
+        return file.head(_SIGNATURE_LENGTH, name, settings)
     except FileChangedError:
         return b""  # which is no error if h5py is writing the file in this process
 

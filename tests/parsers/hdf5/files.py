@@ -29,7 +29,7 @@ DTYPES = [
 ODD_TYPES = [
     lambda: string_type(h5t.STR_NULLTERM),
     lambda: string_type(h5t.STR_SPACEPAD),
-    lambda: narrow_int(12, 3),
+    lambda: narrow_int(20, 3),
 ]
 NAMES = st.text("abzAZ09 _-é中", min_size=1, max_size=12) | st.just("long" * 100)
 
@@ -94,11 +94,9 @@ def add_attributes(draw, owner, random):
     for name in draw(st.lists(NAMES, max_size=3, unique=True)):
         dtype = draw(st.sampled_from(DTYPES))
         shape = draw(st.sampled_from([(), (1,), (3,), (2, 2), (0,), None]))
-        if shape is None:
-            owner.attrs[name] = h5py.Empty(dtype)
-        elif not (dtype.names and dtype.hasobject) or shape:
-            stored = h5t.py_create(dtype, logical=True)
-            attribute = h5py.h5a.create(owner.id, name.encode(), stored, h5s.create_simple(shape))
+        space = h5s.create(h5s.NULL) if shape is None else h5s.create_simple(shape)
+        attribute = h5py.h5a.create(owner.id, name.encode(), h5t.py_create(dtype, logical=True), space)
+        if shape is not None:
             attribute.write(values(dtype, shape, random), h5t.py_create(dtype))
     extra = draw(st.sampled_from([None, None, None, "many", "long", "odd"]))
     if extra == "many":
@@ -128,9 +126,9 @@ def add_dataset(draw, group, name, random, named_type):
     if draw(st.booleans()):
         creation.set_attr_creation_order(h5p.CRT_ORDER_TRACKED)
     if layout == "chunked":
-        limits = tuple(
-            draw(st.sampled_from([size or 1, size or 1, size + 5, h5s.UNLIMITED])) for size in shape
-        )
+        # With lengths of 4 bytes, HDF5 cannot open an unlimited dataset that it has written.
+        endless = [h5s.UNLIMITED] * (group.file.id.get_create_plist().get_sizes()[1] == 8)
+        limits = tuple(draw(st.sampled_from([size or 1, size or 1, size + 5, *endless])) for size in shape)
         creation.set_chunk(tuple(min(draw(st.integers(1, 4)), limit) for limit in limits))
         for used in draw(st.lists(st.sampled_from(["shuffle", "deflate", "fletcher32"]), unique=True)):
             if used == "deflate" or not dtype.hasobject:
@@ -165,8 +163,10 @@ def add_dataset(draw, group, name, random, named_type):
 
 def add_virtual(draw, group, name, random):
     source = group.create_dataset(f"{name} source", data=values(np.dtype("i4"), (6, 4), random))
-    layout = h5py.VirtualLayout((12, 4), "i4")
-    for rows in draw(st.lists(st.sampled_from([np.s_[:6], np.s_[::2], np.s_[1::2], [0, 1, 2, 5, 7, 8]]))):
+    layout = h5py.VirtualLayout((30, 4), "i4")
+    # They do not overlap, since HDF5 may then forget to fill the rest.
+    choices = [slice(6), slice(6, 18, 2), slice(7, 19, 2), [20, 21, 22, 25, 27, 28]]
+    for rows in draw(st.lists(st.sampled_from(choices), unique_by=str)):
         layout[rows] = h5py.VirtualSource(".", source.name, source.shape)
     return group.create_virtual_dataset(name, layout, fillvalue=-1)
 

@@ -27,8 +27,9 @@ def assert_values_are_h5pys(path):
         names = []
         file.visit(names.append)
         for name in names:
-            if isinstance(file[name], h5py.Dataset) and not file[name].is_virtual:
-                assert_same(np.asarray(hs.open_array(path, name)[...].read()), h5py_values(file[name]))
+            dataset = file[name]
+            if isinstance(dataset, h5py.Dataset) and (dataset.shape or dataset.dtype.kind != "O"):
+                assert_same(hs.open_array(path, name).read(), h5py_values(dataset))
 
 
 @given(data=st.data())
