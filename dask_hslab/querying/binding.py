@@ -10,6 +10,7 @@ from ..errors import near_matches
 from . import operators
 from .catalog import Catalog
 from .comparing import Listed, Term, comparison, element, junction, membership, negated, single, size, truth
+from .dates import refuse_bare_dates
 from .nodes import RAGGED, Constant, Node, constant, operation, reduction
 from .parsing import BadIndexError, Expression, Mistake
 
@@ -102,6 +103,8 @@ class _Binder:
             case ast.Compare(left=left, ops=signs, comparators=others):
                 symbols = list(map(self._symbol, signs, [left, *others]))
                 sides = list(map(self.term, [left, *others]))
+                if any(isinstance(side, Node) and side.clock for side in sides):
+                    refuse_bare_dates(tree)
                 return junction(True, list(map(comparison, symbols, sides, sides[1:])), at)
         what = (
             repr(tree.value) if isinstance(tree, ast.Constant) else f"this construct ({type(tree).__name__})"

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..cf.attributes import as_h5py_shows, items_of
+from ..cf.attributes import PACKING, PLACEHOLDERS, SCALING, VALID_RANGE, as_h5py_shows, items_of
+from ..cf.clock import Clock, clock_of
 from ..cf.encoding import read_encoding
-from ..cf.options import Member, ValueOptions
+from ..cf.options import ValueOptions
 from ..errors import near_matches, where
 from ..hints import resolve_hints
 from ..locating import locate
@@ -26,7 +27,7 @@ from ..read.anndata import JoinedColumn, join_columns
 from ..read.fields import dataset_of_fields
 from ..read.joining import describe_all, make_view
 from ..read.view import View
-from .columns import Column
+from .columns import Column, item_conversions
 from .nodes import RAGGED
 from .parsing import Mistake, UnknownNameError
 
@@ -44,7 +45,8 @@ class Catalog:
         if not isinstance(group, str):
             raise TypeError(f"group is a str, not {type(group).__name__}")
         self.settings = resolve_hints(options.get("hints"))
-        self._options = ValueOptions(**{name: options[name] for name in _VALUE_OPTIONS if name in options})
+        given = {name: options[name] for name in _VALUE_OPTIONS if options.get(name) is not None}
+        self._options = ValueOptions(**{"mask": True, "scale": True} | given)
         self._axis, self._stack = options.get("axis", 0), options.get("stack", False)
         self._missing_sources = options.get("missing_sources", "raise")
         self._groups = self._locate(source, group, options.get("storage_options"))
@@ -127,19 +129,19 @@ class Catalog:
         else:  # they are stored as numbers, but the numbers mean nothing
             text, classes, options = True, dict(enumerate(categories)), ValueOptions()
 
-        bare = [dataset._replace(attrs={}) for dataset in datasets]  # `inner` heeds them instead
-        view = self._join(datasets, options) if item is None else self._join(bare, ValueOptions())
+        if item is None:
+            view = self._join(datasets, options)
+        else:
+            heeded = [*PACKING] if options.scale else []  # by `inner`
+            heeded += [*PLACEHOLDERS, *VALID_RANGE] if options.mask else []
+            view = self._join([_without(dataset, heeded) for dataset in datasets], ValueOptions())
         end_to_end = not self._stack and self._axis % len(view.shape) == 0
         lengths = [dataset.source.shape[0] if end_to_end else 1 for dataset in datasets]
         self._check_lengths(at, path, lengths if end_to_end else [view.shape[0]])
         inner, shape = None, view.shape[1:]
         if item is not None:
-            members = [
-                Member(d.subject, as_h5py_shows(d.attrs), False, n)
-                for d, n in zip(datasets, lengths, strict=True)
-            ]
-            inner, shape = options.conversion(element, members), shape + RAGGED
-            if inner.borders is not None and self._axis % len(view.shape):
+            inner, shape = item_conversions(datasets, lengths, element, options), shape + RAGGED
+            if len(inner.conversions) > 1 and self._axis % len(view.shape):
                 raise Mistake(at, f"the files of {path!r} differ in their attributes, so join them on axis 0")
 
         dtype = (inner or view).dtype
@@ -151,6 +153,7 @@ class Catalog:
             shape=shape,
             classes=classes,
             precision=dtype if dtype.kind == "f" and dtype.itemsize < 8 else None,
+            clock=None if text or classes else _clock(first, options),
             view=view,
             inner=inner,
             missing=self._join(masks, ValueOptions(dtype=bool)) if masks else None,
@@ -212,3 +215,15 @@ class Catalog:
                 within = f" in {place.tree.file.path!r}" * (len(lengths) > 1)
                 counts = f"{path!r} has {ours} samples, and {first!r} has {theirs}"
                 raise Mistake(at, f"the first axes differ in length{within}: {counts}")
+
+
+def _without(dataset: Variable, names: Sequence[str]) -> Variable:
+    return dataset._replace(attrs={name: value for name, value in dataset.attrs.items() if name not in names})
+
+
+def _clock(dataset: Variable, options: ValueOptions) -> Clock | None:
+    """Return which dates the values stand for, if they are times and not left packed."""
+    if not options.scale and any(name in dataset.attrs for name in SCALING):
+        return None
+    clock = clock_of(dataset.attrs)
+    return clock if clock and clock.calendar else None

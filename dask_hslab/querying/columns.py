@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cf.attributes import as_h5py_shows
 from ..cf.conversion import Conversion
+from ..cf.options import Member, ValueOptions
+from ..manifest.model import Variable
 from ..manifest.types import is_text, native, text_of
 from ..read.view import View
 from ..selection.chunks import touched
-from ..selection.patterns import Indices, Runs
+from ..selection.patterns import Indices
 from ..selection.selection import Selection
 from .nodes import RAGGED, Node
 from .vectors import Values, bounds_of
@@ -23,6 +26,51 @@ from .vectors import Values, bounds_of
 # Guesses at the bytes of a variable-length element, to put terms in order.
 _STRING_COST, _SEQUENCE_COST = 32, 256
 _decoded = np.frompyfunc(text_of, 1, 1)
+
+
+class ItemConversions(NamedTuple):
+    """How the items of sequences are converted: by `conversions[i]` from the sample `firsts[i]` on."""
+
+    conversions: list[Conversion]
+    firsts: list[int]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*{conversion.dtype for conversion in self.conversions})
+
+    @property
+    def token(self) -> str:
+        return f"{[conversion.token for conversion in self.conversions]}{self.firsts}"
+
+    def apply(
+        self, items: NDArray[Any], rows: Indices, bounds: Indices | None
+    ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        """Convert the items of the samples at `rows`, which start at `bounds`. Also return any mask."""
+        if len(self.conversions) == 1:
+            return self.conversions[0].apply(np.ascontiguousarray(items))
+        starts = rows.searchsorted(self.firsts)
+        borders = np.append(starts if bounds is None else bounds[starts], len(items))
+        values, mask = np.empty(items.shape, self.dtype), np.zeros(items.shape, bool)
+        for number in np.flatnonzero(np.diff(borders)).tolist():
+            span = slice(borders[number], borders[number + 1])
+            values[span], missing = self.conversions[number].apply(items[span].copy())
+            if missing is not None:
+                mask[span] = missing
+        return values, mask if mask.any() else None
+
+
+def item_conversions(
+    datasets: Sequence[Variable], lengths: Sequence[int], item: np.dtype[Any], options: ValueOptions
+) -> ItemConversions:
+    """Return how to convert the items of datasets that have so many samples, each by its own attributes."""
+    found, first = ItemConversions([], []), 0
+    for dataset, length in zip(datasets, lengths, strict=True):
+        conversion = options.conversion(item, [Member(dataset.subject, as_h5py_shows(dataset.attrs), False)])
+        if not found.conversions or conversion.token != found.conversions[-1].token:
+            found.conversions.append(conversion)
+            found.firsts.append(first)
+        first += length
+    return found
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,7 +82,7 @@ class Column(Node):
     """
 
     view: View
-    inner: Conversion | None = None
+    inner: ItemConversions | None = None
     missing: View | None = None
 
     @cached_property
@@ -90,16 +138,7 @@ class Column(Node):
             mask = mask | self.missing.index(key).read_block().reshape(data.shape)
         missing = mask if isinstance(mask, np.ndarray) else None
         if self.inner:
-            data, missing = _convert(self.inner, data, rows, bounds)
+            data, missing = self.inner.apply(data, rows, bounds)
         if data.dtype.kind == "S":
             data = _decoded(data)
         return Values(data, missing, bounds)
-
-
-def _convert(
-    conversion: Conversion, data: NDArray[Any], rows: Indices, bounds: Indices | None
-) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
-    if conversion.borders is not None:
-        borders = rows.searchsorted(conversion.borders)
-        conversion = replace(conversion, borders=borders if bounds is None else bounds[borders])
-    return conversion.apply(np.ascontiguousarray(data), [Runs(0, len(data))])

@@ -9,8 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..cf.instants import read_instant
 from ..errors import near_matches
 from . import operators, vectors
+from .dates import period_of
 from .nodes import RAGGED, Constant, Node, constant, operation, reduction
 from .parsing import Mistake, UnknownNameError
 
@@ -23,6 +25,8 @@ class Listed(NamedTuple):
 
 
 Term: TypeAlias = Node | Listed
+
+_MIRRORED = {"==": "==", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def single(term: Term) -> Node:
@@ -130,13 +134,24 @@ def element(node: Node, index: int | slice) -> Node:
     )
     shape = RAGGED if isinstance(index, slice) else ()
     return operation(
-        function, node.kind, node, shape=shape, whole=True, classes=node.classes, precision=node.precision
+        function,
+        node.kind,
+        node,
+        shape=shape,
+        whole=True,
+        classes=node.classes,
+        precision=node.precision,
+        clock=node.clock,
     )
 
 
 def _among(node: Node, listed: Listed) -> Node:
-    constants = [item for item in listed.items if isinstance(item, Constant)]
-    terms = [_elements("==", node, item) for item in listed.items if not isinstance(item, Constant)]
+    constants, terms = [], []
+    for item in listed.items:
+        if isinstance(item, Constant) and not _is_date_for(item, node):
+            constants.append(item)
+        else:
+            terms.append(_elements("==", node, item))
     if constants or not terms:
         node, constants = _with_constants(node, constants)
         choices = frozenset(item.value for item in constants if item.value == item.value)
@@ -146,6 +161,13 @@ def _among(node: Node, listed: Listed) -> Node:
 
 def _elements(symbol: str, left: Node, right: Node) -> Node:
     """Compare element by element."""
+    if isinstance(right, Constant) and _is_date_for(right, left):
+        return _with_date(symbol, left, right)
+    if isinstance(left, Constant) and _is_date_for(left, right):
+        return _with_date(_MIRRORED[symbol], right, left)
+    if left.clock and right.clock and not left.clock.is_like(right.clock):
+        units = f"{left.clock.units!r} and {right.clock.units!r}"
+        raise Mistake(right.at, f"these times are counted in different units or calendars: {units}")
     differently_named = left.classes and right.classes and left.classes != right.classes
     by_name = differently_named or any(
         a.classes and b.kind == "text" for a, b in ((left, right), (right, left))
@@ -164,6 +186,20 @@ def _elements(symbol: str, left: Node, right: Node) -> Node:
     return operation(partial(operators.compare, symbol), "truth", left, right)
 
 
+def _is_date_for(item: Constant, node: Node) -> bool:
+    return item.kind == "text" and node.clock is not None
+
+
+def _with_date(symbol: str, time: Node, date: Constant) -> Node:
+    """A date stands for all of its year, month, day, hour, minute or second."""
+    start, end = period_of(date, time)
+    if symbol == "==":
+        return junction(True, [_elements(">=", time, start), _elements("<", time, end)], time.at)
+    if symbol in ("<", ">="):
+        return _elements(symbol, time, start)
+    return _elements("<" if symbol == "<=" else ">=", time, end)
+
+
 def _has_namesakes(node: Node) -> bool:
     return node.classes is not None and len(set(node.classes.values())) < len(node.classes)
 
@@ -174,14 +210,25 @@ def _named(node: Node) -> Node:
 
 def _check_kinds(left: Node, right: Node) -> None:
     if (left.kind == "text") != (right.kind == "text"):
-        advice = (
-            "its categories are strings, so write one in quotes, as in '2'"
-            if left.classes or right.classes
-            else "labels have names only in an enum, or with the attribute class_names, "
-            "and a flag or score for each class is indexed, as in scores[1] > 0.5"
-        )
+        if left.classes or right.classes:
+            advice = "its categories are strings, so write one in quotes, as in '2'"
+        elif _is_date(left) or _is_date(right):
+            advice = (
+                "a date is compared with a dataset itself, whose units are such as 'days since 2001-01-01'"
+            )
+        else:
+            advice = (
+                "labels have names only in an enum, or with the attribute class_names, "
+                "and a flag or score for each class is indexed, as in scores[1] > 0.5"
+            )
         problem = f"{left.describe()} cannot be compared with {right.describe()}; {advice}"
         raise Mistake(max(left.at, right.at), problem)
+
+
+def _is_date(node: Node) -> bool:
+    if not isinstance(node, Constant) or node.kind != "text" or node.value.isdigit():
+        return False
+    return read_instant(node.value) is not None
 
 
 def _with_constants(node: Node, constants: list[Constant]) -> tuple[Node, list[Constant]]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from ..cf.clock import Clock
 from .operators import MOST_BITS, TOO_LARGE
 from .parsing import TOO_DEEP, Mistake
 from .vectors import Values, elementwise
@@ -30,6 +31,7 @@ class Node:
     operands: tuple[Node, ...] = ()
     classes: Mapping[int, str] | None = None
     precision: np.dtype[Any] | None = None  # of stored floats, to which decimal constants are rounded
+    clock: Clock | None = None  # which dates its numbers stand for
     may_fail: bool = False
 
     @property
@@ -143,5 +145,11 @@ def reduction(how: str, operand: Node) -> Node:
     kind: Kind = "number" if how in ("sum", "mean") else operand.kind
     precision = operand.precision if how in ("min", "max") or not operand.shape else None
     return Reduction(
-        at=operand.at, kind=kind, operands=(operand,), how=how, precision=precision, may_fail=operand.may_fail
+        at=operand.at,
+        kind=kind,
+        operands=(operand,),
+        how=how,
+        precision=precision,
+        clock=operand.clock if how in ("min", "max", "mean") else None,
+        may_fail=operand.may_fail,
     )

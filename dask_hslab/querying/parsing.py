@@ -14,6 +14,7 @@ from ..errors import printable
 LONGEST = 100_000
 DEEPEST = 100
 TOO_DEEP = f"the expression is nested over {DEEPEST} deep"
+QUOTE_THE_DATE = "this looks like a date, which goes in quotes, as in '2020-10-12'"
 _CONTEXT = 50  # characters shown on each side of a mistake
 _LONGEST_PROBLEM = 600
 
@@ -33,6 +34,7 @@ _PIECES = re.compile(
 )
 # What is typed from habit of SQL or C, and how it is written here.
 _HABITS = {"=": "==", "<>": "!=", "&": "and", "|": "or", "!": "not", "AND": "and", "OR": "or", "IN": "in"}
+_BARE_DATE = re.compile(r"(?<![\w.])(?:\d{4}([-/])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d{4}|\d{4}-0\d)(?![\d.])")
 _TOKEN = re.compile(r"\w+|<>|\S")
 
 
@@ -66,6 +68,8 @@ class Expression:
         outline = _outline(self.text)
         if not outline.strip():
             raise Mistake(0, "the expression is empty")
+        if date := _BARE_DATE.search(outline):
+            raise Mistake(date.start(), f"{QUOTE_THE_DATE}; to calculate, put spaces round the operators")
         indent = len(outline) - len(outline.lstrip())
         try:
             tree = ast.parse(outline.strip(), mode="eval").body

@@ -65,7 +65,8 @@ def query(
     progress
         `True` for a bar on stderr, or a callable that is given the samples done and their total.
     options
-        Those of `open_array`. Each applies to the datasets that it fits.
+        Those of `open_array`. Each applies to the datasets that it fits. `mask` and `scale` are
+        `True` by default.
 
     Examples
     --------
@@ -101,7 +102,7 @@ def _compile(catalog: Catalog, text: str, chunks: Any) -> tuple[Program, Sizes]:
     block_size = limit or catalog.settings.block_size
     sizes = fixed[0] if fixed else _auto_sizes(read or named, block_size)
     tiles = _tiles(read, sizes, block_size)
-    identity = ascii((text, [(column.key, column.classes) for column in named], sizes, tiles))
+    identity = ascii((text, [(column.key, column.classes, column.clock) for column in named], sizes, tiles))
     token = hashlib.sha256(identity.encode()).hexdigest()[:32]
     return Program(root, expression, shape, tiles, block_size, token), sizes
 

@@ -80,7 +80,7 @@ def test_the_name_follows_the_file_the_expression_and_the_options(path):
     def name(expression=CONDITION, **options):
         return query(path, expression, lazy=True, **options).name
 
-    names = [name(), name("images.mean > 128"), name(mask=True), name(placeholder=1), name(chunks=7)]
+    names = [name(), name("images.mean > 128"), name(mask=False), name(placeholder=1), name(chunks=7)]
     assert name() == names[0]
     with h5py.File(path, "a") as file:
         file["more"] = np.zeros(1000)
