@@ -31,6 +31,10 @@ def outer(array, key):
 
 def assert_same(actual, expected):
     """Assert equal shape, type, mask and unmasked elements, bit for bit where that has a meaning."""
+    if expected.dtype.kind == "O" and not expected.ndim and getattr(actual, "dtype", None) != "O":
+        # A Slab gives a single element of variable length itself.
+        element, actual = actual, expected.copy()
+        actual[()] = element
     assert actual.shape == expected.shape
     assert actual.dtype == expected.dtype
     if np.ma.isMaskedArray(expected):

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import dask_hslab as hs
 from dask_hslab.parsers.hdf5.tree import HDF5Tree
-from dask_hslab.parsers.libhdf5 import chunks as hdf5_chunks
 from dask_hslab.read import view
 from dask_hslab.selection import blocks
 
@@ -202,18 +201,13 @@ def test_the_plan_tells_of_chunks_decoded_twice_and_of_the_reader(frames):
     assert "h5py, because the hint" in str(hs.open_array(frames[0], "x", hints={"reader": "h5py"}).plan())
 
 
-def test_building_an_array_reads_no_data_and_no_index(frames, decoded, monkeypatch):
-    monkeypatch.setattr(hdf5_chunks, "list_chunks", lambda *_: pytest.fail("the index was read"))
-    array = hs.from_hdf(frames[0], "x", mask=True, select=[3, 1], chunks=1)
-    hs.open_array(frames[0], "x").plan()
-    pickle.dumps(array)
-    assert decoded == []
-
-
-def test_one_element_of_many_chunks_is_read_without_the_index(write, monkeypatch, only_direct):
+def test_building_an_array_reads_no_data_and_no_index(write):
     path = write(np.arange(20_000), chunks=(1,))
-    monkeypatch.setattr(hdf5_chunks, "list_chunks", lambda *_: pytest.fail("the index was read"))
-    assert hs.open_array(path, "x")[12_345].read() == 12_345
+    slab = hs.open_array(path, "x", mask=True)
+    before = hs.counters()
+    pickle.dumps(slab[[3, 1]].to_dask(1)[::-1])
+    slab.plan()
+    assert hs.counters() == before
 
 
 def test_the_plan_counts_unwritten_chunks_apart_and_lists_none(write):

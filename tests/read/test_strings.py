@@ -70,7 +70,7 @@ def test_selections_agree_with_h5py(tmp_path, data, shape, strings):
             x[rows] = np.array(strings, object)[chance.integers(len(strings), size=x[rows].shape)]
     slab, expected = chain(data, hs.open_array(tmp_path / "a.h5", "x"), expected_of(tmp_path / "a.h5"))
     assert slab.plan().direct
-    assert_same(slab.read(), expected)
+    assert_same(np.asarray(slab), expected)
     if expected.ndim:
         assert_same(slab.to_dask(data.draw(block_requests(slab.shape))).compute(scheduler="sync"), expected)
 
@@ -89,7 +89,7 @@ def test_a_scalar_and_elements_that_are_arrays(tmp_path, only_direct):
         file["scalar"] = "\u00e9t\u00e9"
         x = file.create_dataset("pairs", (6,), np.dtype((TEXT, (2,))), chunks=(4,))
         x[...] = pairs
-    assert hs.open_array(tmp_path / "a.h5", "scalar").read()[()] == "\u00e9t\u00e9"
+    assert hs.open_array(tmp_path / "a.h5", "scalar").read() == "\u00e9t\u00e9"
     assert_same(hs.open_array(tmp_path / "a.h5", "pairs")[1:, 1].read(), pairs[1:, 1])
 
 
@@ -197,6 +197,6 @@ def test_remote_strings_come_in_few_requests(tmp_path, server, only_direct):
     @settings(max_examples=15)
     @given(key=keys((40,)))
     def agrees(key):
-        assert_same(slab[5::500][key].read(), outer(words[5::500], key))
+        assert_same(np.asarray(slab[5::500][key]), outer(words[5::500], key))
 
     agrees()
