@@ -37,6 +37,7 @@ def from_sparse(
     transpose: bool | Sequence[int] = False,
     dtype: DTypeLike | None = None,
     axis: int | None = None,
+    matrix: bool = False,
     hints: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> da.Array:
@@ -45,6 +46,9 @@ def from_sparse(
     `name` is the matrix's group. Without one, `source` is an open h5py group or a Bioconductor directory.
     Several files are joined along `axis`: by default the rows, or for 10x Genomics the columns, as those
     are the cells. The other arguments are those of `from_hdf`.
+
+    The array follows NumPy's rules. With `matrix=True` its blocks are plain `csr_matrix` or `csc_matrix`
+    instead, as scanpy and anndata's writers want them.
 
     >>> import anndata, scipy.sparse
     >>> anndata.AnnData(scipy.sparse.csr_matrix([[0.0, 2.0], [3.0, 1.0]])).write_h5ad("cells.h5ad")
@@ -65,7 +69,8 @@ def from_sparse(
         locations += [
             Location(open_tree(file, BIOCONDUCTOR_GROUP, settings), BIOCONDUCTOR_GROUP) for file in files
         ]
-    return transposed(_joined(locations, axis, dtype, settings), transpose).index(select).to_dask(chunks)
+    joined = transposed(_joined(locations, axis, dtype, settings), transpose)
+    return joined.index(select).to_dask(chunks, as_matrix=bool(matrix))
 
 
 def _joined(locations: list[Location], axis: int | None, dtype: Any, settings: Settings) -> SparseMatrix:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -35,10 +36,16 @@ _STRETCH = 8 * 2**10  # so many contiguous bytes take no longer to read than a f
 
 
 class Cell(NamedTuple):
-    """Stored elements, and the local datasets that they came from."""
+    """Stored elements, and the versions of the files that they came from."""
 
     values: NDArray[Any]
-    origins: Sequence[StoredDataset]
+    files: Sequence[LocalFile]
+
+
+def is_unchanged(file: LocalFile) -> bool:
+    """Like the file's own `check_stamps`, which would take most of the time of a read from a kept cell."""
+    status = os.stat(file.path)
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) == file.stamps[0]
 
 
 class AxisCells:
@@ -95,9 +102,10 @@ def cells_along_axes(source: Source) -> list[AxisCells]:
     return list(map(AxisCells, grids, source.shape))
 
 
-def is_watchable(stored: StoredDataset) -> bool:
-    """Tell whether one look at a local file's stamp shows if the dataset has changed."""
-    return isinstance(stored.file, LocalFile) and not (stored.file.fallback_reason or stored.raw_files)
+def watchable_file(stored: StoredDataset) -> LocalFile | None:
+    """Return the dataset's file, if one look at its stamp shows whether the dataset has changed."""
+    file = stored.file
+    return file if isinstance(file, LocalFile) and not (file.fallback_reason or stored.raw_files) else None
 
 
 def read_cell(source: Source, extents: Sequence[Extent], settings: Settings) -> Cell | None:
@@ -106,8 +114,8 @@ def read_cell(source: Source, extents: Sequence[Extent], settings: Settings) -> 
     datasets = _datasets_under(source, patterns)
     if datasets is None:
         return None
-    origins = [current(stored, settings) for stored in datasets]
-    return Cell(read(source, patterns, settings), origins) if all(map(is_watchable, origins)) else None
+    files = [file for stored in datasets if (file := watchable_file(current(stored, settings)))]
+    return Cell(read(source, patterns, settings), files) if len(files) == len(datasets) else None
 
 
 def _patterns_of(extents: Sequence[Extent]) -> list[Pattern]:
@@ -144,9 +152,14 @@ class CellDecoder:
     """
 
     def __init__(
-        self, stored: StoredDataset, places: list[tuple[int, int]], shape: list[int], settings: Settings
+        self,
+        stored: StoredDataset,
+        file: LocalFile,
+        places: list[tuple[int, int]],
+        shape: list[int],
+        settings: Settings,
     ) -> None:
-        self._stored, self._places = stored, places
+        self._stored, self._files, self._places = stored, (file,), places
         lengths = tuple(shape[axis] for axis, _ in places)
         self._buffer = np.zeros(shape, stored.dtype)  # zeros, since a read does not write the gaps in records
         destination = Destination([Runs(0, length) for length in lengths], self._buffer.reshape(lengths))
@@ -162,11 +175,12 @@ class CellDecoder:
         stored, places = current(found[0], settings), found[1]
         shape = [stop - start for start, stop in extents]
         lengths = [shape[axis] for axis, _ in places]
-        if not is_watchable(stored) or reason_for_h5py(stored, source.dtype, settings):
+        file = watchable_file(stored)
+        if not file or reason_for_h5py(stored, source.dtype, settings):
             return None
         if stored.dtype != source.dtype or not places or not _is_one_piece(stored, lengths):
             return None
-        return cls(stored, places, shape, settings)
+        return cls(stored, file, places, shape, settings)
 
     def decode(self, extents: Sequence[Extent]) -> Cell | None:
         """Return None for a cell that is no chunk after all, or that only HDF5 can decide."""
@@ -186,7 +200,7 @@ class CellDecoder:
             for (axis, origin), stride in zip(self._places, self._steps, strict=True):
                 address += (extents[axis][0] - origin) * stride
             decoder.fetch(np.array([[0, address, decoder.chunk_bytes, 0]]))
-        return None if decoder.undecided else Cell(self._buffer.copy(), (stored,))
+        return None if decoder.undecided else Cell(self._buffer.copy(), self._files)
 
 
 def _dataset_holding(

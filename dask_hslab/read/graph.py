@@ -21,6 +21,7 @@ from .tasks import (
     SharedRead,
     decodes_whole_chunks,
     read_in_blocks,
+    read_selection,
 )
 from .view import View
 
@@ -44,15 +45,14 @@ def to_dask(view: View, chunks: Any, automatic: bool | None = None) -> da.Array:
                 "with chunks that suit this access"
             )
         elif shared.repeats > (1 if automatic else FEW_REPEATS) and shared.fits_in_memory:
-            return _with_view(shared.array(automatic), view, automatic)
-    return _with_view(read_in_blocks(view, blocks, automatic), view, automatic)
+            return with_view(shared.array(automatic), view, automatic)
+    return with_view(read_in_blocks(view, blocks, automatic), view, automatic)
 
 
 def view_of_array(array: object) -> View | None:
     """Return the view that gives the values of a dask array, if it is ours and nothing was assigned to it."""
-    if isinstance(array, ViewArray) and array.name == array._name_of_view:
-        return array._view
-    return None
+    view = array._current_view() if isinstance(array, ViewArray) else None
+    return view if isinstance(view, View) else None
 
 
 def automatic_origins(array: da.Array) -> list[tuple[View, Blocks]]:
@@ -86,26 +86,29 @@ class ViewArray(Array, metaclass=_EqualToArray):
     """
 
     __slots__ = ("_automatic", "_name_of_view", "_view")
-    _view: View
+    _view: View | SparseMatrix
     _name_of_view: str  # assigning to elements renames the array
     _automatic: bool
 
+    def _current_view(self) -> View | SparseMatrix | None:
+        return self._view if self.name == self._name_of_view else None
+
     def __reduce__(self) -> Any:
-        view = view_of_array(self)
+        view = self._current_view()
         if view is None:
             return Array.__reduce__(self)
-        return _with_view, (Array.copy(self), view, self._automatic)
+        return with_view, (Array.copy(self), view, self._automatic)
 
     def copy(self) -> Any:
-        view = view_of_array(self)
-        return Array.copy(self) if view is None else _with_view(self, view, self._automatic)
+        view = self._current_view()
+        return Array.copy(self) if view is None else with_view(self, view, self._automatic)
 
     def __getitem__(self, key: Any) -> Any:
-        view = view_of_array(self)
+        view = self._current_view()
         if view is None:
             return Array.__getitem__(self, key)
         # Several fields are left to dask, which keeps their gaps.
-        if isinstance(key, str) and view.conversion.keeps(view.source.dtype):
+        if isinstance(key, str) and isinstance(view, View) and view.conversion.keeps(view.source.dtype):
             field = view.index(key)
             element = [(length,) for length in field.shape[self.ndim :]]
             return to_dask(field, (*self.chunks, *element), self._automatic)
@@ -119,25 +122,30 @@ class ViewArray(Array, metaclass=_EqualToArray):
                 selected = _with_new_axis(selected, axis, self._automatic)
         return selected
 
-    def _select(self, view: View, items: list[Any]) -> da.Array:
+    def _select(self, view: View | SparseMatrix, items: list[Any]) -> da.Array:
         if all(isinstance(item, slice) and item == slice(None) for item in items):
             return self
-        view = view.index(tuple(items))
+        selected = view.index(tuple(items))
         along_axes = zip(self.chunks, items, strict=True)
         blocks = tuple(sizes_after(sizes, item) for sizes, item in along_axes if not isinstance(item, int))
-        if decodes_whole_chunks(view):
-            shared = SharedRead(view, blocks)
-            if (shared.repeats > 1 or shared.leaves_most_unused) and shared.fits_in_memory:
-                return _with_view(shared.array(self._automatic), view, self._automatic)
-        return _with_view(read_in_blocks(view, blocks, self._automatic), view, self._automatic)
+        if isinstance(selected, View):
+            return with_view(read_selection(selected, blocks, self._automatic), selected, self._automatic)
+        assert not isinstance(view, View)
+        if len(blocks) < 2:  # a sparse matrix keeps both axes, and a dense result is left to dask
+            lines = [slice(item, item + 1 or None) if isinstance(item, int) else item for item in items]
+            rest = tuple(0 if isinstance(item, int) else slice(None) for item in items)
+            return Array.__getitem__(self._select(view, lines), rest)  # type: ignore[no-any-return]
+        if selected.reads_less_than(view, blocks):
+            return with_view(selected.read_in_blocks(blocks), selected, self._automatic)
+        return with_view(Array.__getitem__(self, tuple(items)), selected, self._automatic)
 
     def transpose(self, *axes: Any) -> Any:
         transposed = Array.transpose(self, *axes)
-        view = view_of_array(self)
+        view = self._current_view()
         if view is None or transposed is self:
             return transposed
         order = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes
-        return _with_view(transposed, view.transpose(order if axes else None), self._automatic)
+        return with_view(transposed, view.transpose(order if axes else None), self._automatic)
 
     def swapaxes(self, axis1: int, axis2: int) -> Any:
         order = list(range(self.ndim))
@@ -164,7 +172,7 @@ class ViewArray(Array, metaclass=_EqualToArray):
         return self[(None,) * added] if added >= 0 and shape == (1,) * added + self.shape else None
 
 
-def _with_view(array: da.Array, view: View, automatic: bool) -> da.Array:
+def with_view(array: da.Array, view: View | SparseMatrix, automatic: bool) -> da.Array:
     """Return an array with the same graph, that knows the view which it shows."""
     if not isinstance(array, Array):  # under query planning, dask's arrays are of another class
         return array
@@ -214,7 +222,7 @@ def _with_new_axis(array: da.Array, axis: int, automatic: bool) -> da.Array:
     view = view_of_array(array)
     if view is None or view.conversion.mask is True:
         return result
-    return _with_view(result, joined_views([view], axis, stack=True), automatic)
+    return with_view(result, joined_views([view], axis, stack=True), automatic)
 
 
 def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | None:
@@ -234,7 +242,7 @@ def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | Non
     blocks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[after:])
     joined = joined_views(views, axis, stack)
     automatic = all(array._automatic for array in arrays)
-    return _with_view(read_in_blocks(joined, blocks, automatic), joined, automatic)
+    return with_view(read_in_blocks(joined, blocks, automatic), joined, automatic)
 
 
 def transposed(array: _Transposable, transpose: Any) -> _Transposable:

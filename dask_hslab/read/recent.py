@@ -8,22 +8,36 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import threading
 from bisect import bisect_right
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import HslabError
-from ..manifest.dataset import StoredDataset
 from ..selection.blocks import SMALLEST_SHARE
 from ..selection.box import Box
+from ..selection.patterns import Pattern
 from ..storage.cache import CACHE
-from .cells import AxisCells, Cell, CellDecoder, Extent, Piece, cells_along_axes, is_watchable, read_cell
+from .cells import (
+    AxisCells,
+    Cell,
+    CellDecoder,
+    Extent,
+    Piece,
+    cells_along_axes,
+    is_unchanged,
+    read_cell,
+    watchable_file,
+)
 from .points import Points
 from .view import View
+
+Extents: TypeAlias = tuple[Extent, ...]
 
 _MOST_CELLS = 64  # of one read
 # The kernel takes many cells in one call and on all cores. That is quicker, unless they are used again.
@@ -41,125 +55,159 @@ class RecentCells:
     """
 
     def __init__(self, view: View) -> None:
-        self.source, self._settings = view.source, view.settings
+        self._source, self._conversion, self._settings = view.source, view.conversion, view.settings
+        self._dtype = view.source.dtype
+        self._converts = not view.conversion.keeps(self._dtype)
         self._limit = 2 * view.settings.block_size
         self._number = next(_numbers)  # in the keys of its entries
-        self._axes: list[AxisCells] | None = None
-        self._seams: list[tuple[int, Any]] = []
-        self._is_compressed = self._is_repeated = False
+        self._is_repeated = False
+
+    @cached_property
+    def _axes(self) -> list[AxisCells]:
+        """The cells along each axis, or none if this source cannot be kept."""
+        source = self._source
+        if self._dtype.hasobject or isinstance(source, Points) or not source.shape or 0 in source.shape:
+            return []
+        if self._settings.reader == "h5py" or not all(map(watchable_file, source.leaves)):
+            return []
+        if len(self._conversion.encodings) > 1:
+            return []
+        return cells_along_axes(source)
+
+    @cached_property
+    def _seams(self) -> list[tuple[int, list[int]]]:
+        """The axes along which files meet, and where."""
+        seams = [self._source.grid(axis).seams for axis in range(len(self._source.shape))]
+        return [(axis, along.tolist()) for axis, along in enumerate(seams) if along is not None]
+
+    @cached_property
+    def _is_compressed(self) -> bool:
+        return any(leaf.filters for leaf in self._source.leaves)
 
     def read(self, view: View, box: Box | None) -> NDArray[Any] | None:
         """Return the values of a view of this source. A `box` selects from a view that shows everything."""
-        conversion = view.conversion
-        if len(conversion.encodings) > 1:
+        if not self._axes:
             return None
-        values = self._read_box(box) if box else self._read_view(view)
-        if values is None:
-            return None
-        mask = None
-        if not conversion.keeps(values.dtype):
-            values, mask = conversion.apply(values)
-        if not box:
-            return view.present(values, mask)
-        values = values.reshape(box.shape)
-        if conversion.mask is True:
-            return conversion.masked_array(values, None if mask is None else mask.reshape(values.shape))
-        return values
-
-    def _read_box(self, box: Box) -> NDArray[Any] | None:
-        """Return the stored elements of a box, with an axis for each of the source's."""
-        pieces, shape = [], []
-        for cells, item in zip(self._cells(), box.items, strict=False):
-            first, stop = (item.start, item.stop) if type(item) is range else (item, item + 1)
-            pieces.append(cells.cut_range(first, stop, _MOST_CELLS))
-            shape.append(stop - first)
-        return self._assemble(pieces, shape, has_lists=False)
-
-    def _read_view(self, view: View) -> NDArray[Any] | None:
-        """Return the stored elements at the patterns of a view."""
-        patterns = view.selection.patterns
-        shape = [pattern.length for pattern in patterns]
-        if math.prod(shape) > SMALLEST_SHARE:
-            return None
-        axes = zip(self._cells(), patterns, strict=False)
-        pieces = [cells.cut(pattern, _MOST_CELLS) for cells, pattern in axes]
-        return self._assemble(pieces, shape, has_lists=not all(pattern.contiguous for pattern in patterns))
-
-    def _cells(self) -> list[AxisCells]:
-        """Return the cells along each axis, or none if this source cannot be kept."""
-        if self._axes is None:
-            source = self.source
-            is_plain = not (source.dtype.hasobject or isinstance(source, Points) or 0 in source.shape)
-            if is_plain and self._settings.reader != "h5py" and all(map(is_watchable, source.leaves)):
-                seams = [source.grid(axis).seams for axis in range(len(source.shape))]
-                self._seams = [(axis, at.tolist()) for axis, at in enumerate(seams) if at is not None]
-                self._is_compressed = any(leaf.filters for leaf in source.leaves)
-                self._axes = cells_along_axes(source) if source.shape else []
-            else:
-                self._axes = []
-        return self._axes
-
-    def _assemble(self, pieces: list[list[Piece]], shape: list[int], has_lists: bool) -> NDArray[Any] | None:
-        size = math.prod(shape) * self.source.dtype.itemsize
-        if not pieces or size > SMALLEST_SHARE or not 0 < math.prod(map(len, pieces)) <= _MOST_CELLS:
-            return None
-        parts = [tuple(zip(*combined, strict=True)) for combined in itertools.product(*pieces)]
-        cells: list[Any] = [CACHE.get((self._number, extents)) for extents, _, _ in parts]
         try:
-            _check_unchanged(cells)
-            if not all(cells) and not self._fill(cells, [extents for extents, _, _ in parts], size):
-                return None
+            values = self._read_box(box) if box else self._read_patterns(view.selection.patterns)
         except (HslabError, OSError):
             self._number = next(_numbers)  # which forgets all cells
             return None
-        out = np.empty(shape, self.source.dtype)
-        for cell, (_, within, target) in zip(cells, parts, strict=True):
-            out[target] = _outer_index(cell.values, within) if has_lists else cell.values[within]
+        if values is None or (box and not self._converts):
+            return values
+        mask = None
+        if self._converts:
+            converted, mask = self._conversion.apply(values.reshape(-1))
+            mask = None if mask is None else mask.reshape(values.shape)
+            values = converted.reshape(values.shape)
+        if not box:
+            return view.present(values, mask)
+        return self._conversion.masked_array(values, mask) if self._conversion.mask is True else values
+
+    def _read_box(self, box: Box) -> NDArray[Any] | None:
+        """Most boxes lie within one cell, and need not be put together."""
+        extents, within, count = [], [], 1
+        for cells, item in zip(self._axes, box.items, strict=True):
+            if type(item) is int:
+                extent = cells.extent_at(item)
+                within.append(item - extent[0])
+            elif not item:
+                return None
+            else:
+                low, high = extent = cells.extent_at(item.start)
+                if item.stop > high:
+                    return self._read_across_cells(box)
+                within.append(slice(item.start - low, item.stop - low))
+                count *= len(item)
+            extents.append(extent)
+        found = self._cells([tuple(extents)], count)
+        return found[0][(*within, ...)].copy() if found else None
+
+    def _read_across_cells(self, box: Box) -> NDArray[Any] | None:
+        pieces, shape = [], []
+        for cells, item in zip(self._axes, box.items, strict=True):
+            first, stop = (item, item + 1) if type(item) is int else (item.start, item.stop)
+            pieces.append(cells.cut_range(first, stop, _MOST_CELLS))
+            shape.append(stop - first)
+        values = self._assemble(pieces, shape, operator.getitem)
+        return None if values is None else values.reshape(box.shape)
+
+    def _read_patterns(self, patterns: Sequence[Pattern]) -> NDArray[Any] | None:
+        shape = [pattern.length for pattern in patterns]
+        if not 0 < math.prod(shape) <= SMALLEST_SHARE:
+            return None
+        pieces = [
+            cells.cut(pattern, _MOST_CELLS) for cells, pattern in zip(self._axes, patterns, strict=True)
+        ]
+        return self._assemble(pieces, shape, _outer_index)
+
+    def _assemble(
+        self, pieces: list[list[Piece]], shape: list[int], take: Callable[..., Any]
+    ) -> NDArray[Any] | None:
+        if not 0 < math.prod(map(len, pieces)) <= _MOST_CELLS:
+            return None
+        parts = [tuple(zip(*combined, strict=True)) for combined in itertools.product(*pieces)]
+        found = self._cells([extents for extents, _, _ in parts], math.prod(shape))
+        if not found:
+            return None
+        out = np.empty(shape, self._dtype)
+        for values, (_, within, target) in zip(found, parts, strict=True):
+            out[target] = take(values, within)
         return out
 
-    def _fill(self, cells: list[Cell | None], extents: list[tuple[Extent, ...]], wanted: int) -> bool:
-        """Decode the cells that are None, if that pays for a read of `wanted` bytes. Tell whether it did."""
-        is_repeated, self._is_repeated = self._is_repeated, True
-        sizes = {}
-        for place, cell in enumerate(cells):
+    def _cells(self, wanted: list[Extents], count: int) -> list[NDArray[Any]] | None:
+        """Return the values of these cells, if that pays for a read of `count` elements."""
+        if count * self._dtype.itemsize > SMALLEST_SHARE:
+            return None
+        number, checked = self._number, None
+        found: list[Any] = []
+        missing: dict[int, Extents] = {}
+        for extents in wanted:
+            cell = CACHE.get((number, extents))
             if cell is None:
-                lengths = [stop - start for start, stop in extents[place]]
-                sizes[place] = math.prod(lengths) * self.source.dtype.itemsize
-        total = sum(sizes.values())
-        if total > (self._settings.block_size if self._is_compressed else max(_SMALL_CELL, 4 * wanted)):
+                missing[len(found)] = extents
+            elif cell.files != checked:
+                checked = cell.files
+                if not all(map(is_unchanged, checked)):
+                    self._number = next(_numbers)
+                    return None
+            found.append(cell and cell.values)
+        return found if not missing or self._fill(found, missing, count) else None
+
+    def _fill(self, found: list[Any], missing: dict[int, Extents], count: int) -> bool:
+        """Decode the missing cells into their places, if that pays. Tell whether it did."""
+        is_repeated, self._is_repeated = self._is_repeated, True
+        itemsize = self._dtype.itemsize
+        shapes = [[stop - start for start, stop in extents] for extents in missing.values()]
+        decoded, wanted = sum(map(math.prod, shapes)) * itemsize, count * itemsize
+        if decoded > (self._settings.block_size if self._is_compressed else max(_SMALL_CELL, 4 * wanted)):
             return False
-        is_used_up = total == wanted and len(sizes) == len(cells)
-        may_be_used_again = is_repeated and not is_used_up and total >= _WORTH_KEEPING * len(sizes)
-        if len(sizes) > _FEW_CELLS and not may_be_used_again:
+        is_used_up = decoded == wanted and len(missing) == len(found)
+        may_serve_again = is_repeated and not is_used_up and decoded >= _WORTH_KEEPING * len(missing)
+        if len(missing) > _FEW_CELLS and not may_serve_again:
             return False
         number = self._number
-        for place, size in sizes.items():
-            cell = self._decode(extents[place]) if is_repeated and size <= _SMALL_CELL else None
-            cell = cells[place] = cell or read_cell(self.source, extents[place], self._settings)
+        for (place, extents), shape in zip(missing.items(), shapes, strict=True):
+            size = math.prod(shape) * itemsize
+            cell = self._decode(extents, shape) if is_repeated and size <= _SMALL_CELL else None
+            cell = cell or read_cell(self._source, extents, self._settings)
             if cell is None:
                 return False
+            found[place] = cell.values
             if not is_used_up:
-                CACHE.put((number, extents[place]), cell, size, self._limit)
+                CACHE.put((number, extents), cell, size, self._limit)
         return True
 
-    def _decode(self, extents: tuple[Extent, ...]) -> Cell | None:
+    def _decode(self, extents: Extents, shape: list[int]) -> Cell | None:
         """Each thread has a decoder for each file and shape of cell."""
-        file = [bisect_right(seams, extents[axis][0]) for axis, seams in self._seams]
-        key = self._number, threading.get_ident(), *file, *[stop - start for start, stop in extents]
-        decoder = CACHE.get(key)
+        key = [self._number, threading.get_ident(), *shape]
+        for axis, seams in self._seams:
+            key.append(bisect_right(seams, extents[axis][0]))
+        decoder = CACHE.get(tuple(key))
         if decoder is None:
-            decoder = CellDecoder.like(self.source, extents, self._settings) or False
-            CACHE.put(key, decoder, _DECODER_MEMORY if decoder else 0, self._limit)
+            decoder = CellDecoder.like(self._source, extents, self._settings) or False
+            CACHE.put(tuple(key), decoder, _DECODER_MEMORY if decoder else 0, self._limit)
         return decoder.decode(extents) if decoder else None
-
-
-def _check_unchanged(cells: Sequence[Cell | None]) -> None:
-    checked: StoredDataset | None = None
-    for cell in cells:
-        for stored in cell.origins if cell else ():
-            if stored is not checked:
-                stored.file.check_stamps(stored.name)  # type: ignore[attr-defined]
-                checked = stored
 
 
 def _outer_index(values: NDArray[Any], key: Sequence[Any]) -> NDArray[Any]:

@@ -7,8 +7,10 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
+import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,18 +19,20 @@ from ..errors import CorruptChunkError, RefusedError, message_of
 from ..hints import Settings
 from ..parsers.sparse import StoredMatrix
 from ..selection.axis import Axis
-from ..selection.blocks import BLOCKS_PER_CORE, SMALLEST_SHARE, Sizes, read_request
+from ..selection.blocks import BLOCKS_PER_CORE, SMALLEST_SHARE, Sizes, is_automatic, read_request
+from ..selection.chunks import touched
 from ..selection.patterns import Indices, Pattern, Runs, from_ranges, overlap
 from ..selection.selection import Selection
+from .graph import with_view
 from .joining import make_view
 from .threads import core_count
 from .view import View
 
-if TYPE_CHECKING:
-    import dask.array as da
+_NEARLY_ALL = 0.9
 
 
-class _Compressed(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Compressed:
     """Line `i` of the major axis has the `values` and `indices` from `pointers[i]` to `pointers[i + 1]`."""
 
     shape: tuple[int, int]  # major, minor
@@ -37,8 +41,19 @@ class _Compressed(NamedTuple):
     pointers: Indices
     ascending: bool  # whether the format demands that the indices of a line ascend
 
+    @cached_property
+    def token(self) -> str:
+        pointers = hashlib.sha256(self.pointers.tobytes()).hexdigest()
+        return f"{self.shape}{self.values.token}{self.indices.token}{pointers}"
+
+    def chunks_touched(self, major: Pattern) -> int:
+        """Count the storage chunks that hold the values of these lines."""
+        lines = major.listed()
+        places = from_ranges(self.pointers[lines], self.pointers[lines + 1])
+        return len(touched(places, self.values.source.grid(0).chunks).numbers) if places.length else 0
+
     def read(self, major: Pattern, minor: Pattern) -> Any:
-        from .sparse_blocks import CSRBlock
+        from scipy.sparse import csr_array
 
         lines = major.listed()
         starts, stops = self.pointers[lines], self.pointers[lines + 1]
@@ -48,7 +63,7 @@ class _Compressed(NamedTuple):
         indices, values = (replace(view, selection=places).read() for view in (self.indices, self.values))
         self._check(indices, pointers)
         narrow = np.int32 if max(self.shape[1], len(indices)) < 2**31 else np.int64
-        block = CSRBlock(
+        block = csr_array(
             (values, indices.astype(narrow, copy=False), pointers.astype(narrow)), (len(lines), self.shape[1])
         )
         if minor.length == self.shape[1]:
@@ -75,6 +90,7 @@ class SparseMatrix:
     parts: Sequence[_Compressed]
     axis: int
     selection: Selection
+    as_matrix: bool = False  # whether blocks are SciPy's plain matrices
     ndim = 2
 
     @property
@@ -100,7 +116,9 @@ class SparseMatrix:
 
     def __getitem__(self, key: Any) -> Any:
         """Read a block for dask, which may have folded integers into the key."""
-        from .sparse_blocks import concatenate
+        from scipy import sparse
+
+        from .sparse_blocks import as_block
 
         selection, blocks = self.selection.index(key), list[Any]()
         starts = itertools.accumulate((part.shape[self.axis] for part in self.parts), initial=0)
@@ -109,34 +127,61 @@ class SparseMatrix:
             patterns[self.axis] = overlap(patterns[self.axis], Runs(start, part.shape[self.axis]))[1]
             if patterns[self.axis].length or (not blocks and part is self.parts[-1]):
                 blocks.append(part.read(*patterns))
-        block = concatenate(blocks, self.axis) if len(blocks) > 1 else blocks[0]
+        join = sparse.hstack if self.axis else sparse.vstack
+        block = join(blocks, format="csr") if len(blocks) > 1 else blocks[0]
         for number, axis in enumerate(selection.axes):
             if axis.order is not None or axis.backwards:
                 block = block[(*[slice(None)] * number, axis.pattern.rank(axis.listed()))]
         if len(selection.shown) < 2:
             return block.toarray().reshape(selection.shape)
-        return block.transpose(selection.shown)
+        if self.as_matrix:
+            block = sparse.csr_matrix(block)
+        if selection.shown != (0, 1):
+            block = block.T
+        return block if self.as_matrix else as_block(block)
 
-    def to_dask(self, chunks: Any) -> da.Array:
-        import dask.array as da
-
+    def to_dask(self, chunks: Any, as_matrix: bool = False) -> da.Array:
         try:
             fixed, limit = read_request(chunks, self.selection)
-            meta = self[:0, :0]
         except ValueError as error:
             raise ValueError(f"{self.subject}: {error}") from None
+        sizes = fixed.get(0) or self._even_sizes(limit), fixed.get(1) or (self.selection.axes[1].length,)
+        matrix = replace(self, as_matrix=as_matrix)
+        array = matrix.read_in_blocks(tuple(sizes[stored] for stored in self.selection.shown))
+        return with_view(array, matrix, is_automatic(chunks))
+
+    def read_in_blocks(self, blocks: tuple[Sizes, ...]) -> da.Array:
+        """Return a plain dask array in which each block reads its own elements."""
+        try:
+            meta = self[:0, :0]
         except ImportError:
             raise ImportError(f"{self.subject}: this needs SciPy; install dask-hslab[sparse]") from None
-        sizes = fixed.get(0) or self._even_sizes(limit), fixed.get(1) or (self.selection.axes[1].length,)
-        blocks = tuple(sizes[stored] for stored in self.selection.shown)
-        digest = hashlib.sha256(f"{self.axis}{self.selection}{blocks}".encode())
+        digest = hashlib.sha256(f"{self.axis}{self.selection}{blocks}{self.as_matrix}".encode())
         for part in self.parts:
-            digest.update(
-                f"{part.shape}{part.values.token}{part.indices.token}".encode() + part.pointers.tobytes()
-            )
+            digest.update(part.token.encode())
         name = f"hslab-sparse-{digest.hexdigest()[:32]}"
         array: da.Array = da.from_array(self, blocks, name=name, meta=meta, asarray=False)
         return array
+
+    def reads_less_than(self, other: SparseMatrix, blocks: tuple[Sizes, ...]) -> bool:
+        """Tell whether this selection from `other` had better be read by itself, in these blocks.
+
+        If not, it takes its elements from the other's blocks, which it shares with any other selections.
+        """
+        major = self.selection.axes[0]
+        if major.order is not None and len(blocks[self.selection.shown.index(0)]) > 1:
+            return False
+        return self._chunks_touched() < _NEARLY_ALL * other._chunks_touched()
+
+    def _chunks_touched(self) -> int:
+        major, start, count = self.selection.axes[0].pattern, 0, 0
+        for part in self.parts:
+            lines = major
+            if self.axis == 0 and major.length:
+                lines = overlap(major, Runs(start, part.shape[0]))[1]
+                start += part.shape[0]
+            count += part.chunks_touched(lines)
+        return count
 
     def _even_sizes(self, limit: int | None) -> Sizes:
         """Cut the major axis into blocks of about equal numbers of values."""

@@ -1,31 +1,24 @@
 """SciPy's sparse arrays, with as much of NumPy's behaviour as dask needs of a block.
 
 dask takes the shape of every result from NumPy's rules. SciPy does not broadcast, keep reduced axes or serve
-NumPy's functions, so its own classes give errors, or blocks that do not fit their array.
+NumPy's functions, so its own classes give errors, or blocks that do not fit their array. Ours live only
+within a computation: its result is SciPy's own.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from dask.array.core import finalize
 from dask.array.dispatch import concatenate_lookup, tensordot_lookup
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
-
-
-class _AsItsBase(type(sparse.csr_array)):  # type: ignore[misc]
-    """Lets a table of types find a block's SciPy class: anndata writes no subclass of those that it lists."""
-
-    def __hash__(cls) -> int:
-        return hash(cls.__bases__[-1])
-
-    def __eq__(cls, other: object) -> bool:
-        return other is cls or other is cls.__bases__[-1]
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -33,11 +26,11 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]
 
 
 def _reduction(name: str) -> Callable[..., Any]:
-    """With `keepdims`, which dask always gives, the result is NumPy's. Without, it is that of a matrix."""
+    """With `keepdims`, which dask always gives, the result is NumPy's. Without, it is SciPy's."""
 
     def reduce(block: Any, axis: Any = None, *rest: Any, keepdims: bool | None = None, **options: Any) -> Any:
         if keepdims is None:
-            return getattr(getattr(sparse, f"{block.format}_matrix")(block), name)(axis, *rest, **options)
+            return getattr(_plain(block), name)(axis, *rest, **options)
         axes = normalize_axis_tuple((0, 1) if axis is None else axis, 2)
         plain = _plain(_without_duplicates(block))
         if not axes or 0 in block.shape:
@@ -73,6 +66,10 @@ class _Block:
     def size(self: Any) -> int:
         """SciPy counts the stored values, so dask's `max` would pass over a block of zeros."""
         return int(self.shape[0] * self.shape[1])
+
+    def copy(self) -> Any:
+        copied = _plain(self).copy()
+        return copied if _is_result() else as_block(copied)
 
     def __invert__(self: Any) -> Any:
         return np.invert(self)
@@ -126,28 +123,26 @@ class _Block:
         return as_block(super().transpose(copy=copy))  # type: ignore[misc]
 
 
-class CSRBlock(_Block, sparse.csr_array, metaclass=_AsItsBase):  # type: ignore[misc]
+class CSRBlock(_Block, sparse.csr_array):  # type: ignore[misc]
     pass
 
 
-class CSCBlock(_Block, sparse.csc_array, metaclass=_AsItsBase):  # type: ignore[misc]
-    pass
-
-
-# anndata saves a dask array as sparse only if the empty sample of its blocks, its meta, is a matrix.
-class _CSRMeta(_Block, sparse.csr_matrix, metaclass=_AsItsBase):  # type: ignore[misc]
-    pass
-
-
-class _CSCMeta(_Block, sparse.csc_matrix, metaclass=_AsItsBase):  # type: ignore[misc]
+class CSCBlock(_Block, sparse.csc_array):  # type: ignore[misc]
     pass
 
 
 def as_block(array: Any) -> Any:
     if not sparse.issparse(array) or array.ndim != 2:
         return _dense(array)
-    by_rows, by_columns = (CSRBlock, CSCBlock) if any(array.shape) else (_CSRMeta, _CSCMeta)
-    return by_columns(array) if array.format == "csc" else by_rows(array)
+    return CSCBlock(array) if array.format == "csc" else CSRBlock(array)
+
+
+def _is_result() -> bool:
+    """Tell whether dask is making the result of `compute`, by joining its blocks or copying the only one.
+
+    Arrays that are derived from ours are dask's own, and it has no hook for their results.
+    """
+    return any(frame.f_code is finalize.__code__ for frame, _ in traceback.walk_stack(None))
 
 
 def _plain(block: Any) -> Any:
@@ -206,14 +201,9 @@ def _stand_in(operand: Any) -> Any:
     return np.ones(1, np.asarray(operand).dtype) if np.ndim(operand) else operand
 
 
-def _like(result: Any, operands: Sequence[Any]) -> Any:
-    """dask also calls our functions for SciPy's own classes, which equal ours."""
-    return as_block(result) if any(isinstance(each, _Block) for each in operands) else result
-
-
 def _product(*operands: Any) -> Any:
-    left, right = (_plain(each) if isinstance(each, _Block) else each for each in operands)
-    return _like(left @ right, operands)
+    left, right = (_plain(operand) if sparse.issparse(operand) else operand for operand in operands)
+    return as_block(left @ right)
 
 
 def _tensordot(left: Any, right: Any, axes: Any) -> Any:
@@ -223,10 +213,11 @@ def _tensordot(left: Any, right: Any, axes: Any) -> Any:
     return _product(left if axes[0][0] % left.ndim else left.T, right.T if axes[1][0] % right.ndim else right)
 
 
-def concatenate(blocks: Sequence[Any], axis: int = 0) -> Any:
-    parts = [each if sparse.issparse(each) else sparse.csr_array(each) for each in blocks]
-    return _like((sparse.hstack if axis % 2 else sparse.vstack)(parts), blocks)
+def _concatenate(blocks: Sequence[Any], axis: int = 0) -> Any:
+    parts = [_plain(block) if sparse.issparse(block) else sparse.csr_array(block) for block in blocks]
+    joined = as_block(sparse.hstack(parts) if axis % 2 else sparse.vstack(parts))
+    return _plain(joined) if _is_result() else joined
 
 
-concatenate_lookup.register((CSRBlock, CSCBlock, _CSRMeta, _CSCMeta), concatenate)
-tensordot_lookup.register((CSRBlock, CSCBlock, _CSRMeta, _CSCMeta), _tensordot)
+concatenate_lookup.register((CSRBlock, CSCBlock), _concatenate)
+tensordot_lookup.register((CSRBlock, CSCBlock), _tensordot)

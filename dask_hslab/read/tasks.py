@@ -59,6 +59,15 @@ def read_in_blocks(view: View, blocks: Blocks, automatic: bool) -> da.Array:
     return array
 
 
+def read_selection(view: View, blocks: Blocks, automatic: bool) -> da.Array:
+    """Like `read_in_blocks`, for what may be one of many selections from the same array."""
+    if decodes_whole_chunks(view):
+        shared = SharedRead(view, blocks)
+        if (shared.repeats > 1 or shared.leaves_most_unused) and shared.fits_in_memory:
+            return shared.array(automatic)
+    return read_in_blocks(view, blocks, automatic)
+
+
 def decodes_whole_chunks(view: View) -> bool:
     """Tell whether the view has elements, and a part of a chunk costs as much as all of it."""
     return 0 not in view.shape and any(leaf.filters or leaf.file.remote for leaf in view.source.leaves)

@@ -3,12 +3,15 @@
 import re
 
 import anndata
+import dask
 import dolomite_base
 import dolomite_matrix  # noqa: F401  (importing registers its reader and writer)
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
+from dask.array.dispatch import concatenate_lookup, tensordot_lookup
 from delayedarray import SparseNdarray, to_dense_array
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -213,7 +216,10 @@ def test_expressions_agree_with_numpy(save, expression, data, layout, dtype, bef
     computed = ours.compute(scheduler="sync")
     assert ours.shape == computed.shape == expected.shape
     assert ours.dtype == computed.dtype == expected.dtype
-    np.testing.assert_allclose(np.asarray(computed), expected, rtol=1e-5, atol=1e-5)
+    if scipy.sparse.issparse(computed):
+        assert type(computed) in (scipy.sparse.csr_array, scipy.sparse.csc_array)
+        computed = computed.toarray()
+    np.testing.assert_allclose(computed, expected, rtol=1e-5, atol=1e-5)
 
 
 def test_what_keeps_zeros_makes_no_dense_block(save, monkeypatch):
@@ -241,17 +247,65 @@ def test_repeated_indices_count_as_their_sum(save):
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc"])
-def test_anndata_and_scipy_take_the_results(save, tmp_path, layout):
-    x = hs.from_sparse(save(scipy.sparse.csr_matrix(DENSE).asformat(layout)), "X", chunks=5) * 2
-    for matrix in x, x.compute():
-        anndata.AnnData(matrix).write_h5ad(tmp_path / "copy.h5ad")
-        assert_same(anndata.read_h5ad(tmp_path / "copy.h5ad").X.toarray(), DENSE * 2)
-    assert_same(scipy.sparse.vstack([x.compute(), x.compute()]).toarray(), np.vstack([DENSE, DENSE]) * 2)
-    sums = x.rechunk((5, -1)).map_blocks(
-        lambda block: block.sum(axis=0).A, chunks=(1, 9), meta=np.empty((0, 0))
+@pytest.mark.parametrize("matrix", [False, True])
+@pytest.mark.parametrize("chunks", [-1, 5])
+def test_meta_and_blocks_are_of_one_class_and_results_are_scipys(save, tmp_path, layout, matrix, chunks):
+    path = save(scipy.sparse.csr_matrix(DENSE).asformat(layout))
+    x = hs.from_sparse(path, "X", chunks=chunks, matrix=matrix)
+    own = getattr(scipy.sparse, f"{layout}_matrix" if matrix else f"{layout}_array")
+    for array, expected in (x, DENSE), (x * 2, DENSE * 2), (x[[7, 1]], DENSE[[7, 1]]):
+        assert type(array.to_delayed()[0, 0].compute()) is type(array._meta)
+        assert isinstance(array._meta, own) and type(array.compute()) is own
+        for data in array, array.compute():
+            anndata.AnnData(data).write_h5ad(tmp_path / "copy.h5ad")
+            saved = anndata.read_h5ad(tmp_path / "copy.h5ad").X
+            assert scipy.sparse.issparse(saved) == (matrix or data is not array)
+            assert_same(scipy.sparse.csr_array(saved).toarray(), expected)
+
+
+def test_nothing_is_registered_for_scipys_classes(save):
+    hs.from_sparse(save(scipy.sparse.csr_matrix(DENSE)), "X")
+    for lookup in concatenate_lookup, tensordot_lookup:
+        for name in "csr_array", "csc_array", "csr_matrix", "csc_matrix":
+            assert lookup.dispatch(getattr(scipy.sparse, name)).__module__.startswith("dask.")
+
+
+@pytest.mark.parametrize("matrix", [False, True])
+def test_a_chain_of_selections_reads_only_its_rows(save, matrix):
+    dense = np.arange(1.0, 1001).reshape(20, 50)
+    x = hs.from_sparse(save(scipy.sparse.csr_matrix(dense), chunks=(50,), compression=1), "X", matrix=matrix)
+    before = hs.counters()
+    assert_same(x[:, 5:].T[:, ::-1][:, [3, 12]].compute().toarray(), dense[:, 5:].T[:, ::-1][:, [3, 12]])
+    assert (hs.counters() - before).chunks_decoded == 4
+    dask.compute(x[:, :2], x[:, 7:9])
+    assert (hs.counters() - before).chunks_decoded == 4 + 40
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("matrix", [False, True])
+@pytest.mark.parametrize(
+    "step", ["calculate_qc_metrics", "normalize_total", "log1p", "highly_variable_genes"]
+)
+def test_scanpy_is_right_or_without_matrix_may_raise(save, matrix, step):
+    import scanpy  # slow to import
+
+    counts = scipy.sparse.csr_matrix(np.random.default_rng(0).poisson(1, (40, 30)).astype("f8"))
+    options = (
+        {"inplace": True, "percent_top": [5], "qc_vars": ["mt"]} if step == "calculate_qc_metrics" else {}
     )
-    assert sums.sum(axis=0).compute().tolist() == (DENSE.sum(axis=0) * 2).tolist()
-    assert (x.compute() != x.compute()).nnz == 0
+    genes = {"mt": np.arange(30) < 4}
+    expected = anndata.AnnData(counts.copy(), var=genes)
+    ours = anndata.AnnData(hs.from_sparse(save(counts), "X", chunks=(15, -1), matrix=matrix), var=genes)
+    getattr(scanpy.pp, step)(expected, **options)
+    try:
+        getattr(scanpy.pp, step)(ours, **options)
+        ours = ours.to_memory()
+    except (AttributeError, NotImplementedError, TypeError, ValueError):
+        assert not matrix
+        return
+    np.testing.assert_allclose(scipy.sparse.csr_array(ours.X).toarray(), expected.X.toarray(), rtol=1e-5)
+    for table in "obs", "var":
+        pd.testing.assert_frame_equal(getattr(ours, table), getattr(expected, table), check_dtype=False)
 
 
 @given(st.data(), st.sampled_from(["csr", "csc"]), st.integers(0, 1), st.lists(st.integers(0, 9), max_size=3))
