@@ -13,8 +13,10 @@ from h5py import MultiBlockSlice
 from ..read.costs import cost_of
 from ..read.fields import Fields
 from ..read.points import Points
+from ..read.tasks import SharedRead, decodes_whole_chunks
 from ..read.view import View
 from ..selection.axis import parse_axis
+from ..selection.blocks import is_automatic
 from ..selection.hyperslabs import hyperslabs
 
 
@@ -30,6 +32,8 @@ class Plan:
         self._view = view
         self._chunks = view.blocks(chunks)
         self._borders = [np.append(0, np.cumsum(sizes)) for sizes in self._chunks]
+        may_share = not is_automatic(chunks) and decodes_whole_chunks(view)
+        self._is_shared = may_share and SharedRead(view, self._chunks).saves_many_repeats
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
@@ -63,7 +67,11 @@ class Plan:
     def __str__(self) -> str:
         view = self._view
         reason = view.reason_for_h5py()
-        cost = cost_of(view, self._borders)
+        borders = [np.array([0, length]) for length in view.shape] if self._is_shared else self._borders
+        cost = cost_of(view, borders)
+        notes = (
+            [*cost.notes, "the blocks are cut from reads of whole chunks"] if self._is_shared else cost.notes
+        )
         wanted = math.prod(view.shape) * view.source.dtype.itemsize
         touched = f"{cost.touched} of {cost.total} touched, in {cost.decodes} decodes"
         lines = [
@@ -72,7 +80,7 @@ class Plan:
             ("reader", f"h5py, because {reason}" if reason else "direct"),
             ("storage chunks", touched if cost.total else "none"),
             ("bytes", f"{format_bytes(cost.size)} decoded for {format_bytes(wanted)} wanted"),
-            *(("note", note) for note in cost.notes),
+            *(("note", note) for note in notes),
         ]
         return "\n".join([f"Plan for {view.subject}", *(f"  {label:<15} {text}" for label, text in lines)])
 

@@ -46,7 +46,7 @@ class Catalog:
             raise TypeError(f"group is a str, not {type(group).__name__}")
         self.settings = resolve_hints(options.get("hints"))
         given = {name: options[name] for name in _VALUE_OPTIONS if options.get(name) is not None}
-        self._options = ValueOptions(**{"mask": True, "scale": True} | given)
+        self._options = replace(ValueOptions(mask=True, scale=True), **given)
         self._axis, self._stack = options.get("axis", 0), options.get("stack", False)
         self._missing_sources = options.get("missing_sources", "raise")
         self._groups = self._locate(source, group, options.get("storage_options"))

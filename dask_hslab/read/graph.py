@@ -14,7 +14,6 @@ from ..errors import warn
 from ..selection.blocks import is_automatic, sizes_after
 from .shown import joined_views
 from .tasks import (
-    FEW_REPEATS,
     READER_LAYER,
     BlockReader,
     Blocks,
@@ -44,7 +43,7 @@ def to_dask(view: View, chunks: Any, automatic: bool | None = None) -> da.Array:
                 f"each is decoded about {shared.repeats:.0f} times; leave chunks= out, or save a copy "
                 "with chunks that suit this access"
             )
-        elif shared.repeats > (1 if automatic else FEW_REPEATS) and shared.fits_in_memory:
+        elif shared.saves_many_repeats or (automatic and shared.repeats > 1 and shared.fits_in_memory):
             return with_view(shared.array(automatic), view, automatic)
     return with_view(read_in_blocks(view, blocks, automatic), view, automatic)
 

@@ -106,7 +106,8 @@ class RecentCells:
 
     def _read_box(self, box: Box) -> NDArray[Any] | None:
         """Most boxes lie within one cell, and need not be put together."""
-        extents, within, count = [], [], 1
+        within: list[Any] = []
+        extents, count = [], 1
         for cells, item in zip(self._axes, box.items, strict=True):
             if type(item) is int:
                 extent = cells.extent_at(item)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ..cf.conversion import Conversion
 from ..hints import Settings
-from ..manifest.concatenation import concatenated
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Derived
+from ..manifest.mosaic import concatenated
 from ..selection.axis import Axis
 from ..selection.blocks import Grid
 from ..selection.chunks import touched

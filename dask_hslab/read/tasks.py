@@ -27,7 +27,7 @@ from .view import View
 Blocks: TypeAlias = tuple[Sizes, ...]
 
 READER_LAYER = "original-hslab-"  # how the name of a layer that holds a `BlockReader` begins
-FEW_REPEATS = 2  # blocks that decode a chunk no more often than this are best left independent
+_FEW_REPEATS = 2  # blocks that decode a chunk no more often than this are best left independent
 _CHEAP_BLOCK = 512 * 2**10  # decoding so many bytes again costs less than the tasks that would share them
 _BLOCKS_HELD = 4  # one task may read as much as so many of the blocks that are cut from it
 
@@ -111,7 +111,12 @@ class SharedRead:
     @property
     def is_wasteful(self) -> bool:
         """Whether the blocks decode each chunk many times, with no way round it."""
-        return self.repeats > FEW_REPEATS and not self.fits_in_memory
+        return self.repeats > _FEW_REPEATS and not self.fits_in_memory
+
+    @property
+    def saves_many_repeats(self) -> bool:
+        """Whether blocks that a user has asked for are to share their chunks."""
+        return self.repeats > _FEW_REPEATS and self.fits_in_memory
 
     @cached_property
     def _decoded_per_task(self) -> int:

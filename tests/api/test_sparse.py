@@ -286,15 +286,17 @@ def test_a_chain_of_selections_reads_only_its_rows(save, matrix):
 @pytest.mark.parametrize(
     "step", ["calculate_qc_metrics", "normalize_total", "log1p", "highly_variable_genes"]
 )
-def test_scanpy_is_right_or_without_matrix_may_raise(save, matrix, step):
-    import scanpy  # slow to import
+def test_scanpy_is_right_or_without_matrix_may_raise(save, monkeypatch, matrix, step):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling would take half a minute
+    import scanpy
 
     counts = scipy.sparse.csr_matrix(np.random.default_rng(0).poisson(1, (40, 30)).astype("f8"))
     options = (
         {"inplace": True, "percent_top": [5], "qc_vars": ["mt"]} if step == "calculate_qc_metrics" else {}
     )
     genes = {"mt": np.arange(30) < 4}
-    expected = anndata.AnnData(counts.copy(), var=genes)
+    # scanpy's way of normalizing a sparse matrix in memory runs only when it is compiled.
+    expected = anndata.AnnData(counts.toarray() if step == "normalize_total" else counts.copy(), var=genes)
     ours = anndata.AnnData(hs.from_sparse(save(counts), "X", chunks=(15, -1), matrix=matrix), var=genes)
     getattr(scanpy.pp, step)(expected, **options)
     try:
@@ -303,7 +305,7 @@ def test_scanpy_is_right_or_without_matrix_may_raise(save, matrix, step):
     except (AttributeError, NotImplementedError, TypeError, ValueError):
         assert not matrix
         return
-    np.testing.assert_allclose(scipy.sparse.csr_array(ours.X).toarray(), expected.X.toarray(), rtol=1e-5)
+    np.testing.assert_allclose(*[scipy.sparse.csr_array(cells.X).toarray() for cells in (ours, expected)])
     for table in "obs", "var":
         pd.testing.assert_frame_equal(getattr(ours, table), getattr(expected, table), check_dtype=False)
 

@@ -122,6 +122,7 @@ def test_blocks_that_cut_the_chunks_decode_them_once(sources):
     array = hs.from_hdf(sources[0][0], "x", chunks=(-1, 2, 2))
     values, decoded = computed(array)
     assert array.chunksize == (14, 2, 2) and decoded == 15
+    assert "in 15 decodes" in str(hs.open_array(sources[0][0], "x").plan((-1, 2, 2)))
     assert_same(values, VALUES)
 
 

@@ -1,1 +1,0 @@
-from .mosaic import concatenated as concatenated
