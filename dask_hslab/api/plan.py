@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.utils import format_bytes
-from h5py import MultiBlockSlice
 
 from ..read.costs import cost_of
 from ..read.fields import Fields
@@ -18,6 +17,9 @@ from ..read.view import View
 from ..selection.axis import parse_axis
 from ..selection.blocks import is_automatic
 from ..selection.hyperslabs import hyperslabs
+
+if TYPE_CHECKING:
+    from h5py import MultiBlockSlice
 
 
 class Plan:
@@ -47,6 +49,8 @@ class Plan:
 
     def __getitem__(self, block: int | tuple[int, ...]) -> list[tuple[MultiBlockSlice, ...]]:
         """Return the hyperslabs that hold a block's elements, each once, in the order of storage."""
+        from h5py import MultiBlockSlice  # slow to import
+
         numbers = block if isinstance(block, tuple) else (block,)
         if len(numbers) != len(self._chunks) or not all(isinstance(n, int | np.integer) for n in numbers):
             raise IndexError(f"a block is named by {len(self._chunks)} integers, not by {block!r}")
