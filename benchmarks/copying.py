@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import dask.array as da
@@ -23,6 +24,7 @@ from .harness import DATA, QUICK, REPEATS, THREADS, in_new_process, made, peak_m
 from .jobs import DAYS, write_days
 
 MAPS = 365 if QUICK else 3650
+GROUPS = 20 if QUICK else 100
 ENOUGH_SECONDS = 30  # after which a slow contender is not run again
 # A process starts with the peak memory of its parent, so a small one is put in between.
 LAUNCHER = """
@@ -94,6 +96,27 @@ def save_as_series(path, count):
     return peak
 
 
+def write_groups(path, count, day):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("time", None)
+        file.createVariable("time", "f8", "time")[:] = [day]
+        for number in range(count):
+            file.createGroup(f"g{number}").createVariable("v", "f4", "time")[:] = [day + number]
+    return path
+
+
+def seconds_to_join_groups(folder, count):
+    files = [write_groups(Path(folder, f"groups-{count}-{day}.nc"), count, day) for day in range(2)]
+    times = []
+    for _ in range(REPEATS + 1):  # the first also imports
+        start = time.perf_counter()
+        hs.copy(files, output := Path(folder, "groups.nc"), mode="w", progress=False)
+        times.append(time.perf_counter() - start)
+    with h5py.File(output) as file:
+        assert file[f"g{count - 1}/v"][:].tolist() == [count - 1, count]
+    return statistics.median(times[1:])
+
+
 def run():
     days = sorted(made("days", write_days).glob("*.nc"))
     ncrcat, cdo, nccopy = map(tool, ("ncrcat", "cdo", "nccopy"))
@@ -110,6 +133,12 @@ def run():
         cache = "-h", "1G", "-e", "100003"  # in the default number of slots, chunks push each other out
         peers = {"nccopy -h 1G": [nccopy, *cache, "-c", f"time/{DAYS},lat/20,lon/20", joined]}
         rows += compare(f"The joined file to chunks of {DAYS}×20×20", arguments, peers, other, "4x")  # noqa: RUF001
+
+        few, many = (seconds_to_join_groups(scratch, count) for count in (GROUPS, 10 * GROUPS))
+        label = f"Join two files of {10 * GROUPS:,} groups, in Python"
+        rows.append(
+            (label, f"{many:.2f} s, {many / few:.1f} times that of {GROUPS}", "", "", "about 10 times")
+        )
 
         for count in MAPS, 3 * MAPS:
             peak, size = in_new_process(save_as_series, other, count), count * np.prod(FIELD) * 4

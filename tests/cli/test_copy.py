@@ -81,3 +81,23 @@ def test_mistakes(arguments, message, capsys):
         status = stop.code
     assert status != 0
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "files", "advice"),
+    [
+        ("--sel ends=0", "'my data/*.nc'", "pass --isel"),
+        ("", "'my data/sst [0].nc' twin.nc", "--concat-dim"),
+    ],
+)
+def test_advice_is_spelt_as_options(arguments, files, advice, capsys):
+    write_ocean("twin.nc", slice(6))
+    assert copy(f"-o out.nc {arguments}", files) == 1
+    assert advice in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["info", "check", "repair", "index -o=~/all.hslab"])
+def test_every_command_expands_a_quoted_home(command, tmp_path, monkeypatch):
+    monkeypatch.chdir("my data")
+    assert main(shlex.split(f"{command} '~/my data/sst [0].nc'")) == 0
+    assert (tmp_path / "all.hslab").exists() == command.startswith("index")

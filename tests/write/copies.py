@@ -48,6 +48,61 @@ def open_raw(path):
     return file
 
 
+def _find(group, name, kind):
+    """Look for a variable or a dimension as the CF conventions say: by its path, or in the groups above."""
+    folder, _, last = name.rpartition("/")
+    while group is not None:
+        holder = group
+        while name.startswith("/") and holder.parent is not None:
+            holder = holder.parent
+        for part in filter(None, folder.split("/")):
+            holder = holder and (holder.parent if part == ".." else holder.groups.get(part))
+        if holder is not None and last in getattr(holder, kind):
+            return getattr(holder, kind)[last]
+        group = group.parent
+    return None
+
+
+def assert_agrees_with_itself(path):
+    """Check a netCDF-4 file: the lengths of its dimensions, the names in its attributes, and its ranges."""
+
+    def check(name, item):
+        if isinstance(item, h5py.Dataset) and "DIMENSION_LIST" in item.attrs:
+            assert item.shape == tuple(len(axis[0]) for axis in item.dims), name
+
+    with h5py.File(path) as file:
+        file.visititems(check)
+    with netCDF4.Dataset(path) as file:
+        pending = [file]
+        while pending:
+            group = pending.pop()
+            pending += group.groups.values()
+            for variable in group.variables.values():
+                _assert_attributes_hold(group, variable)
+
+
+def _assert_attributes_hold(group, variable):
+    attributes = variable.__dict__
+    for link in "bounds", "coordinates", "grid_mapping", "ancillary_variables", "mesh", "edges":
+        for name in attributes.get(link, "").split():
+            other = _find(group, name.rstrip(":"), "variables")
+            assert other is not None, (variable.name, link, name)
+            if link in ("coordinates", "ancillary_variables") and "featureType" not in group.ncattrs():
+                assert set(other.shape) <= set(variable.shape), (variable.name, name)
+            if link == "bounds":
+                assert other.shape[:-1] == variable.shape
+            if link == "edges":
+                assert len(other) == len(variable) + 1
+    if "actual_range" in attributes:
+        assert list(attributes["actual_range"]) == [variable[...].min(), variable[...].max()], variable.name
+    if "sample_dimension" in attributes:
+        assert variable[...].sum() == len(_find(group, attributes["sample_dimension"], "dimensions"))
+    for link in "instance_dimension", "compress":
+        if link in attributes:
+            lengths = [len(_find(group, name, "dimensions")) for name in attributes[link].split()]
+            assert variable[...].max() < np.prod(lengths)
+
+
 def assert_same_netcdf(source, copy, storage=True):
     """Compare two groups of netCDF4."""
 

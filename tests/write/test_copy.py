@@ -1,6 +1,7 @@
 """`hs.copy` of netCDF files, against netCDF4's own slicing."""
 
 import os
+import re
 
 import dask
 import h5py
@@ -302,12 +303,13 @@ def test_groups_are_joined_in_the_order_of_the_times_that_they_inherit(seasons, 
     np.testing.assert_array_equal(stored(out, "soil"), -SST[4:6, :, 0])
 
 
-def test_a_group_that_the_first_file_lacks_is_not_lost_in_silence(seasons, out):
-    with netCDF4.Dataset(seasons[1], "a") as file:
+def test_a_group_that_the_first_file_lacks_is_missing_at_its_steps(seasons, out):
+    with netCDF4.Dataset(seasons[2], "a") as file:
         add(file.createGroup("land"), "soil", ("time", "lat"), file["ice"][..., 0])
-    with pytest.raises(ValueError, match=f"'/land' in .*{seasons[1].name}.*name the variables"):
-        hs.copy(seasons, out)
-    hs.copy(seasons, out, variables=["ice"])
+    for variables in None, "soil":
+        hs.copy(seasons, out, variables=variables, mode="w")
+        with netCDF4.Dataset(out) as file:
+            assert file["land/soil"][:, 0].tolist() == [None] * 4 + list(-SST[4:8, 0, 0]) + [None] * 4
 
 
 def test_variables_that_are_left_out_need_not_fit_together(seasons, out):
@@ -360,7 +362,7 @@ def test_labels_of_a_packed_regional_coordinate(tmp_path, out):
         file.createDimension("lon", 5)
         packed = {"units": "degrees_east", "scale_factor": np.float32(0.1)}
         add(file, "lon", ("lon",), np.int16([1001, 1003, 1005, 1007, -1]), packed, fill_value=-1)
-    for labels, expected in (slice(100.5, 100.3), [1003, 1005]), (slice(None, 100.1), [1001]):
+    for labels, expected in (slice(100.3, 100.5), [1003, 1005]), (slice(None, 100.1), [1001]):
         hs.copy(source, out, sel={"lon": labels}, mode="w")
         assert stored(out, "lon").tolist() == expected
 
@@ -387,7 +389,7 @@ def test_dates_in_other_calendars_and_units_and_names(tmp_path, out):
         ({"variables": ["sts"]}, "no variable 'sts'; there is time, time_bounds, .*sst, ice"),
         ({"variables": []}, "the list of variables is empty"),
         ({"sel": {"latitude": 0}}, "no coordinate 'latitude'; there is time, lat, lon"),
-        ({"sel": {"ends": 0}}, "'ends' has no labels.*use isel"),
+        ({"sel": {"ends": 0}}, "'ends' has no labels.*pass isel"),
         ({"sel": {"lat": slice(60, 90)}}, "'/lat' in .*nothing is at 60 to 90; it runs from -50.1 to 50.1"),
         ({"sel": {"lat": [10.1, 11]}}, "nothing is at 11"),
         ({"sel": {"lat": "20N"}}, "'20N' is not a number"),
@@ -399,6 +401,8 @@ def test_dates_in_other_calendars_and_units_and_names(tmp_path, out):
         ({"chunks": {"time": 0}}, "positive, or -1"),
         ({"chunks": {"time": -1}, "hints": {"max_memory": 200}}, "one chunk takes 288 B.*allows 200 B"),
         ({"compression": "gzip:10"}, r"gzip\[:1 to 9\], zstd"),
+        ({"concat_dim": "member "}, "netCDF refuses the name 'member '"),
+        ({"concat_dim": "a/b"}, "netCDF refuses the name 'a/b'"),
         ({"mode": "a"}, 'mode is "w" or "w-"'),
     ],
 )
@@ -443,3 +447,125 @@ def test_a_copy_imports_neither_xarray_nor_dask_arrays(seasons, out):
         print(*sorted({{"xarray", "pandas", "dask.array", "distributed"}} & set(sys.modules)))
     """
     assert in_new_process(code, out.parent).split() == []
+
+
+def test_a_coordinate_of_a_group_goes_before_one_above(tmp_path, out):
+    with netCDF4.Dataset(source := tmp_path / "two.nc", "w") as file:
+        file.createDimension("row", 3)
+        for group, labels in (file, [10, 20, 30]), (file.createGroup("g"), [30, 20, 10]):
+            add(group, "lat", ("row",), labels)
+            add(group, "v", ("row",), [1, 2, 3], {"coordinates": "lat"})
+    hs.copy(source, out, group="g", sel={"lat": 10})
+    assert stored(out, "v").tolist() == [3]
+    with pytest.raises(ValueError, match="'/g/lat' and '/lat' have these labels at other places"):
+        hs.copy(source, out, sel={"lat": 10}, mode="w")
+    hs.copy(source, out, sel={"/lat": 10}, mode="w")
+    assert stored(out, "g/v").tolist() == [1]
+
+
+def test_an_outer_dimension_and_a_type_of_another_group_stay(tmp_path, out):
+    with netCDF4.Dataset(source := tmp_path / "outer.nc", "w") as file:
+        outer, group = file.createDimension("x", 2), file.createGroup("g")
+        group.createDimension("x", 3)
+        sky = file.createGroup("types").createEnumType("u1", "sky", {"clear": 0, "unknown": 255})
+        group.createVariable("v", sky, (outer,))
+    hs.copy(source, out, variables="v", isel={"/x": 0})
+    with h5py.File(out) as file:
+        assert (file["g/v"].dims[0][0].name, file["g/v"].shape) == ("/x", (1,))
+        assert h5py.h5i.get_name(file["g/v"].id.get_type()) == b"/types/sky"
+
+
+def test_the_classic_model_stays(tmp_path, out):
+    parts = [write_ocean(tmp_path / f"{n}.nc", slice(6 * n, 6 * n + 6), "NETCDF4_CLASSIC") for n in range(2)]
+    for source in parts[0], parts:
+        hs.copy(source, out, mode="w")
+        with open_raw(out) as file:
+            assert file.data_model == "NETCDF4_CLASSIC"
+
+
+def test_a_new_dimension_is_the_record_dimension_and_bounds_lack_it(ocean, tmp_path, out):
+    hs.copy([ocean, write_ocean(tmp_path / "other.nc")], out, concat_dim="member")
+    with open_raw(out) as file:
+        assert [name for name, dimension in file.dimensions.items() if dimension.isunlimited()] == ["member"]
+        assert file["time_bounds"].dimensions == ("time", "ends")
+        np.testing.assert_array_equal(file["ice"], [-SST, -SST])
+
+
+def test_what_a_file_calls_invalid_is_missing_in_a_join(seasons, out):
+    for path, lowest in zip(seasons, [-500, -100, -300], strict=True):
+        with netCDF4.Dataset(path, "a") as file:
+            file["ice"].valid_min = np.int16(lowest)
+    hs.copy(seasons, out)
+    with netCDF4.Dataset(out) as file:
+        lowest = np.repeat([-100, -300, -500], 4)[:, None, None]
+        assert file["ice"][:].tolist() == np.ma.masked_where(lowest > -SST, -SST).tolist()
+
+
+def test_what_was_not_asked_for_does_not_stop_a_join(seasons, out):
+    for number, path in enumerate(seasons):
+        with netCDF4.Dataset(path, "a") as file:
+            add(file, "base_time", (), number, {"units": "seconds since 1970-01-01"})
+            file.createDimension("level", number + 1)
+            add(file, "level", ("level",), np.arange(number + 1))
+    for name in "ice", "lat":
+        hs.copy(seasons, out, variables=name, mode="w")
+        assert plain(stored(out, name)) == plain(-SST if name == "ice" else stored(seasons[0], "lat"))
+
+
+def test_errors_of_a_join_advise_only_what_copy_takes(seasons, tmp_path, out):
+    overlapping = write_ocean(tmp_path / "overlapping.nc", slice(3, 5))
+    with pytest.raises(ValueError, match=r"overlapping\.nc") as caught:
+        hs.copy([*seasons, overlapping], out)
+    assert not re.search("combine|compat|join=|preprocess|drop_variables", str(caught.value))
+
+
+@pytest.mark.parametrize("order", ["netCDF's", "h5py's"])
+@pytest.mark.parametrize("size", [100, 50_000])
+def test_a_chunk_with_a_wrong_checksum_fails_the_copy(tmp_path, out, order, size):
+    source, values = tmp_path / "summed.h5", np.arange(float(size))
+    if order == "netCDF's":
+        with netCDF4.Dataset(source, "w") as file:
+            file.createDimension("x", size)
+            add(file, "v", ("x",), values, fletcher32=True, chunksizes=(size // 4,))
+    else:
+        with h5py.File(source, "w") as file:
+            file.create_dataset("v", data=values, fletcher32=True, shuffle=True, chunks=(size // 4,))
+    with h5py.File(source) as file:
+        start = file["v"].id.get_chunk_info(2).byte_offset
+    with open(source, "r+b") as stream:
+        stream.seek(start + 50)
+        stream.write(b"damage")
+    with pytest.raises(hs.CorruptChunkError, match="Fletcher-32"):
+        hs.copy(source, out)
+    assert not out.exists()
+
+
+def test_a_glob_does_not_take_the_output(seasons, tmp_path, out):
+    for _ in range(2):
+        hs.copy(f"{tmp_path}/*.nc", out, mode="w")
+        np.testing.assert_array_equal(stored(out, "sst"), SST)
+    before = seasons[0].read_bytes()
+    with pytest.raises(ValueError, match="a pattern for the inputs matches it"):
+        hs.copy(f"{tmp_path}/part*.nc", seasons[0], mode="w")
+    assert seasons[0].read_bytes() == before
+    hs.copy([seasons[0], f"{tmp_path}/part[12].nc"], seasons[0], mode="w")
+    np.testing.assert_array_equal(stored(seasons[0], "sst"), SST)
+
+
+def test_a_source_that_changes_meanwhile_is_not_replaced_by_its_copy(ocean):
+    def add_a_title(done, total):
+        if done == total:
+            with netCDF4.Dataset(ocean, "a") as file:
+                file.title = "newer"
+
+    with pytest.raises(hs.FileChangedError):
+        hs.copy(ocean, ocean, mode="w", progress=add_a_title)
+    with open_raw(ocean) as file:
+        assert file.title == "newer"
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "OUT.ZARR/"])
+def test_zarr_is_refused_with_the_line_that_makes_it(ocean, name):
+    with pytest.raises(ValueError, match=r"open_mfdataset\(paths\)\.to_zarr"):
+        hs.copy(ocean, f"{ocean.parent}/{name}")
+    assert os.listdir(ocean.parent) == [ocean.name]

@@ -4,7 +4,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from h5py import h5d, h5f, h5p, h5s, h5t
+from h5py import h5d, h5f, h5g, h5p, h5s, h5t
 
 import dask_hslab as hs
 
@@ -111,3 +111,42 @@ def test_from_and_to_a_store(source, out, bucket):
     hs.copy(f"{url}/copy.h5", out, **options)
     with h5py.File(source) as old, h5py.File(out) as new:
         assert_same_hdf5(old, new)
+
+
+@pytest.mark.parametrize("options", [{}, {"variables": ["a", "b", "c"]}, {"compression": "gzip"}])
+def test_datasets_and_attributes_stay_on_their_named_types(tmp_path, out, options):
+    with h5py.File(path := tmp_path / "typed.h5", "w") as file:
+        file["row"], file["twin"] = np.dtype("i4,f8"), np.dtype("i4,f8")
+        file["text"], file["sequence"] = h5py.string_dtype(), h5py.vlen_dtype(">u4")
+        file["row"].attrs["about"] = "a row"
+        file.create_dataset("a", data=np.ones(3, "i4,f8"), dtype=file["twin"])
+        file.create_dataset("b", data=["x", "yz"], dtype=file["text"])
+        file.create_dataset("c", (2,), file["sequence"])[1] = [1, 2]
+        file["a"].attrs.create("first", np.ones((), "i4,f8"), dtype=file["row"])
+    hs.copy(path, out, **options)
+    with h5py.File(path) as old, h5py.File(out) as new:
+        assert_same_hdf5(old, new, storage="compression" not in options)
+        items = new["a"].id, new["b"].id, new["c"].id, new["a"].attrs.get_id("first")
+        for item, name in zip(items, ["twin", "text", "sequence", "row"], strict=True):
+            assert h5g.get_objinfo(item.get_type()).objno == h5g.get_objinfo(new[name].id).objno
+
+
+def test_a_group_takes_the_scales_that_it_inherits(tmp_path, out):
+    with h5py.File(path := tmp_path / "scales.h5", "w") as file:
+        file["x"], file["g/v"] = [10, 20, 30], [1, 2, 3]
+        file["x"].make_scale()
+        file["g/v"].dims[0].attach_scale(file["x"])
+    hs.copy(path, out, group="g", sel={"x": 20})
+    with h5py.File(out) as file:
+        assert (file["v"][:].tolist(), file["v"].dims[0][0][:].tolist()) == ([2], [20])
+
+
+def test_links_to_groups_and_to_what_has_no_shape_are_followed(tmp_path, out):
+    with h5py.File(tmp_path / "beside.h5", "w") as file:
+        file["deep/g/v"], file["deep/g/again"] = [1, 2], h5py.SoftLink("/deep/g/v")
+    with h5py.File(path := tmp_path / "links.h5", "w") as file:
+        file["null"], file["top/null"] = h5py.Empty("f4"), h5py.SoftLink("/null")
+        file["top/outside"] = h5py.ExternalLink("beside.h5", "deep/g")
+    hs.copy(path, out, group="top")
+    with h5py.File(out) as file:
+        assert (file["outside/again"][:].tolist(), file["null"].shape) == ([1, 2], None)

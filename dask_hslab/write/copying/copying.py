@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import h5py
-import numpy as np
-
-from ...api.archives import visit_archive
-from ...cf.attributes import text_in
-from ...cf.packing import Packing
-from ...errors import where
+from ...cf.refusals import JoinError
 from ...hints import resolve_hints
-from ...manifest.types import is_null, is_string, is_text
+from ...manifest.model import Dimension
 from ...read.progress import Report
 from ...storage.targets import target_of
 from ..compressions import parse_compression
-from ..layouts import Layout, destination_of
+from ..names import check_name
 from ..outputs import Output
-from ..pieces import Content
-from ..saving import FilePlan, save
-from .catalog import as_array
-from .hdf5 import lay_out_hdf5
-from .netcdf import lay_out_netcdf
-from .sources import read_catalog
+from ..planning import plan_file
+from ..saving import save
+from .cloning import clone
+from .netcdf import fits_classic_model, netcdf_to_write
+from .paths import dimensions_in, named
+from .revising import with_history
+from .sources import Original, list_files, read_original
 from .storing import StorageRequest, chunk_length
-from .subsetting import matching, named, rooted_at, with_indices, with_variables
+from .subsets import Subset, subset_of
 
-_STEP = 2**20
+# Those that an error may advise.
+OPTIONS = frozenset({"variables", "sel", "isel", "concat_dim", "group"})
+_OTHERWISE = "copy only the variables that fit together, or use open_mfdataset and to_netcdf in Python"
 
 
 def copy(
@@ -52,7 +48,8 @@ def copy(
 ) -> None:
     """Copy, subset, join and rechunk into one netCDF-4 file. A plain HDF5 file gives an HDF5 file.
 
-    What is not asked to change stays as it is stored. If the copy fails, nothing has changed.
+    What is not asked to change stays as it is stored. What depends on a selection or a join follows it, or
+    the copy is refused. If the copy fails, nothing has changed.
 
     Parameters
     ----------
@@ -61,7 +58,7 @@ def copy(
     path
         The path or URL of the copy.
     variables
-        The variables or groups to copy. Their coordinates, bounds and grid mappings come along.
+        The variables or groups to copy. Their coordinates come along, and all that their attributes name.
     sel
         For some coordinates, a label, a list of labels, or a slice that includes both ends.
     isel
@@ -87,77 +84,66 @@ def copy(
     array([1.5, 2.5])
     """
     settings, compressors = resolve_hints(hints), parse_compression(compression)
+    _refuse_zarr(path)
     target = target_of(path, settings, storage_options)
     if mode not in ("w", "w-"):
         raise ValueError(f'cannot write {target.path!r}: mode is "w" or "w-", not {mode!r}')
     for name, argument in ("sel", sel), ("isel", isel), ("chunks", chunks):
         if not isinstance(argument, Mapping | None):
             raise TypeError(f"{name} maps the names of dimensions to values; it cannot be {argument!r}")
-    output = Output(target, mode, settings)
+    if isinstance(concat_dim, str):
+        check_name(f"cannot write {target.path!r}", concat_dim)
+    if isinstance(variables, str):
+        variables = [variables]
+    names = None if variables is None else list(variables)
     top = posixpath.normpath("/" + (group or "").lstrip("/"))
-    names = None if variables is None else [variables] if isinstance(variables, str) else list(variables)
-
-    trees = [file.tree for file in visit_archive(paths, lambda tree: None, settings, storage_options)]
-    catalog = read_catalog(trees, top, concat_dim, None if names is None else [*names, *(sel or ())])
-    for name in chunks or ():
-        named(catalog, name, catalog.dimensions, "dimension")
-    catalog = rooted_at(with_variables(with_indices(catalog, sel or {}, isel or {}), names, top), top)
-    lengths = {
-        dimension: chunk_length(name, length)
-        for name, length in (chunks or {}).items()
-        for dimension in matching(name, catalog.dimensions)
-    }
-    request = StorageRequest(lengths, compressors)
     options = {"variables": names, "sel": sel, "isel": isel, "chunks": chunks, "compression": compression}
-    _add_to_history(
-        catalog.groups["/"], catalog.subject, options | {"concat-dim": concat_dim, "group": group}
-    )
+    options |= {"concat_dim": concat_dim, "group": group}
 
-    with target.temporary() as skeleton:
-        with target.explaining():
-            if catalog.plain:
-                left = lay_out_hdf5(skeleton, catalog.plain, top, catalog, request)
-            else:
-                left = lay_out_netcdf(skeleton, catalog, request)
-        contents = []
-        with h5py.File(skeleton, locking=False) as file:
-            for name, variable in left.items():
-                destination = destination_of(file[name], name)
-                packing = Packing(where(target.path, name), destination.dtype)
-                contents.append(Content(destination, variable.view, packing))
-        save(FilePlan(output, Layout((), _Bytes(skeleton)), contents), True, progress)
+    output = Output(target, mode, settings)
+    files = list_files(paths, target, settings, storage_options)
+    output.note_sources(file.tree.file for file in files)
+    try:
+        original = read_original(files, top, concat_dim, names, list(sel or ()))
+        request = StorageRequest(_chunk_lengths(original, chunks or {}), compressors)
+        subset = subset_of(original, top, names, sel or {}, isel or {})
+        subset = subset._replace(root=with_history(subset.root, original.subject, options))
+        _write(output, original, subset, request, progress)
+    except JoinError as error:
+        error.advising(OPTIONS, otherwise=_OTHERWISE if error.ways_out else "")
+        raise
 
 
-def _as_argument(value: Any, between: str) -> str:
-    """Write a value as the command takes it. `between` parts the ends of a slice."""
-    if isinstance(value, Mapping):
-        return ",".join(f"{name}={_as_argument(each, between)}" for name, each in value.items())
-    if isinstance(value, slice):
-        parts = value.start, value.stop, *filter(None, [value.step])
-        return between.join("" if part is None else str(part) for part in parts)
-    return ",".join(map(str, value)) if np.ndim(value) else str(value)
+def _refuse_zarr(path: Any) -> None:
+    if isinstance(path, str | os.PathLike) and os.fsdecode(path).rstrip("/").lower().endswith(".zarr"):
+        name = posixpath.basename(os.fsdecode(path).rstrip("/"))
+        raise ValueError(
+            f"cannot write {name!r}: a copy is netCDF-4 or HDF5, not Zarr; in Python, "
+            f"hs.open_mfdataset(paths).to_zarr({name!r}) makes a Zarr store"
+        )
 
 
-def _add_to_history(attributes: dict[str, Any], subject: str, options: Mapping[str, Any]) -> None:
-    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: dask-hslab copy {subject}"
-    for name, value in options.items():
-        if value is not None and (text := _as_argument(value, ".." if name == "sel" else ":")):
-            line += f" --{name} {text}"
-    old = attributes.get("history", as_array(""))
-    if is_null(old) or (is_string(old.dtype) and old.size == 1):
-        text = "\n".join(filter(None, [text_in(attributes, "history").rstrip("\n"), line]))
-        attributes["history"] = np.full(old.shape, text, old.dtype) if is_text(old.dtype) else as_array(text)
-    elif is_string(old.dtype):
-        attributes["history"] = as_array([*(text_in({"": item}, "") for item in old.flat), line])
+def _chunk_lengths(original: Original, chunks: Mapping[str, int]) -> dict[Dimension, int]:
+    dimensions, lengths = dimensions_in(original.root), {}
+    for name, length in chunks.items():
+        for path in named(name, dimensions, "dimension", original.subject):
+            lengths[dimensions[path]] = chunk_length(name, length)
+    return lengths
 
 
-@dataclass(frozen=True)
-class _Bytes:
-    """A file as a patch, read a step at a time."""
-
-    path: str
-
-    def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        with open(self.path, "rb") as file:
-            while data := file.read(_STEP):
-                yield file.tell() - len(data), data
+def _write(
+    output: Output,
+    original: Original,
+    subset: Subset,
+    request: StorageRequest,
+    progress: bool | Report | None,
+) -> None:
+    if original.is_plain:
+        with output.target.temporary() as template:
+            with output.target.explaining():
+                root = clone(template, original.tree, original.root, subset, request)
+            save(plan_file(output, root, template=template), True, progress)
+        return
+    root = netcdf_to_write(subset.root, subset.cuts, original.new, request, output.settings)
+    is_classic = "_nc3_strict" in original.tree.describe(["/"])[0].attrs and fits_classic_model(root)
+    save(plan_file(output, root, "NETCDF4_CLASSIC" if is_classic else "NETCDF4"), True, progress)

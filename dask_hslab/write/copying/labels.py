@@ -4,154 +4,245 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
-import cftime
 import numpy as np
 from numpy.typing import NDArray
 
-from ...cf.attributes import as_netcdf_shows, calendar_of, text_in
+from ...cf.attributes import as_netcdf_shows, text_in
+from ...cf.clock import Clock, clock_of
 from ...cf.conversion import NOT_A_TIME
 from ...cf.decoding import decode_for_xarray
-from ...cf.units import TIME_STEPS, time_units
+from ...cf.units import time_units
 from ...manifest.types import text_of
-from .catalog import Variable
+from ...read.view import View
+from ...selection.patterns import Indices
+from .longitudes import Circle, is_longitude, may_be_longitude
 
-_DATE = re.compile(
-    r"(\d{4}|-?\d{1,5}(?=-))(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d+))?)?)?)?)?)?"
-    r"(?:Z|\+00:00)?"
-)
-_FIELDS = "year", "month", "day", "hour", "minute", "second", "microsecond"
-_EAST = re.compile(r"degrees?_?e(ast)?", re.IGNORECASE)
 _ROUND_OFF = 4  # units in the last place, within which a value is its label
+_YEAR_OR_DAY = re.compile(r"\d{4}|\d{8}")
+_MOST_NAMED = 10
+_NOWHERE: Indices = np.arange(0)
+
+_Period: TypeAlias = tuple[Fraction, Fraction]  # the numbers at which a date starts, and before which it ends
+_Sides: TypeAlias = tuple[Any, Any]  # for each value, whether it is at or after a label, and at or before it
 
 
-def indices_of(coordinate: Variable, wanted: Any) -> NDArray[np.intp]:
+def indices_of(name: str, view: View, attrs: Any, wanted: Any) -> Indices:
     """Return where a coordinate has a label, any of a list, or those of a slice with both its ends."""
-    labels = _Names(coordinate) if coordinate.view.dtype.kind in "OS" else _Numbers(coordinate)
-    if isinstance(wanted, slice):
-        found = {
-            f"{wanted.start} to {wanted.stop}": labels.between(wanted.start, wanted.stop)[:: wanted.step]
-        }
+    labels: _Names | _Numbers
+    if view.dtype.kind in "OS":
+        labels = _Names(view)
+    elif time_units(text_in(attrs, "units")):
+        labels = _Times(view, attrs)
+    elif is_longitude(attrs) or may_be_longitude(name, attrs):
+        labels = _Longitudes(view, attrs)
     else:
-        found = {
-            str(label): labels.between(label, label) for label in (wanted if np.ndim(wanted) else [wanted])
-        }
-    for label, indices in (found or {"an empty list": np.arange(0)}).items():
+        labels = _Numbers(view, attrs)
+
+    if isinstance(wanted, slice):
+        indices = labels.between(wanted.start, wanted.stop)[:: wanted.step]
+        found = [(f"{wanted.start} to {wanted.stop}", indices)]
+    else:
+        listed = wanted if np.ndim(wanted) else [wanted]
+        found = [(str(label), labels.between(label, label)) for label in listed]
+    for label, indices in found or [("an empty list", _NOWHERE)]:
         if not indices.size:
             raise ValueError(f"nothing is at {label}; {labels.available()}")
-    return np.concatenate([*found.values()])
+    return np.concatenate([indices for _, indices in found])
 
 
 class _Names:
-    def __init__(self, coordinate: Variable) -> None:
-        values = coordinate.view.read()
-        items = [row.tobytes().partition(b"\0")[0] for row in values] if values.ndim == 2 else values.tolist()
+    def __init__(self, view: View) -> None:
+        values = view.read()
+        if values.ndim == 2:
+            items = [row.tobytes().partition(b"\0")[0] for row in values]
+        else:
+            items = values.tolist()
         self._names = [text_of(item).strip() for item in items]
 
-    def between(self, first: Any, last: Any) -> NDArray[np.intp]:
+    def between(self, first: Any, last: Any) -> Indices:
         if first != last:
             raise ValueError(f"names have no range, so list them; {self.available()}")
         return np.flatnonzero([name == str(text_of(first)) for name in self._names])
 
     def available(self) -> str:
-        return f"there is {', '.join(map(repr, self._names[:10]))}{', ...' if len(self._names) > 10 else ''}"
+        more = ", ..." if len(self._names) > _MOST_NAMED else ""
+        return f"there is {', '.join(map(repr, self._names[:_MOST_NAMED]))}{more}"
 
 
 class _Numbers:
-    def __init__(self, coordinate: Variable) -> None:
-        view, attributes = coordinate.view, as_netcdf_shows(coordinate.attributes)
-        is_time = bool(time_units(text_in(attributes, "units")))
-        conversion, attributes, _ = decode_for_xarray(view.subject, view.dtype, attributes, True, is_time)
-        self._values = values = replace(view, conversion=conversion).read()
+    _KIND = "a number"
+
+    def __init__(self, view: View, attrs: Any, counts_time: bool = False) -> None:
+        decoding = decode_for_xarray(view.subject, view.dtype, as_netcdf_shows(attrs), True, counts_time)
+        self._attributes = decoding.attributes
+        values = replace(view, conversion=decoding.conversion).read()
         self._known = np.isfinite(values) & (values != NOT_A_TIME)
-        self._distinct = distinct = np.unique(values[self._known])
+        self._distinct = np.unique(values[self._known])
+        self._values: NDArray[Any] = values
         self._slack: float = 0
         if values.dtype.kind == "f":
             self._values = values.astype(np.float64)
-            round_off = _ROUND_OFF * np.finfo(values.dtype).eps * np.abs(distinct).max(initial=0)
-            self._slack = float(min(round_off, np.diff(distinct).min(initial=np.inf) / 4))
-        self._units, self._calendar = time_units(text_in(attributes, "units")), calendar_of(attributes)
-        self._is_longitude = bool(_EAST.fullmatch(text_in(attributes, "units")))
+            round_off = _ROUND_OFF * np.finfo(values.dtype).eps * np.abs(self._distinct).max(initial=0)
+            self._slack = float(min(round_off, np.diff(self._distinct).min(initial=np.inf) / 4))
 
-    def between(self, first: Any, last: Any) -> NDArray[np.intp]:
-        from_first, up_to_first = self._sides(first)
-        from_last, up_to_last = self._sides(last)
-        inside = np.flatnonzero(from_first & up_to_last & self._known)
-        if inside.size or first is None or last is None:
-            return inside
-        if self._circles_the_globe() and self._number(first) > self._number(last):
-            # From 350 to 10 is across the meridian, and not the 340 degrees in between.
-            return np.concatenate([np.flatnonzero(side & self._known) for side in (from_first, up_to_last)])
-        return np.flatnonzero(from_last & up_to_first & self._known)
-
-    def _circles_the_globe(self) -> bool:
-        steps = np.diff(self._values)
-        return bool(
-            self._is_longitude and (steps > 0).all() and steps.sum() + 1.5 * steps.max(initial=0) > 360
-        )
-
-    def _sides(self, label: Any) -> tuple[Any, Any]:
-        """Tell for each value whether it is at or after the label, and whether it is at or before it."""
-        if label is None:
-            return True, True
-        # Integers are compared exactly, as nanoseconds need.
-        bound: Callable[[Any], Any] = math.ceil if self._values.dtype.kind in "iu" else float
-        if period := self._period(label):
-            start, stop = (bound(end) - self._slack for end in period)
-            return self._values >= start, self._values < stop
-        number = self._number(label)
-        return self._values >= number - self._slack, self._values <= number + self._slack
-
-    def _number(self, label: Any) -> int | float:
-        text = str(label).strip().replace("\N{MINUS SIGN}", "-")
-        try:
-            return int(text) if text.lstrip("+-").isdecimal() else float(text)
-        except ValueError:
-            kind = "a date such as 2020-01-31T12:00" if self._units else "a number"
-            advice = ", and a range is written FIRST..LAST" * (":" in text)
-            raise ValueError(f"{text!r} is not {kind}{advice}; {self.available()}") from None
-
-    def _period(self, label: Any) -> tuple[Fraction, Fraction] | None:
-        """Return the numbers at which a date starts and ends: 2020-02 is all of that month."""
-        text = re.sub(r"^(\d{4})(\d\d)(\d\d)(?=T|$)", r"\1-\2-\3", str(label).strip().replace("/", "-"))
-        match = None if isinstance(label, int | float | np.number) else _DATE.fullmatch(text)
-        if not (self._units and match):
-            return None
-        parts = (*match.groups()[:6], match[7] and match[7].ljust(6, "0")[:6])
-        given: dict[str, Any] = {field: int(part) for field, part in zip(_FIELDS, parts, strict=True) if part}
-        fields: dict[str, Any] = {"month": 1, "day": 1, "calendar": self._calendar} | given
-        try:
-            start = cftime.datetime(**fields)
-        except ValueError:
-            raise ValueError(f"the calendar {self._calendar!r} has no date {label}") from None
-        if "day" in given:
-            stop = start + timedelta(**{f"{_FIELDS[len(given) - 1]}s": 1})
-        else:
-            years, month = divmod(start.month - 1 + (1 if "month" in given else 12), 12)
-            stop = start.replace(year=start.year + years, month=month + 1)
-        counts = cftime.date2num([start, stop], f"microseconds since {self._units.origin}", self._calendar)
-        return int(counts[0]) / self._step(), int(counts[1]) / self._step()
-
-    def _step(self) -> Fraction:
-        """Return the microseconds that the coordinate counts as one."""
-        assert self._units
-        steps = TIME_STEPS | ({"months": 30 * TIME_STEPS["days"]} if self._calendar == "360_day" else {})
-        if self._units.step not in steps:
-            raise ValueError(
-                f"{self._units.step} have no fixed length; give numbers with a point, as in 12.0"
-            )
-        return Fraction(steps[self._units.step], 1000)
+    def between(self, first: Any, last: Any) -> Indices:
+        return self._inside(self._sides(first), self._sides(last))
 
     def available(self) -> str:
         if not self._distinct.size:
             return "it has no values"
-        ends = self._distinct[[0, -1]]
-        if self._units and self._units.step in TIME_STEPS:
-            counts = [round(Fraction(end) * self._step()) for end in ends.tolist()]
-            ends = cftime.num2date(counts, f"microseconds since {self._units.origin}", self._calendar)
-        return f"it runs from {ends[0]!s} to {ends[1]!s}"
+        return f"it runs from {self._shown(self._distinct[0])} to {self._shown(self._distinct[-1])}"
+
+    def _shown(self, value: Any) -> str:
+        return str(value)
+
+    def _inside(self, first: _Sides | None, last: _Sides | None) -> Indices:
+        """Return what lies from one end to the other, whichever is the lower. None is an open end."""
+        from_first, up_to_first = first or (True, True)
+        from_last, up_to_last = last or (True, True)
+        inside = np.flatnonzero(from_first & up_to_last & self._known)
+        if inside.size or first is None or last is None:
+            return inside
+        return np.flatnonzero(from_last & up_to_first & self._known)
+
+    def _sides(self, label: Any) -> _Sides | None:
+        if label is None:
+            return None
+        number = self._number(label)
+        return self._values >= number - self._slack, self._values <= number + self._slack
+
+    def _number(self, label: Any) -> int | float:
+        number = _as_number(label)
+        if number is None:
+            text = str(label).strip()
+            advice = ", and a range is written FIRST..LAST" if ":" in text else ""
+            raise ValueError(f"{text!r} is not {self._KIND}{advice}; {self.available()}")
+        return number
+
+
+def _as_number(label: Any) -> int | float | None:
+    text = str(label).strip().replace("\N{MINUS SIGN}", "-")
+    try:
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    except ValueError:
+        return None
+
+
+class _Longitudes(_Numbers):
+    def between(self, first: Any, last: Any) -> Indices:
+        on_a_line = super().between(first, last)
+        if first is None or last is None or not self._distinct.size:
+            return on_a_line
+        west, east = self._number(first), self._number(last)
+        if not (math.isfinite(west) and math.isfinite(east)):
+            return on_a_line
+        circle = Circle(np.where(self._known, self._values, np.nan), self._slack)
+        on_a_circle = circle.between(west, east)
+        if is_longitude(self._attributes):
+            return on_a_circle
+        if np.array_equal(np.sort(on_a_circle), on_a_line):
+            return on_a_line
+        raise ValueError(
+            f"{first} to {last} has other places if this is a longitude than if it is not, and neither its "
+            f"units nor its standard_name tell; give a rising range of its own values; {self.available()}"
+        )
+
+
+class _Times(_Numbers):
+    """A label is a date or a stored number. Digits alone can be either."""
+
+    _KIND = "a date such as 2020-01-31T12:00"
+
+    def __init__(self, view: View, attrs: Any) -> None:
+        super().__init__(view, attrs, counts_time=True)
+        self._clock = clock_of(self._attributes)
+
+    def between(self, first: Any, last: Any) -> Indices:
+        ends = [label for label in (first, last) if label is not None]
+        numbers = [label for label in ends if _as_number(label) is not None]
+        digits = [label.strip() for label in numbers if _is_like_a_date(label)]
+        if len(digits) == len(ends) > 0:
+            return self._by_digits(first, last, digits)
+        if len(numbers) == len(ends):
+            return super().between(first, last)
+        if len(digits) < len(numbers):
+            self._date_sides(next(label for label in ends if _as_number(label) is None))
+            raise ValueError(
+                f"{first} to {last} has a date at one end and a stored number at the other; write both as "
+                "dates, as in 2020-01, or both as numbers, as in 15.0"
+            )
+        return self._by_dates(first, last)
+
+    def _by_digits(self, first: Any, last: Any, digits: list[str]) -> Indices:
+        as_numbers = super().between(first, last)
+        try:
+            as_dates = self._by_dates(first, last)
+        except ValueError:  # such as 19999999, which is no day
+            return as_numbers
+        if not as_numbers.size or np.array_equal(as_numbers, as_dates):
+            return as_dates
+        is_among_numbers = any(self._distinct[0] <= int(text) <= self._distinct[-1] for text in digits)
+        is_usual_date = all(_YEAR_OR_DAY.fullmatch(text) for text in digits)
+        if is_usual_date and as_dates.size and not is_among_numbers:
+            return as_dates
+        if not (is_usual_date or as_dates.size):
+            return as_numbers
+        raise ValueError(
+            f"{' to '.join(dict.fromkeys(digits))} could be dates or stored numbers; write "
+            f"{_spelt_as_dates(first, last)} for dates, or {_spelt_as_numbers(first, last)} for numbers; "
+            f"{self.available()}"
+        )
+
+    def _by_dates(self, first: Any, last: Any) -> Indices:
+        return self._inside(self._date_sides(first), self._date_sides(last))
+
+    def _date_sides(self, label: Any) -> _Sides | None:
+        if label is None:
+            return None
+        start, stop = self._period(label)
+        if self._values.dtype.kind in "iu":  # compared exactly, as nanoseconds need
+            return self._values >= math.ceil(start), self._values < math.ceil(stop)
+        return self._values >= float(start) - self._slack, self._values < float(stop) - self._slack
+
+    def _period(self, label: Any) -> _Period:
+        try:
+            clock = self._clock or Clock.of(self._attributes, f"{label} cannot be found")
+        except ValueError as error:
+            raise ValueError(f"{error}; give stored numbers with a point, as in 12.0") from None
+        text = str(label).strip().replace("/", "-")
+        period = clock.period(text.zfill(4) if text.isdecimal() else text)
+        if period is None:
+            self._number(label)
+            raise ValueError(f"{label} is not {self._KIND}")
+        return period
+
+    def _shown(self, value: Any) -> str:
+        return str(self._clock.date(value) if self._clock else value)
+
+
+def _is_like_a_date(label: Any) -> bool:
+    """Tell whether a label is digits that could be a year, or a day such as 20200131."""
+    if not isinstance(label, str):
+        return False
+    text = label.strip()
+    return text.isdecimal() and (len(text) <= 4 or len(text) == 8)
+
+
+def _spelt_as_dates(first: str | None, last: str | None) -> str:
+    ends = []
+    for label, month in (first, "01"), (last, "12"):
+        text = (label or "").strip()
+        if len(text) == 8:
+            ends.append(f"{text[:4]}-{text[4:6]}-{text[6:]}")
+        else:
+            ends.append(text and f"{text.zfill(4)}-{month}")
+    return "..".join(dict.fromkeys(ends))
+
+
+def _spelt_as_numbers(first: str | None, last: str | None) -> str:
+    ends = ["" if label is None else f"{label.strip()}.0" for label in (first, last)]
+    return "..".join(dict.fromkeys(ends))

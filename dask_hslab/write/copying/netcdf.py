@@ -1,99 +1,101 @@
-"""Laying a catalog out as a netCDF-4 file.
-
-The netCDF4 package can name only some chains of filters, so the file is made with h5py, by the
-conventions of "NetCDF-4 Format" in netCDF's user guide.
-"""
+"""The copy of netCDF files, as the model that the writer takes."""
 
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Sequence
 from typing import Any
 
-import h5py
 import numpy as np
 
-from ... import __version__
 from ...cf.encoding import default_fill
-from ...manifest.model import BARE_DIMENSION, NOT_A_COORDINATE
+from ...hints import Settings
+from ...manifest.model import Dimension, Group, GroupMember, Variable
 from ...manifest.types import encode, is_null, native
 from ...parsers.netcdf3.tree import NetCDF3Tree
-from .catalog import Catalog, Variable, as_array
-from .storing import StorageRequest, create_dataset, write_attribute
+from ..variables import to_write
+from .cutting import Cuts
+from .paths import assembled
+from .relations import Relations
+from .storing import StorageRequest, original_of
+
+_CLASSIC_NUMBERS = {"i1", "i2", "i4", "f4", "f8"}
 
 
-def lay_out_netcdf(path: str, catalog: Catalog, request: StorageRequest) -> dict[str, Variable]:
-    """Write all but the values, and return the variables by the paths of their datasets."""
-    with h5py.File(path, "w", libver=("v108", "latest"), track_order=True, locking=False) as file:
-        made_by = f"version=2,dask_hslab={__version__},hdf5={h5py.version.hdf5_version}"
-        write_attribute(file["/"], "_NCProperties", as_array(made_by))
-        for name, attributes in catalog.groups.items():
-            group = file["/"] if name == "/" else file.create_group(name, track_order=True)
-            for key, value in attributes.items():
-                write_attribute(group, key, value)
-        for name, dtype in catalog.types.items():
-            file[name] = dtype
-        variables = {_dataset_path(catalog, name): variable for name, variable in catalog.variables.items()}
-        datasets = {name: _create(file, name, each, catalog, request) for name, each in variables.items()}
-        numbers = {name: number for number, name in enumerate(catalog.dimensions)}
-        scales = {name: _scale(file, name, catalog, number) for name, number in numbers.items()}
-        for name, variable in variables.items():
-            dataset = datasets[name]
-            if variable.dimensions:
-                own = np.array([numbers[each] for each in variable.dimensions], "i4")
-                write_attribute(dataset, "_Netcdf4Coordinates", own)
-            for axis, dimension in enumerate(() if name in scales else variable.dimensions):
-                dataset.dims[axis].attach_scale(scales[dimension])
-            for key, value in variable.attributes.items():
-                write_attribute(dataset, key, value)
-    return variables
+def netcdf_to_write(
+    root: Group, cuts: Cuts, new: Sequence[Dimension], request: StorageRequest, settings: Settings
+) -> Group:
+    """Return the tree with its cuts made. The files were stacked along the `new` dimensions."""
+    relations = Relations(root)
+    # As in ncecat, a new dimension takes over as the record dimension of what is stacked along it.
+    displaced: set[Dimension] = set()
+    for variable in relations.variables.values():
+        if any(dimension in new for dimension in variable.dims):
+            displaced.update(dimension for dimension in variable.dims if dimension.size)
+    copies = {}
+    for path, old in relations.dimensions.items():
+        is_unlimited = old in new[:1] or (old.unlimited and old not in displaced)
+        copies[old] = Dimension(old.name, cuts.axis(old).length, is_unlimited, posixpath.dirname(path))
+
+    members: dict[str, GroupMember] = dict(relations.members)
+    for path, member in relations.members.items():
+        if isinstance(member, Group):
+            members[path] = member._replace(dims={name: copies[old] for name, old in member.dims.items()})
+        elif isinstance(member, Variable):
+            dims = [copies[old] for old in member.dims]
+            view = cuts.view(member, settings)
+            storage = request.storage(member, view.shape, [dimension.unlimited for dimension in dims])
+            members[path] = to_write(
+                view,
+                member.attrs,
+                dims,
+                member.subject,
+                dtype=_stored_dtype(member),
+                type_name=relations.named_type(path),
+                chunks=storage.chunks,
+                filters=storage.filters,
+                fill=_fill_value(member),
+            )
+    return assembled(members)
 
 
-def _dataset_path(catalog: Catalog, path: str) -> str:
-    """A variable with the name of a dimension that it is not the coordinate of is stored under another."""
-    if path in catalog.dimensions and catalog.variables[path].dimensions[:1] != (path,):
-        return posixpath.join(posixpath.dirname(path), NOT_A_COORDINATE + posixpath.basename(path))
-    return path
+def fits_classic_model(root: Group) -> bool:
+    """Tell whether a tree has only what netCDF-3 has. Joined times, for one, may need 64 bits."""
+    variables = root.variables.values()
+    dtypes = [variable.source.dtype for variable in variables]
+    for attrs in (root.attrs, *(variable.attrs for variable in variables)):
+        dtypes += [value.dtype for value in attrs.values()]
+    return (
+        len(root.members) == len(variables)
+        and sum(dimension.unlimited for dimension in root.dims.values()) <= 1
+        and all(dtype.kind == "S" or dtype.str[1:] in _CLASSIC_NUMBERS for dtype in dtypes)
+    )
 
 
-def _create(
-    file: h5py.File, name: str, variable: Variable, catalog: Catalog, request: StorageRequest
-) -> h5py.Dataset:
-    unlimited = [catalog.dimensions[dimension].unlimited for dimension in variable.dimensions]
-    dtype, model = variable.view.dtype, variable.model
+def _stored_dtype(variable: Variable) -> np.dtype[Any]:
+    dtype, original = variable.source.dtype, original_of(variable)
     # Only in netCDF-3 is the byte order no choice of the writer's.
-    if model and model.dtype == dtype and not isinstance(model.tree, NetCDF3Tree):
-        dtype = model.stored_dtype
-    storage = request.storage(variable, unlimited)
-    options = {"dtype": dtype, "fillvalue": _fill_value(variable), "track_order": True}
-    return create_dataset(file, name, variable, unlimited, storage, **options)
+    if original and original.dtype == dtype and not isinstance(original.tree, NetCDF3Tree):
+        return original.stored_dtype
+    return dtype
 
 
 def _fill_value(variable: Variable) -> Any:
     """Return None for a variable without one: to netCDF, that means that it is not filled in advance."""
-    dtype, model, declared = variable.view.dtype, variable.model, variable.attributes.get("_FillValue")
+    dtype, original = variable.source.dtype, original_of(variable)
+    declared = variable.attrs.get("_FillValue")
     if (
         declared is not None
         and not is_null(declared)
-        and (native(declared.dtype), declared.size) == (dtype, 1)
+        and declared.size == 1
+        and native(declared.dtype) == dtype
     ):
         element = declared.flat[0]
-        return encode(element) if isinstance(element, str) else None if dtype.hasobject else element
-    if model is None or model.dtype != dtype:
-        return default_fill(dtype)
-    if model.fill is None or dtype.hasobject or not any(model.fill):
+        if isinstance(element, str):
+            return encode(element)
+        return None if dtype.hasobject else element
+    if dtype.hasobject:
         return None
-    return np.frombuffer(model.fill, model.stored_dtype)[0]
-
-
-def _scale(file: h5py.File, name: str, catalog: Catalog, number: int) -> h5py.Dataset:
-    """Return the dataset that stands for a dimension: its coordinate, or else one with no values."""
-    size, unlimited = catalog.dimensions[name]
-    if name in file:
-        scale, label = file[name], posixpath.basename(name)
-    else:
-        options = {"maxshape": (None,), "chunks": (1,)} if unlimited else {}
-        scale = file.create_dataset(name, (size,), ">f4", track_order=True, **options)
-        label = f"{BARE_DIMENSION}{size:10}"
-    scale.make_scale(label)
-    write_attribute(scale, "_Netcdf4Dimid", np.array(number, "i4"))
-    return scale
+    if original is None or original.dtype != dtype or original.fill is None:
+        return default_fill(dtype)
+    return np.frombuffer(original.fill, original.stored_dtype)[0] if any(original.fill) else None

@@ -1,184 +1,235 @@
-"""The catalog of one file, or of many joined."""
+"""What there is to copy: the model of one file, or of many joined."""
 
 from __future__ import annotations
 
-import contextlib
+import itertools
+import os
 import posixpath
-import re
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from pickle import dumps
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ...api.archives import join_trees
-from ...archive.arranging import ConcatSpec
-from ...archive.tree import ArchiveTree
-from ...cf.attributes import as_netcdf_shows
-from ...cf.conversion import Conversion
-from ...cf.netcdf import check_readable
-from ...errors import where
-from ...manifest.model import Group
+from ...api.archives import Listed, as_lists, visit_archive, without_indexes
+from ...archive.inputs import InputFile
+from ...archive.joining import join_files
+from ...archive.spec import ConcatSpec
+from ...archive.tree import Archive
+from ...cf.attributes import KINDS, text_in
+from ...cf.refusals import JoinError, WayOut
+from ...cf.units import time_units
+from ...errors import warn
+from ...hints import Settings
+from ...index.reading import IndexTree
+from ...manifest.model import Dimension, Group, GroupMember, Unreadable, Variable
 from ...manifest.tree import Tree
+from ...manifest.types import is_null, is_text
 from ...parsers.hdf5.tree import HDF5Tree
-from ...parsers.netcdf3.tree import NetCDF3Tree
-from ...read.joining import whole_view
-from ...storage.threads import fan_out
-from .catalog import Catalog, Dimension, Variable, as_array, lineage, visible
-from .subsetting import matching, with_variables
-
-_OTHER_OPTIONS = (
-    "(Of these options, copy has only concat_dim. Name the variables that you need, or use open_mfdataset "
-    "and to_netcdf.)"
-)
+from ...storage.globs import WILDCARD
+from ...storage.targets import Target
+from ..names import check_name
+from .choosing import asked_for, narrowed, needed
+from .paths import assembled, lineage, matching, members_in, variables_in
+from .relations import Relations
+from .revising import COMMAND, characters, revised
 
 
-def read_catalog(
-    trees: Sequence[Tree], top: str, concat_dim: str | None, names: Sequence[str] | None
-) -> Catalog:
-    """Describe the group `top`, and those below and above. What `names` do not need may be absent."""
-    first = trees[0]
-    groups = _groups(first, top)
-    catalog = _catalog(repr(first.file.path), first, groups, groups)
-    if len(trees) > 1 or concat_dim is not None:
-        return _joined(trees, catalog, groups, top, concat_dim, names)
-    marks = (variable.is_netcdf for group in groups.values() for variable in group.variables.values())
-    if isinstance(first, HDF5Tree) and not any(marks):
-        catalog.plain = first  # HDF5 itself copies what was left out
-    else:
-        check_readable(
-            groups[top], first.file.path, () if names is None else _unreadable(groups), strict=True
+class Original(NamedTuple):
+    """All that a copy chooses from."""
+
+    root: Group
+    subject: str  # names the files in messages
+    tree: Tree  # of the first file
+    is_plain: bool = False  # HDF5, but not netCDF
+    joined: Sequence[Dimension] = ()  # along which the files lie
+    new: Sequence[Dimension] = ()  # those of them that no file has
+
+
+def list_files(
+    paths: Any, target: Target, settings: Settings, storage_options: Mapping[str, Any] | None
+) -> list[Listed[Any]]:
+    """Describe each file but an index. A glob leaves out an earlier output at the `target`."""
+    files: list[Listed[Any]] = []
+    for is_glob, items in itertools.groupby(_flattened(as_lists(paths)), _is_glob):
+        listed = visit_archive(list(items), _root_of, settings, storage_options)
+        files += _without_output(listed, target) if is_glob else listed
+    if not files:
+        raise OSError("no files to open")
+    return [file._replace(position=(number,)) for number, file in enumerate(files)]
+
+
+def _root_of(tree: Tree) -> Group:
+    return tree.netcdf_group("/", nested=True)
+
+
+def _flattened(paths: Any) -> list[Any]:
+    if not isinstance(paths, list):
+        return [paths]
+    return [path for item in paths for path in _flattened(item)]
+
+
+def _is_glob(path: Any) -> bool:
+    if not isinstance(path, str | bytes | os.PathLike):
+        return False
+    text = os.fsdecode(path)
+    return bool(WILDCARD.search(text)) and not os.path.exists(os.path.expanduser(text))
+
+
+def _without_output(files: list[Listed[Any]], target: Target) -> list[Listed[Any]]:
+    """A file that is left out here is about to be replaced, so it must hold nothing of its own."""
+    if target.version() is None:
+        return files
+    others = [file for file in files if not target.is_at(file.tree.file.path)]
+    if len(others) == len(files):
+        return files
+    output = next(file for file in files if target.is_at(file.tree.file.path))
+    history = text_in(output.result.attrs, "history") if output.result else ""
+    last_command = history.rstrip("\n").rpartition("\n")[2]
+    if not any(f"{COMMAND} {file.tree.file.path!r}" in last_command for file in others):
+        raise ValueError(
+            f"cannot write {target.path!r}: a pattern for the inputs matches it, and it is no earlier copy "
+            "of them; write to another name, or list it by its name to read it"
         )
-    return catalog
+    return others
 
 
-def _groups(tree: Tree, top: str) -> dict[str, Group]:
-    groups: dict[str, Group] = {}
-    for path in reversed(list(lineage(top))):
-        groups |= {group.path: group for group in tree.netcdf_group(path, nested=path == top).walk()}
-    return groups
-
-
-def _unreadable(groups: Mapping[str, Group]) -> set[str]:
-    return {name for group in groups.values() for name in group.unreadable}
-
-
-def _joined(
-    trees: Sequence[Tree],
-    first: Catalog,
-    groups: Mapping[str, Group],
+def read_original(
+    files: list[Listed[Any]],
     top: str,
     concat_dim: str | None,
     names: Sequence[str] | None,
-) -> Catalog:
-    """Join each group that the `first` file has. One of them decides the order of the files for all."""
-    known = (*first.variables, *first.groups)
-    has_all = names and all(matching(name, known) for name in names)
-    needed = with_variables(first, names, "/") if has_all else with_variables(first, None, top)
-    # What is not needed need not fit together. Coordinates stay, as they tell where a file belongs.
-    unneeded = [
-        path
-        for path, variable in first.variables.items()
-        if path not in needed.variables and variable.dimensions not in ((), (path,))
-    ]
-    used: dict[str, set[str]] = {}  # the dimensions of each group's variables
-    for path, variable in needed.variables.items():
-        used.setdefault(posixpath.dirname(path), set()).update(variable.dimensions)
-
-    def join(path: str, files: Sequence[Tree], dimension: str | None, combine: str | None) -> ArchiveTree:
-        dropped = [posixpath.basename(each) for each in unneeded if posixpath.dirname(each) == path]
-        try:
-            return join_trees(files, ConcatSpec.of(dimension, path, dropped, combine))
-        except ValueError as error:
-            if re.search(r"drop_variables|\w=", str(error)):
-                error.add_note(_OTHER_OPTIONS)
-            raise
-
-    def along(path: str, name: str | None) -> str | None:
-        """Return `name` if a group has that dimension, or else one of its own that is unlimited."""
-        unlimited = (
-            posixpath.basename(each) for each in sorted(used[path]) if first.dimensions[each].unlimited
-        )
-        return name if name and matching(name, used[path]) else next(unlimited, None)
-
-    leader = next(
-        (path for path in used if along(path, concat_dim)), top if top in used else min(used, default=top)
-    )
-    joined = {leader: join(leader, trees, concat_dim, None)}
-    archive = joined[leader].archive
-    is_listed = len(archive.order) == len(trees)  # and none is an index
-    if names is None:
-        _refuse_other_groups(trees, [path for path in groups if top in lineage(path)], {leader, *used})
-    for path in (path for path in used if path != leader):
-        if len(archive.joined) != 1 or not is_listed:
-            raise ValueError(
-                f"{where(trees[0].file.path, path)}: several groups are joined only along one dimension; "
-                "choose one group, or its variables"
+    labelled: Sequence[str],
+) -> Original:
+    """Return the files as one. Of many, only the variables that `names` and `labelled` need are joined."""
+    tree = files[0].tree
+    if len(files) == 1 and concat_dim is None:
+        if isinstance(tree, IndexTree):
+            tree.netcdf_group(top)
+            return _of_archive(tree.archive, tree)._replace(
+                root=_with_characters(tree.archive.masked), new=()
             )
-        name = archive.joined[0]
-        dimension = along(path, name) if matching(name, first.dimensions) else name
-        joined[path] = join(path, [trees[number] for number in archive.order], dimension, "nested")
+        root = files[0].result
+        _check_group(root, tree, top)
+        return Original(root, repr(tree.file.path), tree, isinstance(tree, HDF5Tree) and _is_plain(root, top))
+
+    files = without_indexes(files, _root_of)
+    roots = [file.result for file in files]
+    for file in files:
+        _check_group(file.result, file.tree, top)
+    if names is not None or top != "/":
+        subject = f"{files[0].tree.file.path!r} and the other files"
+        roots = _only_needed(roots, top, concat_dim, names, labelled, subject)
+    inputs = []
+    for file, root in zip(files, roots, strict=True):
+        check_complete(root, warns=file is files[0])
+        inputs.append(InputFile(group=root, file=file.tree.file, position=file.position))
+    spec = ConcatSpec.of(concat_dim)._replace(stacks_bounds=False)
+    archive = join_files(inputs, spec, tree.settings)
+    for group in archive.masked.walk():  # plain HDF5 files may have any names, and a user may type any
+        for name in (*group.dims, *group.members):
+            check_name(archive.shown, name)
+    return _of_archive(archive, files[archive.order[0]].tree)
+
+
+def _of_archive(archive: Archive, first: Tree) -> Original:
+    joined = [archive.dimensions[path] for path in archive.joined if path in archive.dimensions]
+    new = [archive.dimensions[path] for path in archive.new if path in archive.dimensions]
+    return Original(archive.masked, archive.shown, first, joined=joined, new=new)
+
+
+def _check_group(root: Group, tree: Tree, top: str) -> None:
+    if top != "/" and not isinstance(members_in(root).get(top), Group):
+        group = tree.netcdf_group(top)  # raises the error that says why
+        raise ValueError(f"{group.subject}: the path leads in a circle; give the group's own")
+
+
+def _is_plain(root: Group, top: str) -> bool:
+    """Tell whether nothing in the group `top` is netCDF's, nor what it inherits."""
+    above = set(lineage(top))
+    for path, variable in variables_in(root).items():
+        if variable.is_netcdf and (posixpath.dirname(path) in above or top in lineage(path)):
+            return False
+    return True
+
+
+def _with_characters(root: Group) -> Group:
+    """An index does not keep the types of attributes. Every tool reads text as characters."""
+    members: dict[str, GroupMember] = members_in(root)
+    for path, member in members.items():
+        if isinstance(member, Group | Variable):
+            texts = {
+                name: characters(value.item())
+                for name, value in member.attrs.items()
+                if is_text(value.dtype) and not is_null(value) and not value.ndim and name != "_FillValue"
+            }
+            members[path] = revised(member, **texts)
+    return assembled(members)
+
+
+def _only_needed(
+    roots: Sequence[Group],
+    top: str,
+    concat_dim: str | None,
+    names: Sequence[str] | None,
+    labelled: Sequence[str],
+    subject: str,
+) -> list[Group]:
+    """Narrow each file to what the copy needs, since the rest need not fit together."""
+    described = [Relations(root) for root in roots]
     members = {
-        path: joined[path].netcdf_group("/") if path in joined else group._replace(members={})
-        for path, group in groups.items()
+        path: member for relations in reversed(described) for path, member in relations.members.items()
     }
-    return _catalog(archive.shown, trees[archive.order[0] if is_listed else 0], members, groups)
+    members = described[0].members | members
+    variables = {path: member for path, member in members.items() if isinstance(member, Variable)}
+    asked = asked_for(members, names, top, subject)
+    for name in (*labelled, concat_dim or ""):
+        asked.update(_nearby(matching(name, variables), asked))
+    kept = set().union(*(needed(relations, asked) for relations in described))
+    if not any(_runs_on(path, variables[path]) for path in kept & variables.keys()):
+        # Nothing that is needed tells where a file belongs.
+        kept.update(
+            path
+            for path, variable in variables.items()
+            if _is_axis(path, variable) and _runs_on(path, variable)
+        )
+    return [narrowed(relations, kept & relations.members.keys(), top) for relations in described]
 
 
-def _refuse_other_groups(trees: Sequence[Tree], groups: Sequence[str], joined: Collection[str]) -> None:
-    """Raise if a file has variables in a group that the first has none in, since they would be left out."""
+def _nearby(paths: list[str], asked: set[str]) -> list[str]:
+    """Return those of some namesakes that lie in or above what is asked for, or else all."""
+    above = {group for path in asked for group in lineage(path)}
+    near = [path for path in paths if posixpath.dirname(path) in above or not asked.isdisjoint(lineage(path))]
+    return near or paths
 
-    def members(tree: Tree) -> Hashable:
-        with contextlib.suppress(KeyError):
-            return tuple(tuple(getattr(info, "members", ())) for info in tree.describe(groups))
-        return tree.file.path
 
-    found = fan_out(members, trees, trees[0].settings.concurrency)
-    for key, tree in dict(zip(found, trees, strict=True)).items():
-        for group in tree.netcdf_group(groups[0], nested=True).walk() if key != found[0] else ():
-            if group.path not in joined and group.variables:
-                raise ValueError(
-                    f"{group.subject}: {trees[0].file.path!r} has no variables in this group, so it "
-                    "cannot be joined; name the variables or groups to copy"
+def _is_axis(path: str, variable: Variable) -> bool:
+    return variable.dim_names == (posixpath.basename(path),)
+
+
+def _runs_on(path: str, variable: Variable) -> bool:
+    """Tell whether a variable is of the kind that one file continues after another."""
+    if any(dimension.unlimited for dimension in variable.dims):
+        return True
+    return _is_axis(path, variable) and time_units(text_in(variable.attrs, "units")) is not None
+
+
+def check_complete(root: Group, warns: bool = True) -> None:
+    """Refuse a tree of which a member cannot be read, or an attribute that gives values their meaning.
+
+    Of other attributes that cannot be read, there is a warning.
+    """
+    left_out = []
+    for group in root.walk():
+        for name, member in group.members.items():
+            if isinstance(member, Unreadable):
+                raise JoinError(
+                    f"{group.subject}: {name!r} cannot be read: {member.cause}",
+                    WayOut("copy the others, name them", {"variables": ...}),
                 )
-
-
-def _catalog(subject: str, tree: Tree, groups: Mapping[str, Group], before: Mapping[str, Group]) -> Catalog:
-    """What xarray's view of the `groups` does not tell comes from the first file, and its groups `before`."""
-    catalog = Catalog(subject)
-    is_file = isinstance(tree, HDF5Tree | NetCDF3Tree)  # an index does not keep the types of attributes
-    for path, group in groups.items():
-        own = tree.netcdf_group(path) if groups is not before else group
-        catalog.groups[path] = _as_stored(as_netcdf_shows(group.attrs), own.attrs if is_file else {})
-        catalog.types |= {posixpath.join(path, name): dtype for name, dtype in own.types.items()}
-        for each in own.dims.values():
-            catalog.dimensions[posixpath.join(path, each.name)] = Dimension(each.size, each.unlimited)
-        members = own.variables
-        for name, variable in group.variables.items():
-            source, member = variable.source, members.get(name)
-            catalog.variables[posixpath.join(path, name)] = Variable(
-                tuple(
-                    _dimension(catalog, path, before[path].dims, each.name, each.size, each.unlimited)
-                    for each in variable.dims
-                ),
-                whole_view(source, variable.subject, Conversion.unchanged(source.dtype), tree.settings),
-                _as_stored(as_netcdf_shows(variable.attrs), member.attrs if member and is_file else {}),
-                next(iter((member.unpadded if member else source).leaves), None),
-            )
-    return catalog
-
-
-def _dimension(
-    catalog: Catalog, group: str, own: Collection[str], name: str, size: int, unlimited: bool
-) -> str:
-    """Note the length of a dimension that a group has or inherits, and return its path."""
-    path = (name not in own and visible(name, group, catalog.dimensions)) or posixpath.join(group, name)
-    catalog.dimensions[path] = catalog.dimensions.get(path, Dimension(size, unlimited))._replace(size=size)
-    return path
-
-
-def _as_stored(shown: Mapping[str, Any], originals: Mapping[str, Any]) -> dict[str, Any]:
-    """Return each attribute as its original array, unless joining has changed it."""
-    before = as_netcdf_shows(originals)
-    return {
-        name: originals[name] if name in before and dumps(before[name]) == dumps(value) else as_array(value)
-        for name, value in shown.items()
-    }
+        owners: list[Group | Variable] = [group, *group.variables.values()]
+        for owner in owners:
+            for name, cause in owner.unreadable_attrs.items():
+                fact = f"{owner.subject}: the attribute {name!r} cannot be read: {cause}"
+                if name in KINDS and isinstance(owner, Variable):
+                    raise JoinError(fact, WayOut("copy the other variables, name them", {"variables": ...}))
+                left_out.append(fact)
+    if left_out and warns:
+        warn(f"left out of the copy: {'; '.join(left_out)}")

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
-from h5py import h5a, h5p, h5s, h5t, h5z
 
-from ...manifest.dataset import Filter
-from ...manifest.types import encode, is_null, is_text
-from ...parsers.libhdf5.plugins import provide_filter
+from ...manifest.dataset import Filter, StoredDataset
+from ...manifest.model import Dimension, Variable
 from ..compressions import BITSHUFFLE, CHECKSUM, SHUFFLE, SZIP, is_lossless, parse_compression
-from .catalog import Variable
 
 _SMALL_CHUNK, _LARGE_CHUNK = 4 * 2**10, 4 * 2**20
 
@@ -26,48 +22,56 @@ class Storage(NamedTuple):
     filters: tuple[Filter, ...]
 
 
+def original_of(variable: Variable) -> StoredDataset | None:
+    """Return the dataset that shows how the first file stores a variable."""
+    return next(iter(variable.unpadded.leaves), None)
+
+
 @dataclass(frozen=True)
 class StorageRequest:
-    """`chunks` has a length, or -1, for the paths of some dimensions. `compressors` is None to keep them."""
+    """`chunks` has a length, or -1, for some dimensions. `compressors` is None to keep the source's."""
 
-    chunks: Mapping[str, int]
+    chunks: Mapping[Dimension, int]
     compressors: tuple[Filter, ...] | None
 
     def changes(self, variable: Variable) -> bool:
-        asked = self.compressors is not None or not self.chunks.keys().isdisjoint(variable.dimensions)
-        return asked and bool(variable.dimensions)
+        if not variable.dims:
+            return False
+        return self.compressors is not None or any(dimension in self.chunks for dimension in variable.dims)
 
-    def storage(self, variable: Variable, unlimited: list[bool]) -> Storage:
-        shape, dtype, model = variable.view.shape, variable.view.dtype, variable.model
-        filters = self._filters(model.filters if model else (), dtype)
-        asked = [self.chunks.get(dimension) for dimension in variable.dimensions]
-        own = model.chunks if model else None
+    def storage(self, variable: Variable, shape: tuple[int, ...], unlimited: Sequence[bool]) -> Storage:
+        """Return how to store the copy of a variable, which has this shape."""
+        dtype, original = variable.source.dtype, original_of(variable)
+        filters = self._filters(original.filters if original else (), dtype)
+        asked = [self.chunks.get(dimension) for dimension in variable.dims]
+        own = original.chunks if original else None
         if not shape or not (own or filters or any(asked) or any(unlimited)):
             return Storage(None, ())
         if own is None or len(own) > len(shape):
             own = _default_chunks(shape, unlimited, dtype.itemsize)
-        own = (1,) * (len(shape) - len(own)) + own  # files that are stacked
-        lengths = (size if want == -1 else want or n for want, n, size in zip(asked, own, shape, strict=True))
-        chunks = tuple(
-            max(length if grows else min(length, size), 1)
-            for length, size, grows in zip(lengths, shape, unlimited, strict=True)
-        )
+        own = (1,) * (len(shape) - len(own)) + own  # for files that are stacked
+        chunks = []
+        for wanted, length, size, grows in zip(asked, own, shape, unlimited, strict=True):
+            if wanted:
+                length = size if wanted == -1 else wanted
+            chunks.append(max(length if grows else min(length, size), 1))
         # szip refuses a chunk that has fewer elements than one of its blocks.
         if any(used.id == SZIP and math.prod(chunks) < used.parameters[1] for used in filters):
             filters = ()
-        return Storage(chunks, filters)
+        return Storage(tuple(chunks), filters)
 
     def _filters(self, own: tuple[Filter, ...], dtype: np.dtype[Any]) -> tuple[Filter, ...]:
         compressors = self.compressors
         if dtype.hasobject:  # filters see only pointers, and HDF5 now refuses a checksum on them
-            return tuple(used for used in own if used.id != CHECKSUM and compressors != ())
+            return () if compressors == () else tuple(used for used in own if used.id != CHECKSUM)
         if compressors is None:
             if is_lossless(own):
                 return own
-            compressors = parse_compression("gzip")
-        checksum = [used for used in own if used.id == CHECKSUM]
-        shuffle = [Filter(SHUFFLE, (), "")] if compressors and dtype.itemsize > 1 else []
-        return (*shuffle, *(compressors or ()), *checksum)
+            compressors = parse_compression("gzip") or ()
+        filters = [*compressors, *(used for used in own if used.id == CHECKSUM)]
+        if compressors and compressors[0].id != BITSHUFFLE and dtype.itemsize > 1:
+            filters.insert(0, Filter(SHUFFLE, (), ""))
+        return tuple(filters)
 
 
 def chunk_length(name: str, length: Any) -> int:
@@ -76,45 +80,10 @@ def chunk_length(name: str, length: Any) -> int:
     return operator.index(length)
 
 
-def _default_chunks(shape: tuple[int, ...], unlimited: list[bool], itemsize: int) -> tuple[int, ...]:
+def _default_chunks(shape: tuple[int, ...], unlimited: Sequence[bool], itemsize: int) -> tuple[int, ...]:
     """Take whole rows as far as they fit, and along an unlimited dimension only enough to fill a page."""
     lengths: list[int] = []
     for size, grows in zip(reversed(shape), reversed(unlimited), strict=True):
         room = (_SMALL_CHUNK if grows else _LARGE_CHUNK) // (math.prod(lengths) * max(itemsize, 1))
         lengths.append(max(min(size, room), 1))
     return tuple(reversed(lengths))
-
-
-def create_dataset(
-    group: h5py.Group, name: Any, variable: Variable, unlimited: list[bool], storage: Storage, **options: Any
-) -> h5py.Dataset:
-    """Create a dataset for a variable. `options` are those of h5py."""
-    creation = h5p.create(h5p.DATASET_CREATE)
-    for used in storage.filters:
-        provide_filter(used.id)
-        if not h5z.filter_avail(used.id):
-            raise ValueError(f'{variable.view.subject}: the filter {used.name} needs the extra "codecs"')
-        # Bitshuffle puts three numbers of its own before those that it is given.
-        given = used.parameters[3:] if used.id == BITSHUFFLE else used.parameters
-        creation.set_filter(used.id, h5z.FLAG_MANDATORY if used.id == CHECKSUM else h5z.FLAG_OPTIONAL, given)
-    shape = variable.view.shape
-    if storage.chunks:
-        # h5py allows no chunk on an axis that is empty for ever.
-        options["maxshape"] = [
-            None if grows or not n else n for n, grows in zip(shape, unlimited, strict=True)
-        ]
-        options["maxshape"], options["chunks"] = tuple(options["maxshape"]), storage.chunks
-    return group.create_dataset(name, shape, dcpl=creation, **options)
-
-
-def write_attribute(owner: Any, name: str, value: Any) -> None:
-    """Write an array as it is. h5py's own way reorders attributes, and refuses Latin-1 strings."""
-    space = h5s.create(h5s.NULL) if is_null(value) else h5s.create_simple(value.shape)
-    if h5a.exists(owner.id, encode(name)):
-        h5a.delete(owner.id, encode(name))
-    attribute = h5a.create(owner.id, encode(name), h5t.py_create(value.dtype, logical=True), space)
-    if not is_null(value):
-        stored = np.array(value, order="C")
-        if is_text(value.dtype):
-            stored.flat[:] = [encode(item) for item in value.flat]
-        attribute.write(stored)

@@ -1,0 +1,46 @@
+"""From all that the files hold to what the copy is to hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...manifest.model import Group
+from .choosing import asked_for, narrowed, needed
+from .cutting import Cuts, cut_by_labels, cut_by_positions
+from .following import follow
+from .relations import Relations
+from .rooting import rooted_at
+from .sources import Original, check_complete
+
+
+class Subset(NamedTuple):
+    """The tree of the copy, whose variables are not yet cut. The paths are those in the source."""
+
+    root: Group
+    cuts: Cuts
+    top: str  # the group that has become the root
+    asked: set[str]  # the variables and groups that were named
+    kept: set[str]  # those, with all in them and all that they bring along
+
+
+def subset_of(
+    original: Original,
+    top: str,
+    names: Sequence[str] | None,
+    sel: Mapping[str, Any],
+    isel: Mapping[str, Any],
+) -> Subset:
+    """Choose the variables, cut the dimensions, let all follow that depends on them, and move the root."""
+    subject, settings = original.subject, original.tree.settings
+    relations = Relations(original.root)
+    asked = asked_for(relations.members, names, top, subject)
+    kept = needed(relations, asked)
+    root = narrowed(relations, kept, top)
+    if not (original.is_plain or original.joined):  # HDF5 itself copies what we cannot read
+        check_complete(root)
+    cuts = Cuts()
+    cut_by_labels(cuts, relations, kept, sel, subject, settings)
+    cut_by_positions(cuts, relations, kept, isel, subject)
+    root = follow(root, cuts, original.joined, settings)
+    return Subset(rooted_at(root, top, subject), cuts, top, asked, kept)
