@@ -80,6 +80,9 @@ WRITES = {
     "hdf replace": hdf(first_hdf, WHOLE, WHOLE, mode="w"),
     "hdf add": hdf(first_hdf, OTHERS, FIRST.merge(OTHERS)),
     "hdf append": hdf(growing_hdf, REST, WHOLE, append_axis=0),
+    "hdf overwrite": hdf(first_hdf, REST[["a"]], REST[["a"]], overwrite=True)._replace(
+        new=arrays(FIRST) | arrays(REST[["a"]])
+    ),
     "shards replace": hdf(sharded_hdf, WHOLE[["a"]], WHOLE[["a"]], mode="w", shards=2),
     "shards add": hdf(sharded_hdf, OTHERS[["c"]], FIRST.merge(OTHERS[["c"]]), shards=2),
     "netcdf new": netcdf(None, WHOLE[["a"]], WHOLE[["a"]], mode="w-"),

@@ -40,7 +40,9 @@ def interrupted(tmp_path, interrupted_bytes):
     assert path.read_bytes() == interrupted_bytes
 
 
-@pytest.mark.parametrize("kind", ["hdf add", "hdf append", "netcdf overwrite", "append after a kill"])
+@pytest.mark.parametrize(
+    "kind", ["hdf add", "hdf append", "hdf overwrite", "netcdf overwrite", "append after a kill"]
+)
 def test_a_power_cut_at_any_moment(tmp_path, kind):
     write, path, chance = WRITES[kind], tmp_path / NAME, random.Random(0)
     write.prepare(path)
@@ -135,6 +137,17 @@ def test_the_command_restores_every_byte(tmp_path, capsys):
     assert path.read_bytes() == old
     assert main(["repair", str(tmp_path / "missing.h5")]) == 1
     assert "missing.h5" in capsys.readouterr().err
+
+
+def test_the_format_of_the_journal_stays(write):
+    """Users keep such files, so this one is made by hand: pages, their numbers, and a trailer."""
+    old, page = (path := write(OLD)).read_bytes(), 2**16
+    broken = old[:8] + b"\xff" + bytes(len(old) - 9)
+    trailer = struct.pack("<2q3Q", 0, 1, len(old), 8, 2) + b"hslab journal 1\n"
+    path.write_bytes(broken + b"new chunks" + old.ljust(2 * page, b"\0") + trailer)
+    np.testing.assert_array_equal(hs.open_array(path, "x").read(), OLD)
+    assert main(["repair", str(path)]) == 0
+    assert path.read_bytes() == old
 
 
 def test_a_journal_that_was_left_over_is_never_applied(tmp_path):
