@@ -18,8 +18,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType, ModuleType
 from typing import Any, TypeAlias
 
-# Takes the absolute path of a target and the data to save, or None if that is unknown. It raises to refuse.
-Check: TypeAlias = Callable[[str, Sequence[Any] | None], None]
+# Takes the absolute path of a target, the data to save or None if that is unknown, and whether the target is
+# to be emptied. It raises to refuse.
+Check: TypeAlias = Callable[[str, Sequence[Any] | None, bool], None]
 
 _WRITERS = "xarray.backends.writers"
 _OPENER = "get_writable_netcdf_store"
@@ -45,7 +46,7 @@ def _install(writers: ModuleType, check: Check) -> None:
         if _absolute(all_paths[:1]) == paths:  # no file is emptied if a later one would be refused
             paths = _absolute(all_paths)
         for path in paths:
-            check(path, saved or None)
+            check(path, saved or None, options.get("mode") != "a")
         return open_store(*arguments, **options)
 
     setattr(writers, _OPENER, guarded)

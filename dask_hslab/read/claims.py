@@ -64,8 +64,12 @@ class Claim:
     def candidates(self, keys: Sequence[_Key]) -> Iterator[File]:
         """Yield the files that have one of these keys. It takes no call to the file system."""
         if self._files is None:
+            try:
+                known = files_of(self._source)
+            except (OSError, ValueError):  # a damaged index must not stop the writing of other files
+                known = [leaf.file for leaf in self._source.leaves]
             files: dict[_Key, list[File]] = {}
-            for file in files_of(self._source):
+            for file in known:
                 for key in _keys_of(file):
                     files.setdefault(key, []).append(file)
             self._files = files
@@ -125,16 +129,16 @@ def files_read_at(path: str) -> list[File]:
     return [file for claim in _live_claims() for file in claim.candidates(keys)]
 
 
-def _refuse_if_read(path: str, saved: Sequence[Any] | None) -> None:
-    """Raise if a local file must not be emptied. `saved` is the data to write, or None if that is unknown."""
-    if _reason_to_refuse(path, saved) is None:
+def _refuse_if_read(path: str, saved: Sequence[Any] | None, empties: bool) -> None:
+    """Raise if a local file is still needed. `saved` is the data to write, or None if that is unknown."""
+    if _reason_to_refuse(path, saved, empties) is None:
         return
     gc.collect()  # a cycle of references may keep an array that was dropped
-    if reason := _reason_to_refuse(path, saved):
+    if reason := _reason_to_refuse(path, saved, empties):
         raise PermissionError(errno.EACCES, f"cannot write {path!r}: {reason}, or save with hs.to_netcdf")
 
 
-def _reason_to_refuse(path: str, saved: Sequence[Any] | None) -> str | None:
+def _reason_to_refuse(path: str, saved: Sequence[Any] | None, empties: bool) -> str | None:
     try:
         status = os.stat(path)
     except OSError:
@@ -152,7 +156,7 @@ def _reason_to_refuse(path: str, saved: Sequence[Any] | None) -> str | None:
                 is_in_use |= not claim.is_released and _is_readable(file, status)
     if readers and not readers.isdisjoint(_claims_in(saved)):
         return "the data to save is still to be read from it; load the data first"
-    if is_in_use:
+    if is_in_use and empties:
         return "an array or a dataset still reads from it; close or delete that first"
     return None
 

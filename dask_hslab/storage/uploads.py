@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import posixpath
 import shutil
@@ -99,25 +100,42 @@ class StagedUpload(Upload):
             self._write(staged)
             with self._checked_alone():
                 self.may_have_landed = True
-                self._move(staged)
+                if self._move(staged):
+                    return
+                self._write(self._key, autocommit=False).commit()
         except BaseException:
             self._discard(staged)
             raise
+        self._discard(staged)
 
-    def _write(self, key: str) -> None:
-        """Unlike `put_file`, this stops at Ctrl-C."""
-        with open(self._path, "rb") as source, self._filesystem.open(key, "wb") as destination:
-            shutil.copyfileobj(source, destination, _STEP)
+    def _write(self, key: str, autocommit: bool = True) -> Any:
+        """Unlike `put_file`, this stops at Ctrl-C. Return the closed file."""
+        destination = self._filesystem.open(key, "wb", autocommit=autocommit)
+        try:
+            with open(self._path, "rb") as source:
+                shutil.copyfileobj(source, destination, _STEP)
+        except BaseException:
+            with suppress(Exception):
+                destination.discard()
+            with suppress(AttributeError):
+                destination.closed = True  # or else the collector would close it, and so commit it
+            raise
+        destination.close()
+        return destination
 
-    def _move(self, staged: str) -> None:
+    def _move(self, staged: str) -> bool:
+        """Return False if the store cannot move an object, or not onto another. It may then commit one."""
         try:
             self._filesystem.mv(staged, self._key)
         except NotImplementedError:
-            self.may_have_landed = False
-            cause = "the store cannot move an object, so a failure could leave part of one"
-            raise BadReply(f"{cause}; save to a local file, and upload that", transient=False) from None
+            return False
+        except OSError as error:
+            if error.errno == errno.EEXIST:  # as SMB says
+                return False
+            raise
         if self._filesystem.exists(staged):  # HDFS does not say when it has refused
             raise BadReply("the store does not move an object onto another", transient=False)
+        return True
 
 
 class S3Upload(Upload):

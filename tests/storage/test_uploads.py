@@ -1,10 +1,12 @@
 """An upload lands whole or not at all, keeps what describes the object, and knows whether it landed."""
 
+import gc
 import uuid
 
 import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from moto.s3.responses import S3Response
 
 import dask_hslab as hs
@@ -155,6 +157,37 @@ def test_ctrl_c_in_a_store_that_shows_an_object_while_it_is_written(url, monkeyp
     with pytest.raises(KeyboardInterrupt):
         replace(url, b"new")
     assert folder_of(url) == {"file": b"old"}
+
+
+def test_a_store_that_cannot_move_and_commits_on_close():
+    class Blob(AbstractBufferedFile):
+        def write(self, data):
+            super().write(data)
+            if data == b"interrupted" and self.path == "box/file":
+                raise KeyboardInterrupt
+
+        def _upload_chunk(self, final=False):
+            objects[self.path] = self.buffer.getvalue()
+
+    class Blobs(AbstractFileSystem):
+        protocol = "hslab-blobs"
+
+        def _open(self, path, mode, autocommit, **_):
+            return Blob(self, path, mode, autocommit=autocommit)
+
+        def mv(self, source, destination):
+            raise NotImplementedError
+
+        def rm_file(self, path):
+            del objects[path]
+
+    objects = {}
+    fsspec.register_implementation(Blobs.protocol, Blobs, clobber=True)
+    replace("hslab-blobs://box/file", b"old")
+    with pytest.raises(KeyboardInterrupt):
+        replace("hslab-blobs://box/file", b"interrupted")
+    gc.collect()
+    assert objects == {"box/file": b"old"}
 
 
 def test_a_store_without_conditions_lets_only_one_of_two_updates_land(url, monkeypatch):

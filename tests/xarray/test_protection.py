@@ -136,6 +136,12 @@ def test_any_live_array_keeps_its_file(path, open_):
     assert xr.load_dataset(path).identical(day(2))
 
 
+def test_other_data_may_be_added_to_a_file_that_is_read(path):
+    slab = hs.open_array(path, "v")
+    day(0).rename(v="w").to_netcdf(path, mode="a")
+    assert hs.open_array(path, "w").shape == slab.shape
+
+
 def test_other_lazy_data_may_replace_a_closed_dataset(path, tmp_path):
     day(1).to_netcdf(tmp_path / "1.nc")
     with xr.open_dataset(path, engine="hslab", chunks={}) as closed:
