@@ -27,8 +27,3 @@ def access_properties(access: DatasetAccess) -> h5p.PropDAID:
     properties.set_virtual_view(access.virtual_view)
     properties.set_virtual_printf_gap(access.virtual_printf_gap)
     return properties
-
-
-def folders_in(variable: str) -> list[str]:
-    """Return the folders that an environment variable lists. HDF5 expands nothing in such a list."""
-    return os.environ.get(variable, "").split(os.pathsep)

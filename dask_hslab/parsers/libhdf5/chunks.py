@@ -33,12 +33,6 @@ def has_chunks(stored: StoredDataset, settings: Settings) -> bool:
     return ask(question)
 
 
-def all_chunks(stored: StoredDataset, settings: Settings) -> ChunkIndex:
-    index = stored.tree.chunk_index(stored)
-    assert index
-    return index
-
-
 def list_chunks(stored: StoredDataset, settings: Settings) -> ChunkIndex:
     """Return the table of all chunks."""
 
