@@ -38,6 +38,7 @@ class IndexRoot(NamedTuple):
     shape: tuple[int, ...]
     limits: tuple[int | None, ...]
     chunks: tuple[int, ...]
+    grid: tuple[int, ...]
     chunk_bytes: int
     is_filtered: bool
     has_raw_edges: bool  # whether chunks that reach past the shape skip the filters

@@ -29,7 +29,8 @@ class Filter(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+# It is never changed. Saying so with `frozen` would make it five times as slow to create.
+@dataclass(slots=True, unsafe_hash=True)
 class StoredDataset:
     """A dataset. Where its elements are arrays, their axes follow its own `rank` axes in every shape."""
 

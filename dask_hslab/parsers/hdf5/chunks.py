@@ -70,7 +70,7 @@ def _search(stored: StoredDataset, root: IndexRoot, wanted: Indices | None, sett
 
 def read_table(image: Image, root: IndexRoot, wanted: Indices | None) -> bytes | bytearray:
     """Return the rows of all chunks, or of those at the ascending positions `wanted`."""
-    grid = tuple([-(-size // length) for size, length in zip(root.shape, root.chunks, strict=True)])
+    grid = root.grid
     if root.address < 0 or 0 in grid:
         return b""
     table: bytes | bytearray

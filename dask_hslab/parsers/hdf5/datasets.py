@@ -116,24 +116,19 @@ def _index_root(place: Place, datatype: Datatype, is_filtered: bool, settings: S
         return None
     if header.element_size != datatype.size:
         raise Damage("the layout message is damaged: its elements have another size than the dataset's type")
-    if math.prod(shape) >= 2**62 and _count_chunks(shape, chunks) >= 2**62:
+    grid = tuple([-(-length // step) for length, step in zip(shape, chunks, strict=True)])
+    if math.prod(grid) >= 2**62:
         return None  # they have no positions in 64 bits
     kind, address, has_raw_edges, entry = header.chunk_index
-    return IndexRoot(kind, address, shape, header.limits, chunks, size, is_filtered, has_raw_edges, entry)
-
-
-def _count_chunks(shape: Sequence[int], chunks: Sequence[int]) -> int:
-    return math.prod([-(-size // length) for size, length in zip(shape, chunks, strict=True)])
+    return IndexRoot(
+        kind, address, shape, header.limits, chunks, grid, size, is_filtered, has_raw_edges, entry
+    )
 
 
 def _few_chunks(place: Place, root: IndexRoot, settings: Settings) -> bytes | None:
     """Return the table of a small dataset while its file is at hand. Coming back for it would cost more."""
     image = place.reader.image
-    if (
-        image
-        and place.reader.file.is_at_hand(settings)
-        and _count_chunks(root.shape, root.chunks) <= _FEW_CHUNKS
-    ):
+    if image and place.reader.file.is_at_hand(settings) and math.prod(root.grid) <= _FEW_CHUNKS:
         try:
             return bytes(read_table(image, root, None))
         except Damage:

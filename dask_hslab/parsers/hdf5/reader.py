@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -106,7 +105,7 @@ class DirectReader:
         self._headers: dict[int, Header] = {}
         self._links: dict[int, Mapping[str, Link] | None] = {}
         self._attributes: dict[int, ObjectAttributes] = {}
-        self._lookups: Counter[int] = Counter()
+        self._lookups: dict[int, int] = {}
 
     def header(self, address: int) -> Header:
         if address not in self._headers:
@@ -125,10 +124,11 @@ class DirectReader:
         return links
 
     def links_named(self, group: Header, name: str) -> Mapping[str, Link]:
-        self._lookups[group.address] += 1
-        if group.address in self._links or self._lookups[group.address] > _LOOKUPS_BEFORE_LISTING:
-            return self.links(group)
-        return read_links(self._image, group, encode(name))
+        if group.address not in self._links:
+            lookups = self._lookups[group.address] = self._lookups.get(group.address, 0) + 1
+            if lookups <= _LOOKUPS_BEFORE_LISTING:
+                return read_links(self._image, group, encode(name))
+        return self.links(group)
 
     def known_groups(self, group: Header) -> Container[int]:
         return known_groups(self._image, group)

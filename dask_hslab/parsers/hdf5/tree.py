@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, replace
 
-from ...errors import DamagedFileError
+from ...errors import DamagedFileError, where
 from ...hints import Settings
 from ...manifest.chunks import ChunkIndex
 from ...manifest.dataset import StoredDataset
@@ -38,11 +39,11 @@ class HDF5Tree:
             describer = Describer(visiting, self, resolver)
 
             def describe(name: str) -> Variable | Group:
-                place = visiting.follow(root, name)
                 try:
-                    return describer.describe(place, name)
+                    return describer.describe(visiting.follow(root, name), name)
                 except Damage as damage:
-                    raise DamagedFileError(f"{place.where}: {damage}") from None
+                    subject = where(self.file.path, posixpath.join("/", name))
+                    raise DamagedFileError(f"{subject}: {damage}") from None
 
             return map_in_one_round(describe, names)
 

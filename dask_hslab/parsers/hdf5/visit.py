@@ -82,6 +82,7 @@ class Visit:
     def __init__(self, settings: Settings, by_library: bool) -> None:
         self.settings, self._by_library = settings, by_library
         self._roots: dict[str, Place] = {}
+        self._latest: tuple[Place, str, Place] | None = None  # a start, a path, and the group there
         self._handles: contextlib.ExitStack | None = None
 
     def __enter__(self) -> Visit:
@@ -134,7 +135,18 @@ class Visit:
 
     def follow(self, start: Place, path: str) -> Place:
         """Return the object at a path, which is absolute or relative to `start`; or raise KeyError."""
-        return _Walk(self, start, path).along(start, path)
+        # Paths come in runs through one group, as those of a glob do.
+        folder, _, name = path.rpartition("/")
+        if self._latest and self._latest[:2] == (start, folder) and name != ".":
+            group = self._latest[2]
+            if isinstance(link := group.reader.links_named(group.header, name).get(name), int):
+                return self.member(group, name, link)
+        walk = _Walk(self, start, path)
+        if not folder:
+            return walk.along(start, path)
+        group = walk.along(start, folder)
+        self._latest = (start, folder, group) if group.header.kind == "group" else None
+        return walk.along(group, name)
 
     def member(self, group: Place, name: str, link: Link) -> Place:
         """Return what one of a group's links leads to."""

@@ -1,7 +1,5 @@
 """Where HDF5 looks for the other files that a dataset or a link names."""
 
-import os
-
 from h5py import h5d, h5p
 
 from ...storage.file import DatasetAccess
