@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import dask.array as da
 from numpy.typing import DTypeLike
 
 from ..cf.attributes import as_h5py_shows
@@ -15,10 +14,12 @@ from ..hints import resolve_hints
 from ..locating import describe_matches
 from ..manifest.model import BARE_DIMENSION, NOT_A_COORDINATE
 from ..read.fields import dataset_of_fields, names_fields
-from ..read.graph import to_dask, transposed
 from ..read.joining import make_view
 from ..read.view import View
 from .slab import Slab
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 def open_array(
@@ -141,6 +142,8 @@ def from_hdf(
     >>> hs.from_hdf("ramp.h5", "x", select=[0, 3]).sum(axis=0).compute()
     array([ 9, 11, 13])
     """
+    from ..read.graph import to_dask, transposed  # dask.array is slow to import, and a Slab needs none
+
     if unknown := options.keys() - open_array.__kwdefaults__.keys():  # type: ignore[union-attr]
         raise TypeError(f"from_hdf() got an unexpected keyword argument {min(unknown)!r}")
     fields, select = (select, ...) if names_fields(select) else (None, select)
