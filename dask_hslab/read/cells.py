@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..hints import Settings
+from ..manifest.chunks import ChunkIndex
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Derived
 from ..manifest.mosaic import Mosaic, Source
@@ -33,6 +34,7 @@ Extent: TypeAlias = tuple[int, int]  # where a cell starts and stops along one a
 Piece: TypeAlias = tuple[Extent, Any, slice]
 
 _STRETCH = 8 * 2**10  # so many contiguous bytes take no longer to read than a few
+_MOST_LISTED = 2**16  # chunks in a table that a decoder may keep from leaving the cache
 
 
 class Cell(NamedTuple):
@@ -165,6 +167,8 @@ class CellDecoder:
         destination = Destination([Runs(0, length) for length in lengths], self._buffer.reshape(lengths))
         self._decoder = make_decoder(stored, stored.chunks or lengths, destination, settings)
         self._steps = stored.chunks or _strides(stored)
+        self._chunk_count = math.prod(stored.chunk_counts)
+        self._whole_index: ChunkIndex | None = None
 
     @classmethod
     def like(cls, source: Source, extents: Sequence[Extent], settings: Settings) -> CellDecoder | None:
@@ -194,13 +198,24 @@ class CellDecoder:
                     return None
                 numbers.append(number)
             decoder.chunks[0] = numbers
-            decoder.read_chunks()
+            self._read_chunk()
         else:
             address = stored.address or 0
             for (axis, origin), stride in zip(self._places, self._steps, strict=True):
                 address += (extents[axis][0] - origin) * stride
             decoder.fetch(np.array([[0, address, decoder.chunk_bytes, 0]]))
         return None if decoder.undecided else Cell(self._buffer.copy(), self._files)
+
+    def _read_chunk(self) -> None:
+        """Once all chunks are listed, hold on to the list: asking for it takes a tenth of a small read."""
+        stored, decoder = self._stored, self._decoder
+        index = self._whole_index or stored.tree.chunk_index(stored, decoder.chunks)
+        if index is None:
+            decoder.read_chunks()
+            return
+        if len(index.numbers) == self._chunk_count <= _MOST_LISTED:
+            self._whole_index = index
+        decoder.fetch(index.look_up(decoder.chunks))
 
 
 def _dataset_holding(

@@ -43,7 +43,7 @@ _MOST_CELLS = 64  # of one read
 # The kernel takes many cells in one call and on all cores. That is quicker, unless they are used again.
 _FEW_CELLS, _WORTH_KEEPING = 8, 16 * 2**10
 _SMALL_CELL = 256 * 2**10  # beside decoding a larger one, planning costs little
-_DECODER_MEMORY = 2**19 + 4 * _SMALL_CELL  # a generous guess, with that of the kernel and a codec
+_DECODER_MEMORY = 64 * 2**10  # a guess for the kernel and a codec, beside four cells
 
 _numbers = itertools.count()
 
@@ -179,8 +179,10 @@ class RecentCells:
         """Decode the missing cells into their places, if that pays. Tell whether it did."""
         is_repeated, self._is_repeated = self._is_repeated, True
         itemsize = self._dtype.itemsize
-        shapes = [[stop - start for start, stop in extents] for extents in missing.values()]
-        decoded, wanted = sum(map(math.prod, shapes)) * itemsize, count * itemsize
+        shapes, decoded, wanted = [], 0, count * itemsize
+        for extents in missing.values():
+            shapes.append([stop - start for start, stop in extents])
+            decoded += math.prod(shapes[-1]) * itemsize
         if decoded > (self._settings.block_size if self._is_compressed else max(_SMALL_CELL, 4 * wanted)):
             return False
         is_used_up = decoded == wanted and len(missing) == len(found)
@@ -207,7 +209,8 @@ class RecentCells:
         decoder = CACHE.get(tuple(key))
         if decoder is None:
             decoder = CellDecoder.like(self._source, extents, self._settings) or False
-            CACHE.put(tuple(key), decoder, _DECODER_MEMORY if decoder else 0, self._limit)
+            size = _DECODER_MEMORY + 4 * math.prod(shape) * self._dtype.itemsize
+            CACHE.put(tuple(key), decoder, size if decoder else 0, self._limit)
         return decoder.decode(extents) if decoder else None
 
 

@@ -109,7 +109,7 @@ def test_a_field_decodes_each_chunk_once(write):
 
 def test_only_the_last_chunks_are_kept(write):
     path = write(np.zeros((100, 1000)), chunks=(10, 1000), **GZIP)
-    slab = hs.open_array(path, "x", hints={"block_size": 130_000})  # twice this holds three chunks
+    slab = hs.open_array(path, "x", hints={"block_size": 320_000})  # twice this: a decoder and 3 chunks
     before = hs.counters()
     for row in [*range(100), 80, 0]:
         slab[row].read()

@@ -1,6 +1,7 @@
 """The blocks of an archive, and what other libraries make of them."""
 
 import flox  # noqa: F401  (without it, xarray would quietly take its own way)
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -119,3 +120,16 @@ def test_what_preprocess_computes_has_equal_blocks(tmp_path):
 def test_a_bad_size_names_its_dimension(paths):
     with pytest.raises(ValueError, match="does not fit 'lat'"):
         hs.open_mfdataset(paths, chunks={"lat": -3})
+
+
+def test_a_size_goes_with_a_dimension_that_preprocess_renames(paths):
+    ours = hs.open_mfdataset(paths, chunks={"lon": 4}, preprocess=lambda dataset: dataset.rename(lon="x"))
+    assert ours.chunks["x"] == (4, 2)
+
+
+def test_a_variable_that_ends_early_is_one_block_for_its_file(tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createVariable("time", "f8", ("time",))[:] = np.arange(10)
+        file.createVariable("short", "f8", ("time",), chunksizes=(2,))[:4] = 1
+    assert hs.open_mfdataset([tmp_path / "a.nc"], chunks=-1).chunks["time"] == (10,)
