@@ -14,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
+from dask_hslab.read import tasks
 from dask_hslab.read.graph import automatic_origins, view_of_array
 
+from ..conftest import in_new_process
 from ..oracle import assert_same
 
 SHAPE, CHUNKS = (14, 9, 8), (3, 4, 8)
@@ -62,7 +64,10 @@ def indices(length):
 
 
 @given(st.data())
-def test_a_chain_equals_numpy_and_decodes_each_needed_chunk_once(sources, data):
+def test_a_chain_equals_numpy_and_decodes_each_needed_chunk_once(sources, monkeypatch, data):
+    monkeypatch.setattr(
+        tasks, "_CHEAP_BLOCK", data.draw(st.sampled_from([0, 2**20]))
+    )  # as if chunks were large
     paths, numbers = data.draw(st.sampled_from(sources))
     chunks = data.draw(st.sampled_from(["auto", "400B", (2, 3, 3), (1, -1, 4)]))
     mask = data.draw(st.booleans())
@@ -177,3 +182,9 @@ def test_automatic_blocks_are_known_after_arithmetic(sources):
     path = sources[0][0]
     assert [blocks for _, blocks in automatic_origins(hs.from_hdf(path, "x") + 1)] == [((14,), (9,), (8,))]
     assert not automatic_origins(hs.from_hdf(path, "x", chunks=-1) + 1)
+
+
+def test_under_query_planning_arrays_are_dasks_own(sources, monkeypatch):
+    monkeypatch.setenv("DASK_ARRAY__QUERY_PLANNING", "True")
+    code = "print(hs.from_hdf('all.h5', 'x', chunks=(-1, 2, 2))[3:, 5][1].sum().compute())"
+    assert int(in_new_process(code, sources[0][0].parent)) == VALUES[4, 5].sum()
