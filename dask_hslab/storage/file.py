@@ -53,7 +53,7 @@ class File(ABC):
     remote = False
     is_on_disk = False  # by a path at which another program may be writing it
     access: DatasetAccess | None = None  # if it stands for one dataset that the user has open
-    page_size = 16 * 2**10  # metadata is read in pieces of this size
+    page_size = 8 * 2**10  # metadata is read in pieces of this size
 
     @property
     def may_change(self) -> bool:

@@ -6,7 +6,6 @@ import math
 import sys
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ...manifest.types import decode
 from ._image import Cursor
 
 _DEEPEST = 32
+_MOST_KNOWN = 1024
 _MOST_AXES = 32
 _NULL_TERMINATED, _NULL_PADDED, _SPACE_PADDED = 0, 1, 2
 _FLOATS = (np.float16, np.float32, np.float64, np.longdouble)
@@ -64,20 +64,20 @@ class Datatype:
         return self.item.innermost if self.item and self.dtype.shape else self
 
 
+_KNOWN: dict[tuple[bytes, int], Datatype] = {}
+
+
 def parse_datatype(message: bytes, address_size: int) -> Datatype:
     """`address_size` is the file's, or 0 for a type that libhdf5 has laid out for memory."""
-    h5py = sys.modules.get("h5py")
-    if h5py is None or not hasattr(h5py, "get_config"):
-        return _parsed(message, address_size, ("r", "i"), (b"FALSE", b"TRUE"))
-    config = h5py.get_config()
-    return _parsed(message, address_size, config.complex_names, config.bool_names)
-
-
-@lru_cache(maxsize=1024)
-def _parsed(
-    message: bytes, address_size: int, complex_names: tuple[str, str], bool_names: tuple[bytes, bytes]
-) -> Datatype:
-    return _TypeParser(message, address_size, complex_names, bool_names).datatype()
+    datatype = _KNOWN.get((message, address_size))
+    if datatype is None:
+        parser = _TypeParser(message, address_size)
+        datatype = parser.datatype()
+        if len(_KNOWN) >= _MOST_KNOWN:
+            _KNOWN.clear()
+        if not parser.depends_on_h5py:
+            _KNOWN[message, address_size] = datatype
+    return datatype
 
 
 def readable_part(datatype: Datatype) -> np.dtype[Any] | None:
@@ -129,15 +129,9 @@ def _layout_of(kind: type[np.floating[Any]]) -> _FloatLayout:
 
 
 class _TypeParser:
-    def __init__(
-        self,
-        message: bytes,
-        address_size: int,
-        complex_names: tuple[str, str],
-        bool_names: tuple[bytes, bytes],
-    ) -> None:
+    def __init__(self, message: bytes, address_size: int) -> None:
         self._message, self._address_size = message, address_size
-        self._complex_names, self._bool_names = complex_names, bool_names
+        self.depends_on_h5py = False
         self._cursor = Cursor(message, "datatype message", 8, 8)
         self._depth = 0
 
@@ -170,6 +164,12 @@ class _TypeParser:
     def _check(self, condition: bool, cause: str) -> None:
         if not condition:
             raise self._cursor.damage(cause)
+
+    def _convention(self, setting: str, default: tuple[Any, Any]) -> tuple[Any, ...]:
+        """Return the names by which h5py knows complex numbers or booleans. A user may have changed them."""
+        self.depends_on_h5py = True
+        get_config = getattr(sys.modules.get("h5py"), "get_config", None)
+        return tuple(getattr(get_config(), setting)) if get_config else default
 
     def _integer(self, version: int, flags: int, size: int) -> Datatype:
         offset, precision = self._cursor.number(2), self._cursor.number(2)
@@ -301,7 +301,9 @@ class _TypeParser:
         return Field(name, offset, self._array_of(datatype, tuple(lengths[:rank])) if rank else datatype)
 
     def _as_complex(self, fields: list[Field], size: int) -> Datatype | None:
-        if tuple(field.name for field in fields) != tuple(self._complex_names):
+        if [field.datatype.dtype.kind for field in fields] != ["f", "f"]:
+            return None
+        if tuple(field.name for field in fields) != self._convention("complex_names", ("r", "i")):
             return None
         real, imaginary = fields
         if real.datatype.dtype != imaginary.datatype.dtype:
@@ -332,7 +334,10 @@ class _TypeParser:
         if base.form is Form.UNKNOWN:
             return base
         values = np.frombuffer(stored, base.dtype).tolist()
-        if dict(zip(names, values, strict=True)) == dict(zip(self._bool_names, (0, 1), strict=True)):
+        by_value = dict(zip(values, names, strict=True))
+        if sorted(values) == [0, 1] and (by_value[0], by_value[1]) == self._convention(
+            "bool_names", (b"FALSE", b"TRUE")
+        ):
             is_plain = base.form is Form.PLAIN and base.dtype == np.int8
             return Datatype(Form.PLAIN if is_plain else Form.ODD, np.dtype(bool), size)
         members = dict(zip(map(decode, names), values, strict=True))
