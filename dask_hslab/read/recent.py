@@ -60,7 +60,7 @@ class RecentCells:
         self._converts = not view.conversion.keeps(self._dtype)
         self._limit = 2 * view.settings.block_size
         self._number = next(_numbers)  # in the keys of its entries
-        self._is_repeated = False
+        self._was_read = self._has_missed = False
 
     @cached_property
     def _axes(self) -> list[AxisCells]:
@@ -86,6 +86,9 @@ class RecentCells:
 
     def read(self, view: View, box: Box | None) -> NDArray[Any] | None:
         """Return the values of a view of this source. A `box` selects from a view that shows everything."""
+        is_first, self._was_read = not self._was_read, True
+        if is_first and (box or view).shape == self._source.shape:  # most small datasets are read once, whole
+            return None
         if not self._axes:
             return None
         try:
@@ -177,7 +180,7 @@ class RecentCells:
 
     def _fill(self, found: list[Any], missing: dict[int, Extents], count: int) -> bool:
         """Decode the missing cells into their places, if that pays. Tell whether it did."""
-        is_repeated, self._is_repeated = self._is_repeated, True
+        is_repeated, self._has_missed = self._has_missed, True
         itemsize = self._dtype.itemsize
         shapes, decoded, wanted = [], 0, count * itemsize
         for extents in missing.values():

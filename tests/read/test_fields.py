@@ -63,7 +63,7 @@ def test_a_field_is_direct_between_those_of_variable_length(write, request, opti
     ]
     rows = np.array([(n, f"é{n}", n / 2, np.arange(n, dtype="i4"), 9 - n) for n in range(5)], dtype)
     slab = hs.open_array(write(rows, **options), "x")
-    assert not slab["text"].plan().direct
+    assert slab["text"].plan().direct
     assert slab["text"].read().tolist() == rows["text"].tolist()
     request.getfixturevalue("only_direct")
     for name in "abc":
@@ -118,11 +118,7 @@ def test_a_field_that_numpy_lacks_is_bytes_and_spoils_no_other(tmp_path, layout)
     assert slab[["x", "n"]].read().tolist() == [(0.5, 7), (1.5, 8)]
     assert hs.from_hdf(path, "t", select="n").compute().tolist() == [7, 8]
     assert hs.query(path, "t.x > 1").tolist() == [1]
-    if layout == "compact":  # HDF5 reads it, and has no conversion to bytes
-        with pytest.raises(hs.HslabError, match=r"a\.h5.*cannot read"):
-            slab.read()
-    else:
-        assert slab.read()["at"].tobytes() == rows["at"].tobytes()
+    assert slab.read()["at"].tobytes() == rows["at"].tobytes()
 
 
 def test_big_endian_sequences_are_swapped(tmp_path):

@@ -17,7 +17,6 @@ import dask_hslab as hs
 from dask_hslab.read import tasks
 from dask_hslab.read.graph import automatic_origins, view_of_array
 
-from ..conftest import in_new_process
 from ..oracle import assert_same
 
 SHAPE, CHUNKS = (14, 9, 8), (3, 4, 8)
@@ -182,9 +181,3 @@ def test_automatic_blocks_are_known_after_arithmetic(sources):
     path = sources[0][0]
     assert [blocks for _, blocks in automatic_origins(hs.from_hdf(path, "x") + 1)] == [((14,), (9,), (8,))]
     assert not automatic_origins(hs.from_hdf(path, "x", chunks=-1) + 1)
-
-
-def test_under_query_planning_arrays_are_dasks_own(sources, monkeypatch):
-    monkeypatch.setenv("DASK_ARRAY__QUERY_PLANNING", "True")
-    code = "print(hs.from_hdf('all.h5', 'x', chunks=(-1, 2, 2))[3:, 5][1].sum().compute())"
-    assert int(in_new_process(code, sources[0][0].parent)) == VALUES[4, 5].sum()

@@ -211,3 +211,8 @@ def test_a_sample_is_a_slab_like_any_other(write):
         slab[20]
     with pytest.raises(IndexError, match="too many"):
         slab[1][1][1][1]
+
+
+def test_a_first_read_of_everything_is_planned_as_a_whole(write, planned):
+    np.testing.assert_array_equal(hs.open_array(write(VALUES), "x").read(), VALUES)
+    assert len(planned) == 1
