@@ -8,6 +8,7 @@ from h5py import h5d, h5f, h5g, h5p, h5s, h5t
 
 import dask_hslab as hs
 
+from ..conftest import in_new_process
 from .copies import assert_same_hdf5
 
 FRAMES = np.random.default_rng(0).integers(9999, size=(20, 50, 60), dtype="u2")
@@ -150,3 +151,22 @@ def test_links_to_groups_and_to_what_has_no_shape_are_followed(tmp_path, out):
     hs.copy(path, out, group="top")
     with h5py.File(out) as file:
         assert (file["outside/again"][:].tolist(), file["null"].shape) == ([1, 2], None)
+
+
+def test_a_dataset_that_cannot_be_cut_keeps_its_scale_whole(source, out):
+    with h5py.File(source, "a") as file:
+        file["pair"] = [1, 2]
+        file["pair"].make_scale()
+        file["times"].dims[0].attach_scale(file["pair"])
+    with pytest.raises(ValueError, match=r"'/times' in .*its type"):
+        hs.copy(source, out, isel={"pair": 0})
+
+
+def test_the_plugins_that_netcdf4_offers_do_not_stop_a_cut(tmp_path):
+    with h5py.File(tmp_path / "blosc.h5", "w") as file:
+        file.create_dataset("x", data=np.zeros(1000), **hdf5plugin.Blosc())
+    in_new_process(
+        'import netCDF4; hs.copy("blosc.h5", "out.h5", isel={"phony_dim_0": slice(500)})', tmp_path
+    )
+    with h5py.File(tmp_path / "out.h5") as file:
+        np.testing.assert_array_equal(file["x"], np.zeros(500))

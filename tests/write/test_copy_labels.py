@@ -83,6 +83,7 @@ def test_other_coordinates_lie_on_a_line(select):
             slice(170, 120),
             "write 120 to 170 for what lies between, or 170 to 480",
         ),
+        ([100, 130, 160, 190], EAST, slice(330, 30), "either of two regions"),
         (FROM_ZERO[::-1], EAST, slice(330, 30), "either of two regions"),
         (FROM_ZERO, {}, slice(330, 30), "if this is a longitude"),
         (FROM_ZERO, {"units": "degrees"}, slice(-60, 30), "if this is a longitude"),

@@ -23,13 +23,14 @@ from ...manifest.types import decode, encode
 from ...parsers.libhdf5.attributes import attribute_names
 from ...parsers.libhdf5.lock import ask
 from ...parsers.libhdf5.opening import open_file
+from ...parsers.libhdf5.plugins import provide_filter
 from ...storage.file import File
 from ..compressions import is_lossless
 from ..datasets import create_dataset, write_attributes
 from ..passthrough import check_sums
 from ..variables import group_of, to_write
 from . import objects
-from .paths import lineage, members_in
+from .paths import lineage, members_in, variables_in
 from .revising import differences
 from .rooting import moved
 from .storing import StorageRequest, original_of
@@ -44,6 +45,11 @@ def clone(path: str, tree: Tree, original: Group, subset: Subset, request: Stora
     place = _place_of(members_in(original)[subset.top]) or (tree.file, subset.top)
 
     def question() -> _Cloner:
+        # Once a dataset is open, HDF5 keeps the plugin that it has found for it, which may not suit.
+        for variable in variables_in(subset.root).values():
+            for leaf in variable.source.leaves:
+                for used in leaf.filters:
+                    provide_filter(used.id)
         with _opened(tree, *place) as top:
             is_root = subset.top == "/"
             with h5py.File(
@@ -382,19 +388,24 @@ class _Cloner:
 
     def _check_scales(self, source: _Source, path: str) -> None:
         """An axis may have several scales, and only one of them is its dimension."""
-        variable = self._variable(path)
-        if not (variable and self._cuts and h5a.exists(source.id, b"DIMENSION_LIST")):
+        if not (self._cuts and h5a.exists(source.id, b"DIMENSION_LIST")):
             return
-        lists = h5py.Dataset(source.id).attrs["DIMENSION_LIST"]
-        for dimension, references in zip(variable.dims, lists, strict=False):
+        variable = self._variable(path)
+        for axis, references in enumerate(h5py.Dataset(source.id).attrs["DIMENSION_LIST"]):
             for reference in references:
                 scale = self._variable(self._target_of(source, reference) or "")
-                if not (scale and scale.source.shape == (dimension.size,)):
+                if scale is None or scale.source.shape != source.id.shape[axis : axis + 1] or not scale.dims:
                     continue
-                if not np.array_equal(self._cuts.indices(scale.dims[0]), self._cuts.indices(dimension)):
+                (theirs,) = scale.dims
+                if variable is None:
+                    if theirs in self._cuts:
+                        raise ValueError(f"{source.where}: its type cannot be cut along {theirs.name!r}")
+                    continue
+                ours = variable.dims[axis]
+                if not np.array_equal(self._cuts.indices(theirs), self._cuts.indices(ours)):
                     raise ValueError(
-                        f"{source.where}: one of its axes has the scales {dimension.name!r} and "
-                        f"{scale.dims[0].name!r}; select the same positions of both"
+                        f"{source.where}: one of its axes has the scales {ours.name!r} and {theirs.name!r}; "
+                        "select the same positions of both"
                     )
 
 

@@ -87,7 +87,7 @@ def _refuse_stale_index(relations: Relations, path: str) -> None:
     if is_index or posixpath.join(folder, f"_i_{name}") in relations.members:
         raise JoinError(
             f"{subject}: a PyTables index would no longer fit its table",
-            WayOut("copy the table without its index, name it", {"variables": ...}),
+            WayOut("copy the table alone, without its index", {"variables": ...}),
         )
     for parts in ("data", "indices", "indptr"), ("data", "ir", "jc"):
         if name in parts and all(posixpath.join(folder, part) in relations.variables for part in parts):

@@ -51,9 +51,7 @@ class Circle:
         if first <= last or self._goes_round():
             return eastwards
         westwards = self._eastwards(last, first)
-        if not eastwards.size:
-            return westwards
-        is_one_piece = (np.diff(eastwards) == 1).all()
+        is_one_piece = eastwards.size > 0 and (np.diff(eastwards) == 1).all()
         if not westwards.size or (is_one_piece and (last - first) % _TURN <= _TURN / 2):
             return eastwards
         raise ValueError(

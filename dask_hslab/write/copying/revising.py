@@ -18,7 +18,7 @@ _STRINGS = np.dtype(object, metadata={"vlen": str})
 COMMAND = "dask-hslab copy"
 
 
-def revised(owner: _Owner, **changes: Any) -> _Owner:
+def revised(owner: _Owner, /, **changes: Any) -> _Owner:
     """Return a group or a variable with some attributes changed, in their places. None removes one."""
     attrs = {name: value for name, value in {**owner.attrs, **changes}.items() if value is not None}
     return cast(_Owner, owner._replace(attrs=attrs))

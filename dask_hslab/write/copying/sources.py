@@ -222,14 +222,14 @@ def check_complete(root: Group, warns: bool = True) -> None:
             if isinstance(member, Unreadable):
                 raise JoinError(
                     f"{group.subject}: {name!r} cannot be read: {member.cause}",
-                    WayOut("copy the others, name them", {"variables": ...}),
+                    WayOut("copy only the others", {"variables": ...}),
                 )
         owners: list[Group | Variable] = [group, *group.variables.values()]
         for owner in owners:
             for name, cause in owner.unreadable_attrs.items():
                 fact = f"{owner.subject}: the attribute {name!r} cannot be read: {cause}"
                 if name in KINDS and isinstance(owner, Variable):
-                    raise JoinError(fact, WayOut("copy the other variables, name them", {"variables": ...}))
+                    raise JoinError(fact, WayOut("copy only other variables", {"variables": ...}))
                 left_out.append(fact)
     if left_out and warns:
         warn(f"left out of the copy: {'; '.join(left_out)}")
