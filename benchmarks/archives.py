@@ -9,7 +9,7 @@ import xarray as xr
 import dask_hslab as hs
 
 from .harness import against, made, table
-from .jobs import FASTEST, GZIP, days, mean, same
+from .jobs import DAYS, FASTEST, GZIP, days, mean, same, structure
 from .labs import many_datasets
 
 MONTHS, VARIABLES, MEMBERS = 24, ("ua", "va", "ta", "hus"), range(4)
@@ -79,7 +79,47 @@ def select_and_rename(dataset):
 def preprocessed():
     ours = {"paths": days()[0], "preprocess": select_and_rename}
     result = against_netcdf4(lambda dataset: dataset["tos"], ours, ours | FASTEST)
-    return "The daily files, with a `preprocess` that selects and renames: the mean", result, "3x"
+    return "The daily files, with a `preprocess` that selects and renames: the mean", result, "3.5x"
+
+
+def write_unlike_days(folder):
+    """As a data service delivers them: each file has its own length, packing, origin of time and history."""
+    folder.mkdir(exist_ok=True)
+    random = np.random.default_rng(0)
+    grid = {"lat": np.arange(-88.0, 90, 4), "lon": np.arange(0.0, 360, 4)}
+    layouts = [GZIP | {"chunksizes": (1, 45, 90)}, GZIP | {"chunksizes": (1, 15, 30)}, {}]
+    for day in range(DAYS):
+        steps = 1 + day % 4
+        times = np.datetime64("2021-01-01T00") + 24 * day + 6 * np.arange(steps)
+        variables, encoding = {}, {}
+        for number in range(8):
+            values = random.normal(250 + number, 10, (steps, 45, 90))
+            variables[f"v{number}"] = ("time", *grid), values, {"units": "K", "long_name": f"field {number}"}
+            packing = {
+                "scale_factor": np.ptp(values) / 65_000,
+                "add_offset": (values.max() + values.min()) / 2,
+            }
+            encoding[f"v{number}"] = layouts[day % 3] | packing | {"dtype": "i2", "_FillValue": -32767}
+        attributes = {
+            f"attribute_{number}": f"some words about the product, {number}" for number in range(39)
+        }
+        attributes["history"] = f"day {day}: converted, regridded and checked\n" * 150
+        xr.Dataset(variables, {"time": times, **grid}, attributes).to_netcdf(
+            folder / f"{day:03}.nc", engine="netcdf4", encoding=encoding, unlimited_dims=["time"]
+        )
+
+
+def unlike_days():
+    paths = sorted(made("unlike-days", write_unlike_days).glob("*.nc"))
+
+    def check(ours, theirs):
+        xr.testing.assert_equal(structure(ours), structure(theirs))
+        xr.testing.assert_equal(ours["v7"][::50].compute(), theirs["v7"][::50].compute())
+        theirs.close()
+
+    ours = partial(hs.open_mfdataset, paths)
+    result = against(ours, partial(xr.open_mfdataset, paths, engine="netcdf4", **FASTEST), check)
+    return f"Open {len(paths)} files that differ in length, packing, origin of time and layout", result, "15x"
 
 
 def converted_copy():
@@ -97,5 +137,5 @@ def converted_copy():
 
 
 def run():
-    parts = variables_by_months, members_by_months, preprocessed, converted_copy, partial(many_datasets, 2000)
-    return table(("Job", "Result", "Target"), [part() for part in parts])
+    parts = variables_by_months, members_by_months, unlike_days, preprocessed, converted_copy
+    return table(("Job", "Result", "Target"), [*(part() for part in parts), many_datasets(2000)])

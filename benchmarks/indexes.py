@@ -75,6 +75,23 @@ def over_http():
                 )
 
 
+def daily_index():
+    paths, index = days()
+    path = index.with_name("anew.hslab")
+
+    def save():
+        path.unlink(missing_ok=True)
+        hs.save_index(paths, path, progress=False)
+
+    seconds = race({"save": save})["save"]
+    xr.testing.assert_identical(structure(hs.open_mfdataset(path)), structure(hs.open_mfdataset(paths)))
+    return (
+        f"Save the index of the {len(paths)} daily files",
+        milliseconds(seconds),
+        "2.5x as fast as release 389f1b4",
+    )
+
+
 def many_files(count):
     def write(folder):
         folder.mkdir(exist_ok=True)
@@ -120,4 +137,4 @@ def large_index():
 
 
 def run():
-    return table(("Measure", "Result", "Target"), [*over_http(), *large_index()])
+    return table(("Measure", "Result", "Target"), [*over_http(), daily_index(), *large_index()])

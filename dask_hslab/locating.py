@@ -21,7 +21,7 @@ from .parsers.netcdf3.tree import NetCDF3Tree
 from .read.joining import describe_all
 from .storage.expanding import is_fsspec_file, visit_each
 from .storage.file import File
-from .storage.globs import WILDCARD, natural
+from .storage.globs import WILDCARD, by_numbers
 from .storage.threads import fan_out
 
 _T = TypeVar("_T")
@@ -185,7 +185,7 @@ def _paths(tree: Tree, group: str, name: str, hopeful: bool) -> list[str]:
     found = _matches(tree, ["/" if name.startswith("/") else group or "/"], parts[:checked])
     matches = ["/".join([each, *parts[checked:]]) for each in found]
     # With no match, describing the path tells the user what is missing.
-    return sorted(set(matches), key=lambda match: (natural(match), match)) or [path]
+    return by_numbers(matches) or [path]
 
 
 def _matches(tree: Tree, paths: list[str], parts: list[str]) -> list[str]:

@@ -1,7 +1,10 @@
 """Small archives of netCDF files, and what xarray makes of them."""
 
+import os
+
 import numpy as np
 import xarray as xr
+from hypothesis import settings
 
 PACKED = {"dtype": "i2", "scale_factor": np.float32(0.01), "add_offset": np.float32(10), "_FillValue": -32768}
 GZIP = {"zlib": True, "chunksizes": (1, 2, 3)}
@@ -51,3 +54,8 @@ def assert_identical(ours, theirs):
     assert {name: each.dtype for name, each in ours.variables.items()} == {
         name: each.dtype for name, each in theirs.variables.items()
     }
+
+
+def examples(usual):
+    """Settings for a slow property test, which like the others follows HYPOTHESIS_EXAMPLES."""
+    return settings(max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", usual)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..archive.inputs import InputFile, InputReader
+from ..archive.inputs import InputReader
 from ..archive.joining import join_files
 from ..archive.spec import ConcatSpec
 from ..archive.tree import Archive, ArchiveTree
@@ -16,9 +16,8 @@ from ..errors import message_of, warn
 from ..hints import Settings
 from ..index.reading import IndexTree
 from ..index.records import FileRecord
-from ..locating import visit_files
+from ..locating import is_handle, visit_files
 from ..manifest.tree import Location, Tree
-from ..parsers.libhdf5.held import is_handle
 from ..storage.globs import WILDCARD
 from ..storage.threads import fan_out
 
@@ -214,17 +213,6 @@ def _answers(saved: Archive, spec: ConcatSpec) -> bool:
         return True
     others = [variable for name, variable in saved.root.variables.items() if variable.dim_names != (name,)]
     return not saved.new and all(set(saved.joined) <= set(variable.dim_names) for variable in others)
-
-
-def join_trees(trees: Sequence[Tree], spec: ConcatSpec) -> ArchiveTree:
-    """Like `open_archive`, for a list of files that have been found."""
-    reader = InputReader(spec)
-
-    def describe(tree: Tree) -> InputFile | None:
-        return None if isinstance(tree, IndexTree) else reader(tree)
-
-    files = fan_out(describe, trees, trees[0].settings.concurrency)
-    return _joined([Listed(tree, (n,), files[n]) for n, tree in enumerate(trees)], reader, spec)
 
 
 def _joined(listed: Sequence[Listed[Any]], reader: InputReader, spec: ConcatSpec) -> ArchiveTree:

@@ -118,7 +118,8 @@ def index_files(
     asked, spec = spec, spec_for(listed, spec)
     trees, positions, _ = zip(*without_indexes(listed, lambda tree: None), strict=True)
     if checks_dropped:
-        _check_dropped(asked.dropped, spec.group, trees)
+        typed = _variables_named(asked.dropped, spec.group, trees)
+        spec = spec._replace(dropped=spec.dropped - asked.dropped | typed)
     records = file_records([tree.file for tree in trees], target)
 
     scanned = _unchanged(old, trees, records, spec) if old else {}
@@ -163,16 +164,23 @@ def _listed(
     return others or listed
 
 
-def _check_dropped(dropped: Collection[str], group: str, trees: Sequence[Tree]) -> None:
-    known: dict[str, Any] = {}
-    for tree in trees:
-        if known.keys() >= set(dropped):
-            return
-        known |= dict.fromkeys(tree.netcdf_group(group).members)
-    for name in sorted(set(dropped) - known.keys()):
+def _variables_named(typed: Collection[str], group: str, trees: Sequence[Tree]) -> frozenset[str]:
+    """Return the variables of a group that are typed as "sst", "ocean/sst" or "/ocean/sst"."""
+    names: dict[str, None] = {}
+    found = {}
+    for tree in trees if typed else ():
+        names |= dict.fromkeys(tree.netcdf_group(group).members)
+        for given in typed:
+            name = posixpath.basename(given.rstrip("/"))
+            if name in names and posixpath.join(group, name).endswith("/" + given.strip("/")):
+                found[given] = name
+        if found.keys() == set(typed):
+            break
+    for given in sorted(set(typed) - found.keys()):
         raise ValueError(
-            f"{trees[0].file.path!r}: there is no variable {name!r} to drop{near_matches(name, known)}"
+            f"{trees[0].file.path!r}: there is no variable {given!r} to drop{near_matches(given, names)}"
         )
+    return frozenset(found.values())
 
 
 def _only_matched(paths: Any, target: Target) -> bool:
@@ -222,7 +230,8 @@ def _unchanged(
         if not (comparable and has_its_time(tree.file, record)):
             continue
         with contextlib.suppress(RefusedError):
-            if old.references.is_recorded(tree.file, record, "/", partial(old.metadata_crc, place)):
+            checksum, describes = partial(old.metadata_crc, place), partial(old.describes, place)
+            if old.references.is_recorded(tree.file, record, "/", checksum, describes):
                 known[number] = old.scanned(place, tree.file)
     return known
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import DTypeLike
 
+from ..archive.positions import join_datasets
 from ..cf.attributes import as_h5py_shows
 from ..cf.conversion import Mask
 from ..cf.options import ValueOptions
@@ -14,7 +15,6 @@ from ..hints import resolve_hints
 from ..locating import describe_matches
 from ..manifest.model import BARE_DIMENSION, NOT_A_COORDINATE
 from ..read.fields import dataset_of_fields, names_fields
-from ..read.joining import make_view
 from ..read.view import View
 from .slab import Slab
 
@@ -112,7 +112,7 @@ def _open(
         )
     if fields is not None:
         datasets = [dataset_of_fields(dataset, fields, options.relied_on) for dataset in datasets]
-    return make_view(datasets, options, settings, axis, stack), as_h5py_shows(datasets[0].attrs)
+    return join_datasets(datasets, options, settings, axis, stack), as_h5py_shows(datasets[0].attrs)
 
 
 def from_hdf(

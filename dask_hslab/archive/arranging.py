@@ -116,7 +116,7 @@ class Arranger:
         for file in files:
             labels = file.labels[name]
             users = [field for field, dimensions in file.fields.items() if name in dimensions]
-            if name in file.unlimited or not file.fields:
+            if name in file.unlimited or not users:
                 users.append("")
             for user in users:
                 first = firsts.setdefault(user, labels)

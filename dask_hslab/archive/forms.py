@@ -71,7 +71,7 @@ class Form(NamedTuple):
         attrs = as_netcdf_shows({name: value for name, value in part.attrs.items() if name in DECIDING})
         if self.change == "mask":
             options = ValueOptions("nan", scale=True, dtype=self.dtype)
-            return options.conversion(stored, [Member(part.subject, attrs, part.is_netcdf)])
+            return options.conversion(stored, Member(part.subject, attrs, part.is_netcdf))
         counts = self.change == "recount"
         return decode_for_xarray(part.subject, stored, attrs, part.is_netcdf, counts).conversion
 

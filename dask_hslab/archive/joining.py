@@ -18,10 +18,10 @@ from ..manifest.derived import Values
 from ..manifest.model import Variable
 from .arranging import BOTH_LABELS, Arranger, Extent, Placement, box_of, in_order
 from .assembling import Assembler
-from .forms import RELIED_ON, Form, common_encoding, masked_form
+from .forms import Form, common_encoding, masked_form
 from .inputs import InputFile
 from .listing import ResultGroups, with_all_coordinates
-from .parts import all_alike, attribute_key
+from .parts import all_alike
 from .places import Places, check_cover, overlap_error
 from .repeats import Comparison
 from .spec import ConcatSpec
@@ -37,7 +37,7 @@ def join_files(files: Sequence[InputFile], spec: ConcatSpec, settings: Settings)
 
 def joined_dimensions(files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> list[str]:
     """Return the dimensions whose labels put the files in their places, and so are not to be aligned."""
-    gatherer = Gatherer(files, spec.dimensions, settings)
+    gatherer = Gatherer(files, spec, settings)
     return _arranger(files, gatherer, gatherer.variables(range(len(files))), spec).chosen()
 
 
@@ -68,7 +68,7 @@ def _arranger(
 class _Join:
     def __init__(self, files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> None:
         self._files, self._spec, self._settings = files, spec, settings
-        self._gatherer = Gatherer(files, spec.dimensions, settings)
+        self._gatherer = Gatherer(files, spec, settings)
         self._variables = self._gatherer.variables(range(len(files)))
         arranger = _arranger(files, self._gatherer, self._variables, spec)
         self._extents, self._layout = arranger.files, arranger.arrange()
@@ -162,10 +162,10 @@ class _Join:
         if isinstance(choice, frozenset):
             return variable.path in choice
         if choice in (None, "minimal"):
-            # Scalar coordinates that differ between stacked files lie along the new dimension.
+            # Scalar coordinates and bounds that differ between stacked files lie along the new dimension.
             is_asked = choice is None or self._spec.compat != "override"
-            is_scalar = variable.is_coordinate and variable.has_labels
-            return along.new and is_scalar and is_asked and self._differs_along(variable, name)
+            is_short = variable.is_coordinate and (variable.has_labels or variable.bounded is not None)
+            return along.new and is_short and is_asked and self._differs_along(variable, name)
         return choice == "all" or self._differs_along(variable, name)
 
     def _differs_along(self, variable: VariableParts, name: str) -> bool:
@@ -214,7 +214,8 @@ class _Join:
         if places.overlap and added and not variable.stored:
             self._gatherer.hold([variable])  # a fixed field, which files that are cut unlike all repeat
         if places.overlap and not variable.stored:
-            raise overlap_error(*(self._paths[number] for number in places.overlap), [*joined.values()])
+            later, earlier = places.overlap
+            raise overlap_error(self._paths[later], self._paths[earlier], list(joined.values()))
 
         form = variable.form(places.has_gaps and all(shape))
         if variable.is_mapping and not all_alike(variable.parts.values(), ["GeoTransform"]):
@@ -262,11 +263,7 @@ class _Join:
         lengths = corners + np.array(shape, np.int64)
         corners[:, axes], lengths[:, axes] = places.starts[:count], places.lengths[:count]
         tiling = Tiling(np.array(list(places.shown)[:count], np.int64), corners, lengths, tuple(range(added)))
-        name = self._token + variable.path
-        if self._files[variable.owner].is_altered:
-            for part in variable.parts.values():
-                said = sorted(map(ascii, attribute_key(part.attrs, RELIED_ON)))
-                name += f"{part.source.token}{part.is_netcdf}{said}"
+        name = "" if self._files[variable.owner].is_altered else self._token + variable.path
         repeats = places.repeats if comparison else {}
         return FileTiles(shape, tiling, variable.parts, samples_of(variable.parts), name, repeats, comparison)
 

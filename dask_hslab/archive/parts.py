@@ -62,7 +62,7 @@ def kinds_among(parts: Mapping[int, Variable], names: Container[str] = DECIDING)
             for name, value in attrs.items()
             if name in names
         ]
-        kinds.setdefault((dtype, dtype.metadata and str(dtype.metadata), part.is_netcdf, *said), number)
+        kinds.setdefault((dtype, str(dtype.metadata), part.is_netcdf, *said), number)
     return {number: parts[number] for number in kinds.values()}
 
 

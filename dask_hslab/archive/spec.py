@@ -34,6 +34,7 @@ class ConcatSpec(NamedTuple):
     data_vars: Choice = None
     coords: Choice = None
     as_xarray_lists: bool = False  # whether combine="nested" was asked for by that name
+    coordinate_links: tuple[str, ...] = ("coordinates",)  # the attributes that name coordinates
     stacks_bounds: bool = True  # if not, bounds get a new dimension only with their coordinate
 
     @property

@@ -17,6 +17,8 @@ from ..manifest.model import Variable
 from ..manifest.mosaic import Mosaic, Outline, Source, padded
 from ..read.sources import Repeated
 from ..selection.patterns import Indices
+from .forms import RELIED_ON
+from .parts import attribute_key
 from .repeats import Compared, Comparison
 
 
@@ -50,7 +52,7 @@ class Samples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FileTiles:
-    """`parts` are by the number of the file, and `name` changes when any of them does."""
+    """`parts` are by the number of the file, and `name`, if there is one, changes when any does."""
 
     shape: tuple[int, ...]
     tiling: Tiling
@@ -66,12 +68,10 @@ class FileTiles:
         return bool((self.tiling.lengths[:, self.tiling.new_axes] > 1).any())
 
     def mosaic(self, showing: Showing) -> Mosaic:
-        files, corners, lengths, new_axes = self.tiling
+        _, corners, lengths, new_axes = self.tiling
         samples, spreads = self.samples.sources, self.spreads
         if spreads:
             samples = [Repeated(sample, (1,) * len(new_axes)) for sample in samples]
-        compat = self.comparison and self.comparison.compat
-        text = f"{self.name}{showing}{compat}{sorted(self.repeats.items())}"
         outline = Outline(
             corners=corners,
             lengths=lengths,
@@ -79,9 +79,16 @@ class FileTiles:
             source_of=partial(self.source_of, showing, spreads),
             samples=samples,
             sample_of_each=self._sample_of_each,
-            name=hashlib.sha256(ascii(text).encode() + files.tobytes()).hexdigest(),
+            name=partial(self._token, showing),
         )
         return Mosaic(self.shape, _background(showing), (), outline=outline)
+
+    def _token(self, showing: Showing) -> str:
+        """Say which file lies where, and how it is shown and compared."""
+        name = self.name or [_token_of(part) for part in self.parts.values() if part]
+        compat = self.comparison and self.comparison.compat
+        text = ascii([name, str(showing), compat, self.repeats])
+        return hashlib.sha256(text.encode() + self.tiling.files.tobytes()).hexdigest()
 
     def _sample_of_each(self) -> list[int]:
         of_files = self.samples.of_files()
@@ -107,6 +114,10 @@ class FileTiles:
         return Compared(
             [(_fitted(showing, part, shape), part) for part in parts], self.comparison, showing.fill
         )
+
+
+def _token_of(part: Variable) -> str:
+    return f"{part.source.token}{part.is_netcdf}{sorted(map(ascii, attribute_key(part.attrs, RELIED_ON)))}"
 
 
 def _background(showing: Showing) -> NDArray[Any]:

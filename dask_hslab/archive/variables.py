@@ -26,6 +26,7 @@ from .inputs import SHORT_TIMES, InputFile, ValueReader, find, holds_labels, res
 from .labels import Interned, precision_of, same_labels, same_values
 from .listing import Listing
 from .parts import DECIDING, attribute_key, check_grid_mapping, check_meanings, check_types, kinds_among
+from .spec import ConcatSpec
 
 _BUT_UNITS = DECIDING - {"units"}
 
@@ -84,7 +85,7 @@ class VariableParts:
             alike[
                 part.source.dtype, part.is_netcdf, attribute_key(part.attrs, STORAGE), steps or None
             ].append(number)
-        converted = {}
+        converted: dict[int, NDArray[Any]] = {}
         for numbers in alike.values():
             parts = [self.parts[number] for number in numbers]
             arrays = form.convert([self.stored[number] for number in numbers], parts)
@@ -161,8 +162,8 @@ def _are_alike(clocks: Sequence[Clock]) -> bool:
 class Gatherer:
     """Finds the variables of all files, and reads those that the join keeps in memory."""
 
-    def __init__(self, files: Sequence[InputFile], named: Iterable[str | None], settings: Settings) -> None:
-        self._files, self._named, self._settings = files, set(named), settings
+    def __init__(self, files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> None:
+        self._files, self._spec, self._settings = files, spec, settings
         self.listings = [Listing(file.group) for file in files]
         self._values = [dict(file.values) for file in files]
         self._reader = ValueReader()
@@ -189,16 +190,17 @@ class Gatherer:
     def _find_coordinates(self, variables: Mapping[str, VariableParts]) -> None:
         """A variable that any file calls a coordinate is one."""
         paths = {path for file in self._files for path in file.coordinates}
-        for variable in variables.values():
+        links = self._spec.coordinate_links
+        for variable in variables.values() if links else ():
             for kind in variable.kinds.values():
-                paths.update(resolve(kind.attrs, variable.path, variables, "coordinates"))
+                paths.update(resolve(kind.attrs, variable.path, variables, *links))
         for listing in self.listings:
             for path, group in listing.groups.items():
-                if "coordinates" in group.attrs:
+                if links and "coordinates" in group.attrs:
                     paths.update(resolve(group.attrs, posixpath.join(path, ""), variables, "coordinates"))
         for path, variable in variables.items():
             name = posixpath.basename(path)
-            is_named = path in paths or path in self._named
+            is_named = path in paths or path in self._spec.dimensions
             variable.has_labels = holds_labels(name, variable.first, [name] if is_named else [])
             variable.is_coordinate = path in paths or variable.is_axis
 

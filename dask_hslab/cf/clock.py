@@ -133,7 +133,8 @@ class Clock(NamedTuple):
 
         exact = [Fraction(number) * self.step + self.origin for number in numbers.ravel().tolist()]
         micro = np.array([round(nanoseconds / 1000) for nanoseconds in exact], np.int64)
-        return np.array(cftime.num2date(micro, _MICROSECONDS, self.calendar), object).reshape(numbers.shape)
+        calendar: Any = self.calendar
+        return np.asarray(cftime.num2date(micro, _MICROSECONDS, calendar)).reshape(numbers.shape)
 
     def date(self, number: Any) -> Any:
         return self.dates(np.array([number]))[0]

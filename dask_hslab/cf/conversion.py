@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from ..errors import RefusedError
 from ..kernel._transfer import Unpacker
-from ..selection.patterns import Indices, Pattern, fingerprint
 from .encoding import Encoding
 from .unpacking import make_unpacker
 
@@ -55,112 +54,65 @@ class Utf8(Decoder):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Conversion:
-    """`encodings[i]` holds from `borders[i]` to `borders[i + 1]` along the stored `axis`.
+    """From a source's elements to values of `dtype`.
 
-    For points, which come in any order, `choices` has the number of each one's encoding instead.
+    Where joined files differ, each is converted on its own, and those encodings were already `applied`.
     """
 
     dtype: np.dtype[Any]
     mask: Mask
-    encodings: tuple[Encoding, ...]
+    encoding: Encoding
     decoder: Decoder | None = None
-    axis: int = 0
-    borders: Indices | None = None
     subject: str = ""  # the dataset to name if a value does not fit `dtype`
     lossless: bool = False  # whether even rounding a value is an error
-    choices: Indices | None = None
+    applied: tuple[Encoding, ...] = ()
 
     @classmethod
     def unchanged(cls, dtype: np.dtype[Any]) -> Conversion:
-        return cls(dtype, False, (Encoding(dtype),))
+        return cls(dtype, False, Encoding(dtype))
+
+    @classmethod
+    def after(cls, conversions: Sequence[Conversion]) -> Conversion:
+        """Return the conversion of what these have made: values, or with a mask `paired` elements."""
+        first = conversions[0]
+        applied = tuple(conversion.encoding for conversion in conversions)
+        return cls(first.dtype, first.mask, Encoding(first.dtype), subject=first.subject, applied=applied)
 
     @property
-    def encoding(self) -> Encoding:
-        return self.encodings[0]
+    def paired(self) -> np.dtype[Any]:
+        return np.dtype([("value", self.dtype), ("missing", bool)])
 
-    def unpacker(self, stored: np.dtype[Any]) -> Unpacker | None:
-        """Return how the kernel converts elements as it places them, if it can."""
-        if self.mask is True or self.decoder or len(self.encodings) > 1:
-            return None
-        return self._unpacker(self.encoding, stored)
+    @property
+    def encodings(self) -> tuple[Encoding, ...]:
+        """All that lie between the files and the values."""
+        return self.applied or (self.encoding,)
 
     @property
     def token(self) -> str:
-        changes = [None if table is None else fingerprint(table) for table in (self.borders, self.choices)]
-        return f"{self.dtype!r}{self.mask}{self.encodings}{self.decoder}{self.axis}{changes}{self.lossless}"
+        return f"{self.dtype!r}{self.mask}{self.encoding}{self.decoder}{self.lossless}"
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
-        """Tell whether stored elements of `dtype` are the result as they are."""
-        if self.mask or self.decoder or self.dtype != dtype:
-            return False
-        return not any(encoding.scales for encoding in self.encodings)
+        """Tell whether elements of `dtype` are the result as they are."""
+        if self.applied:
+            return self.mask is not True
+        return not (self.mask or self.decoder or self.encoding.scales) and self.dtype == dtype
 
-    def at_points(self, axes: tuple[int, ...], coordinates: Indices) -> Conversion:
-        """Return the conversion of points on these stored axes, whose own axes come first."""
-        if self.choices is not None:
-            raise ValueError("points of files that are packed differently cannot be picked from again")
-        if self.borders is None:
-            return replace(self, axis=0)
-        if self.axis in axes:
-            choices = self.borders.searchsorted(coordinates[axes.index(self.axis)], "right") - 1
-            return replace(self, axis=0, borders=None, choices=choices)
-        return replace(self, axis=self.axis - sum(axis < self.axis for axis in axes) + coordinates.ndim - 1)
-
-    def unpackers(
-        self, stored: np.dtype[Any], patterns: Sequence[Pattern]
-    ) -> list[tuple[Unpacker, int, int]] | None:
-        """Return how the kernel converts the elements at `patterns` as it places them, if it can.
-
-        Each unpacker comes with the positions along `axis` at which it starts and stops.
-        """
-        if self.mask is True or self.decoder or self.choices is not None or not patterns:
+    def unpacker(self, stored: np.dtype[Any]) -> Unpacker | None:
+        """Return how the kernel converts elements as it places them, if it can."""
+        if self.mask is True or self.decoder or self.applied:
             return None
-        stretches = []
-        for encoding, start, stop in self._stretches(patterns[self.axis]):
-            if (unpacker := self._unpacker(encoding, stored)) is None:
-                return None
-            stretches.append((unpacker, start, stop))
-        return stretches
+        return self._unpacker(stored)
 
-    def apply(
-        self, stored: NDArray[Any], patterns: Sequence[Pattern] = ()
-    ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
-        """Convert the elements at `patterns`, which may be overwritten. Also return any mask."""
+    def apply(self, stored: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        """Convert elements, which may be overwritten. Also return any mask."""
+        if self.applied and self.mask is True:
+            return stored["value"].copy(), stored["missing"].copy()
         if self.decoder:
             stored = self.decoder(stored)
-        if len(self.encodings) == 1:
-            return self._apply(self.encodings[0], stored)
-        values = np.empty(stored.shape, self.dtype)
-        mask = np.zeros(stored.shape, bool) if self.mask is True else None
-        for encoding, key in self._keys(patterns):
-            values[key], missing = self._apply(encoding, stored[key])
-            if mask is not None and missing is not None:
-                mask[key] = missing
-        return values, mask
-
-    def _stretches(self, pattern: Pattern) -> list[tuple[Encoding, int, int]]:
-        if self.borders is None:
-            return [(self.encodings[0], 0, pattern.length)]
-        bounds = pattern.rank(self.borders)
-        numbers = np.flatnonzero(np.diff(bounds)).tolist()
-        return [(self.encodings[number], int(bounds[number]), int(bounds[number + 1])) for number in numbers]
-
-    def _keys(self, patterns: Sequence[Pattern]) -> Iterator[tuple[Encoding, Any]]:
-        """Yield each encoding with the index of its elements among those at `patterns`."""
-        if self.choices is None:
-            for encoding, start, stop in self._stretches(patterns[self.axis]):
-                yield encoding, (*[slice(None)] * self.axis, slice(start, stop))
-            return
-        chosen = self.choices[np.ix_(*(pattern.listed() for pattern in patterns[: self.choices.ndim]))]
-        for number in np.unique(chosen):
-            yield self.encodings[number], chosen == number
-
-    def _apply(
-        self, encoding: Encoding, stored: NDArray[Any]
-    ) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
+        encoding = self.encoding
         missing = encoding.missing(stored)
         # The kernel takes one pass where NumPy takes three, and has no branch for each missing element.
-        if (encoding.scales or missing is not None) and (unpacker := self._unpacker(encoding, stored.dtype)):
+        if (encoding.scales or missing is not None) and (unpacker := self._unpacker(stored.dtype)):
             values = unpacker(stored)
             if not self.may_have_overflowed(stored.dtype, values):
                 return values, missing if self.mask is True else None
@@ -174,8 +126,8 @@ class Conversion:
             np.putmask(values, missing, np.nan if self.dtype.kind in "fc" else NOT_A_TIME)
         return values, missing if self.mask is True else None
 
-    def _unpacker(self, encoding: Encoding, stored: np.dtype[Any]) -> Unpacker | None:
-        return None if self.lossless else make_unpacker(encoding, stored, self.dtype)
+    def _unpacker(self, stored: np.dtype[Any]) -> Unpacker | None:
+        return None if self.lossless else make_unpacker(self.encoding, stored, self.dtype)
 
     def may_have_overflowed(self, stored: np.dtype[Any], values: NDArray[Any]) -> bool:
         """Tell whether the kernel may have made a double infinite, by casting it to a single."""

@@ -55,7 +55,7 @@ def decode_for_xarray(
     decoded = encoding.compared if encoding.unpacked is None else encoding.unpacked
     if encoding.placeholders and decoded.kind in "biu":
         decoded = np.dtype(np.int64) if counts else np.result_type(decoded, np.float32)
-    conversion = Conversion(decoded, "nan" if encoding.placeholders else False, (encoding,), subject=subject)
+    conversion = Conversion(decoded, "nan" if encoding.placeholders else False, encoding, subject=subject)
     return Decoding(conversion, remaining, moved)
 
 

@@ -129,17 +129,19 @@ def _query(options: argparse.Namespace) -> Iterator[str]:
 
 
 def _index(options: argparse.Namespace) -> Iterator[str]:
-    from ..api.indexing import save_index
+    from ..api.indexing import index_files
+    from ..archive.spec import ConcatSpec
+    from ..cf.refusals import JoinError
 
-    with _scheduler(options):
-        save_index(
-            options.files,
-            options.output,
-            concat_dim=options.concat_dim,
-            group=options.group,
-            drop_variables=options.drop,
-            **_reading_options(options),
-        )
+    spec = ConcatSpec.of(options.concat_dim, options.group, options.drop)
+    try:
+        with _scheduler(options):
+            index_files(options.files, options.output, spec, checks_dropped=True, **_reading_options(options))
+    except JoinError as error:
+        flags = {"concat_dim": "--concat-dim", "drop_variables": "--drop"}
+        raise error.advising(
+            flags, lambda name, value: f"{flags[name]} {'NAME' if value is ... else value}"
+        ) from None
     return iter(())
 
 
@@ -257,7 +259,7 @@ def _parser() -> argparse.ArgumentParser:
     index.add_argument("--concat-dim", metavar="NAME", help="the dimension to join along, or a new one")
     index.add_argument("--group", help="the group to index in each file")
     index.add_argument(
-        "--drop", metavar="NAME", action="append", help="a variable to leave out; may be repeated"
+        "--drop", metavar="NAME,...", action="extend", type=subsets.names, help="variables to leave out"
     )
     index.set_defaults(run=_index)
 

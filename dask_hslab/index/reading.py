@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..archive.forms import RELIED_ON, Form
-from ..archive.inputs import InputFile, read_group
+from ..archive.inputs import InputFile, InputReader, read_group
 from ..archive.parts import all_alike
 from ..archive.spec import ConcatSpec
 from ..archive.tiles import FileTiles, Samples
@@ -36,7 +36,7 @@ from .checksums import crc_outside, data_extents
 from .container import IndexFile
 from .records import Description, FileRecord, VariableRecord
 from .references import References
-from .scanning import ScannedFile
+from .scanning import ScannedFile, is_as_scanned
 
 
 class Index(SavedIndex):
@@ -212,6 +212,11 @@ class Index(SavedIndex):
         group = Group(whole.options.group, attrs, variables, subject=where(file.path, whole.options.group))
         return ScannedFile(InputFile(group, file, values=values), tables, digests, *crcs, complete)
 
+    def describes(self, number: int, file: File) -> bool:
+        """Describe a file anew, and tell whether it is as the index has the one numbered so."""
+        now = InputReader(self.spec("/"))(self.open_tree(file))
+        return is_as_scanned(now, self.scanned(number, file), self.settings)
+
     def metadata_crc(self, number: int, file: File) -> int | None:
         """Return the checksum that the file numbered so would have in its record, were it this `file`."""
         scanned, extents = self.scanned(number, file), []
@@ -257,8 +262,8 @@ class _IndexedParts(Mapping[int, Variable | None]):
             record = member.parts[number]
             if record is None:
                 return None
-            checksum = partial(index.metadata_crc, number)
-            file, same = index.references.to_read(index.files(name)[number], name, checksum)
+            checksum, describes = partial(index.metadata_crc, number), partial(index.describes, number)
+            file, same = index.references.to_read(index.files(name)[number], name, checksum, describes)
             part = index.part(self.variable, number, file, name, same)
             if part and same and record.held is not None:  # it is short in this file, and has no chunk table
                 return part._replace(source=Values(fields.read_array(member.held[record.held])))

@@ -27,6 +27,8 @@ from .records import FileRecord
 
 _ROUNDING = 2 * 10**9  # of a time by ZIP, or by FAT
 Checksum: TypeAlias = Callable[[File], int | None]
+# Describes a file anew, and tells whether the index says the same of it.
+Comparison: TypeAlias = Callable[[File], bool]
 
 
 def file_records(files: Iterable[File], index: Target) -> list[FileRecord]:
@@ -114,7 +116,9 @@ class References:
             else RemoteFile.at(place, name, self._settings)
         )
 
-    def to_read(self, record: FileRecord, name: str, metadata_crc: Checksum) -> tuple[File, bool]:
+    def to_read(
+        self, record: FileRecord, name: str, metadata_crc: Checksum, describes: Comparison
+    ) -> tuple[File, bool]:
         """Return a file, and whether it is the recorded version. If it must be, and is not, raise."""
         file, check = self.as_recorded(record, name), self._settings.check_unchanged
         if file.remote and check and (record.etag or record.last_modified or record.head_crc is None):
@@ -123,7 +127,7 @@ class References:
         key = "indexed file", self._opening, record.path
         if not (file.remote and check and (file := CACHE.get(key))):
             file = self.as_it_is(record, name)
-            if not self.is_recorded(file, record, name, metadata_crc):
+            if not self.is_recorded(file, record, name, metadata_crc, describes):
                 if check:
                     raise _changed(file.path, name, self._index.path)
                 return file, False
@@ -131,7 +135,9 @@ class References:
                 CACHE.put(key, file, 0, self._settings.index_cache_size)
         return file, True
 
-    def is_recorded(self, file: File, record: FileRecord, name: str, metadata_crc: Checksum) -> bool:
+    def is_recorded(
+        self, file: File, record: FileRecord, name: str, metadata_crc: Checksum, describes: Comparison
+    ) -> bool:
         """Compare the size and the version; and the checksums, where the version leaves doubt."""
         if file.size != record.size:
             return False
@@ -145,10 +151,14 @@ class References:
             return True
         key = "is recorded", self._index.token, file.token
         if (same := CACHE.get(key)) is None:
-            same = record.head_crc is None or record.head_crc == head_crc(file, name, self._settings)
-            if same:
-                expected = record.metadata_crc
-                same = has_its_time(file, record) if expected is None else expected == metadata_crc(file)
+            if record.head_crc is None:  # version 1 has no checksums
+                same = has_its_time(file, record)
+            elif record.head_crc != head_crc(file, name, self._settings):
+                same = False
+            elif record.metadata_crc is not None:
+                same = record.metadata_crc == metadata_crc(file)
+            else:
+                same = has_its_time(file, record) and describes(file)
             CACHE.put(key, same, 0, self._settings.index_cache_size)
         return bool(same)
 

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from ..archive.forms import RELIED_ON
 from ..archive.inputs import InputFile
-from ..archive.parts import Everything
+from ..archive.parts import Everything, all_alike
 from ..errors import RefusedError
 from ..hints import Settings
+from ..manifest.model import Variable
+from ..manifest.mosaic import everything
+from ..read.sources import read
+from ..storage.file import File
 from .checksums import crc_outside, data_extents, head_crc
-from .fields import indexed_dataset, packed_table
+from .fields import array_record, indexed_dataset, packed_table, storage_record
 
 
 class ScannedFile(NamedTuple):
@@ -42,3 +50,43 @@ def scan(described: InputFile, settings: Settings) -> ScannedFile:
         extents.append(data_extents(stored, index))
     checksums = head_crc(file, "/", settings), crc_outside(file, extents, settings)
     return ScannedFile(described, tables, {}, *checksums)
+
+
+def is_as_scanned(now: InputFile, scanned: ScannedFile, settings: Settings) -> bool:
+    """Tell whether each variable still has the recorded meaning, and the recorded values or places."""
+    variables = now.group.variables
+    for name, recorded in scanned.input.group.variables.items():
+        variable = variables.get(name)
+        if variable is None or not _means_the_same(variable, recorded):
+            return False
+        if name in scanned.input.values:
+            values = read(variable.source, everything(variable.source.shape), settings)
+            if array_record(values) != array_record(scanned.input.values[name]):
+                return False
+        elif not _lies_alike(variable, recorded, now.file):
+            return False
+    return True
+
+
+def _means_the_same(variable: Variable, recorded: Variable) -> bool:
+    if (variable.source.shape, variable.source.dtype) != (recorded.source.shape, recorded.source.dtype):
+        return False
+    # The bounds of a time may be recorded with its clock.
+    inherited = {"units", "calendar"} - variable.attrs.keys()
+    return all_alike([variable, recorded], set(RELIED_ON) - inherited)
+
+
+def _lies_alike(variable: Variable, recorded: Variable, file: File) -> bool:
+    now, then = indexed_dataset(variable.source, file), indexed_dataset(recorded.source, file)
+    if then is None:
+        return True  # each read describes it anew
+    if now is None:
+        return False
+    if then.fill is None:  # the file is asked for it
+        now = replace(now, fill=None)
+    if storage_record(now) != storage_record(then) or now.shape != then.shape:
+        return False
+    if not now.chunks:
+        return (now.address, now.record_stride) == (then.address, then.record_stride)
+    ours, theirs = now.tree.chunk_index(now), then.tree.chunk_index(then)
+    return ours is not None and theirs is not None and np.array_equal(ours.rows, theirs.rows)

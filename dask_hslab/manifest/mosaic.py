@@ -80,7 +80,7 @@ class Outline(NamedTuple):
     source_of: Callable[[int], Source]
     samples: Sequence[Source]
     sample_of_each: Callable[[], Sequence[int]]
-    name: str = ""
+    name: Callable[[], str] | None = None
 
 
 class Mosaic:
@@ -112,7 +112,7 @@ class Mosaic:
     def token(self) -> str:
         digest = hashlib.sha256(f"{self.shape}{self.fill!r}{self.fill_missing}".encode())
         if outline := self.outline:
-            name = outline.name or [source.token for source in outline.samples]
+            name = outline.name() if outline.name else [source.token for source in outline.samples]
             digest.update(f"{name!a}{outline.new_axes}".encode())
             digest.update(outline.corners.tobytes() + outline.lengths.tobytes())
         names: dict[int, str] = {}  # by identity, as most tiles share most of their patterns

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..archive.positions import join_datasets
 from ..cf.attributes import PACKING, PLACEHOLDERS, SCALING, VALID_RANGE, as_h5py_shows, items_of
 from ..cf.clock import Clock, clock_of
 from ..cf.encoding import read_encoding
@@ -160,7 +161,7 @@ class Catalog:
         )
 
     def _join(self, datasets: list[Variable], options: ValueOptions) -> View:
-        return make_view(datasets, options, self.settings, self._axis, self._stack)
+        return join_datasets(datasets, options, self.settings, self._axis, self._stack)
 
     def _classes(self, dataset: Variable, element: np.dtype[Any]) -> dict[int, str] | None:
         """Return the name of each label, if the dataset holds labels."""

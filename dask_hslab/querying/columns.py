@@ -65,7 +65,7 @@ def item_conversions(
     """Return how to convert the items of datasets that have so many samples, each by its own attributes."""
     found, first = ItemConversions([], []), 0
     for dataset, length in zip(datasets, lengths, strict=True):
-        conversion = options.conversion(item, [Member(dataset.subject, as_h5py_shows(dataset.attrs), False)])
+        conversion = options.conversion(item, Member(dataset.subject, as_h5py_shows(dataset.attrs), False))
         if not found.conversions or conversion.token != found.conversions[-1].token:
             found.conversions.append(conversion)
             found.firsts.append(first)

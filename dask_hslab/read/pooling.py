@@ -5,8 +5,9 @@ Planning a read takes longer than decoding a few kilobytes, so it is done once f
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,10 +33,12 @@ def read_pooled(
 ) -> bool:
     """Fill a destination that the tiles cover, if they are alike and in one file. Tell whether it is done."""
     outline = mosaic.outline
-    if not outline or outline.name or len(outline.corners) < _FEWEST:
+    if not outline or len(outline.corners) < _FEWEST:
+        return False
+    if not all(leaf.address_size for leaf in mosaic.leaves):  # making a tile of an index looks at its file
         return False
     numbers = mosaic.tiles_near(destination.patterns)
-    if len(numbers) < _FEWEST or not (datasets := _alike([outline.source_of(number) for number in numbers])):
+    if len(numbers) < _FEWEST or not (datasets := _alike(map(outline.source_of, numbers))):
         return False
     first = datasets[0]
     dtype = unpacker.stored if unpacker else destination.out.dtype
@@ -51,16 +54,16 @@ def read_pooled(
             return False  # reading them one by one names the dataset
 
 
-def _alike(sources: Sequence[Source]) -> list[StoredDataset]:
+def _alike(sources: Iterator[Source]) -> list[StoredDataset]:
     """Return the sources if all are small datasets of one HDF5 file that are stored alike, and else none."""
-    first = sources[0]
+    first = next(sources)
     if not (isinstance(first, StoredDataset) and first.address_size and first.shape):
         return []
     if not first.chunks and math.prod(first.shape) * first.stored_itemsize > _LARGEST_CONTIGUOUS:
         return []
     storage = first.shape, first.chunks, first.datatype, first.filters, first.fill, first.stored_fill
     datasets = []
-    for source in sources:
+    for source in itertools.chain([first], sources):
         if not (isinstance(source, StoredDataset) and source.file is first.file):
             return []
         if (source.few_chunks if source.chunks else source.address) is None:

@@ -70,8 +70,6 @@ class RecentCells:
             return []
         if self._settings.reader == "h5py" or not all(map(watchable_file, source.leaves)):
             return []
-        if len(self._conversion.encodings) > 1:
-            return []
         return cells_along_axes(source)
 
     @cached_property

@@ -23,6 +23,7 @@ from ..selection.patterns import Pattern, Runs, from_sorted
 from ..storage.descriptors import KeepingOpen
 from ..storage.threads import fan_out
 from .datasets import read_dataset
+from .pooling import read_pooled
 
 _RESHAPED_BATCH = 2**19  # elements whose coordinates are listed at once
 _MOST_DECODED_BYTES = 64 * 2**20  # of the chunks that the threads of one read are busy with
@@ -84,6 +85,8 @@ def _read_mosaic(
     needs_background = (
         not mosaic.disjoint or mosaic.count_covered(destination.patterns) < destination.out.size
     )
+    if not needs_background and read_pooled(mosaic, destination, settings, unpacker):
+        return
 
     def fill(out: NDArray[Any]) -> None:
         assign(out, unpacker(mosaic.fill) if unpacker else mosaic.fill)

@@ -78,7 +78,7 @@ class View:
         if self.dtype != self.source.dtype or any(each.placeholders for each in self.conversion.encodings):
             raise ValueError(f"these records are masked or cast whole; use from_hdf(..., select={names!r})")
         selection = self.selection.with_axes(fields.shape[len(self.source.shape) :])
-        unchanged = Conversion(fields.dtype, self.conversion.mask, (Encoding(fields.dtype),))
+        unchanged = Conversion(fields.dtype, self.conversion.mask, Encoding(fields.dtype))
         return View(fields, selection, unchanged, self.settings, self.subject, self.claim)
 
     def points(self, key: Any) -> View:
@@ -93,9 +93,8 @@ class View:
             order, _ = group_by_chunk(self.source, axes, coordinates)
             coordinates, leading = coordinates[:, order], [from_indices(order.argsort())]
         points = Points(self.source, axes, coordinates)
-        conversion = self.conversion.at_points(axes, coordinates)
         selection = rest.replacing(axes, leading)
-        return View(points, selection, conversion, self.settings, self.subject, self.claim)
+        return View(points, selection, self.conversion, self.settings, self.subject, self.claim)
 
     def transpose(self, order: Any = None) -> View:
         try:
@@ -176,17 +175,14 @@ class View:
         if conversion.keeps(source.dtype):
             read_into(source, destination, self.settings)
             return None
-        if (stretches := conversion.unpackers(source.dtype, destination.patterns)) is not None:
-            spans = [(0, length) for length in destination.out.shape]
-            for unpacker, start, stop in stretches:
-                spans[conversion.axis] = start, stop
-                read_into(source, destination.cut(spans), self.settings, unpacker)
+        if destination.patterns and (unpacker := conversion.unpacker(source.dtype)):
+            read_into(source, destination, self.settings, unpacker)
             if not conversion.may_have_overflowed(source.dtype, destination.out):
                 return None
         patterns, out = destination
         stored = out if source.dtype == out.dtype else np.empty(out.shape, source.dtype)
         read_into(source, Destination(patterns, stored), self.settings)
-        out[...], mask = conversion.apply(stored, patterns)
+        out[...], mask = conversion.apply(stored)
         return mask
 
     def _is_serial(self, stored: StoredDataset) -> bool:
@@ -195,7 +191,7 @@ class View:
         return is_all_hdf5 and filter_fallback_reason(stored.filters) is not None
 
     def _read_and_convert(self, patterns: Sequence[Pattern]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
-        return self.conversion.apply(read(self.source, patterns, self.settings), patterns)
+        return self.conversion.apply(read(self.source, patterns, self.settings))
 
     def _fill_together(self, whole: Destination) -> NDArray[np.bool] | None:
         """Like `fill`, in shares that other threads help with."""

@@ -7,7 +7,8 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from .local import LocalFile, system_error
 from .urls import without_secrets
 
 WILDCARD = re.compile(r"[*?[]")
-_NUMBER = re.compile("([0-9]+)")
+_NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)*)")
 
 
 def matching(
@@ -43,16 +44,41 @@ def matching(
 
 
 def in_order(matches: set[str], pattern: str, name: str, plain: Callable[[str], str] = str) -> list[str]:
-    """Sort the matches of a glob naturally: f2 before f10."""
+    """Sort the matches of a glob, of which there must be some."""
     if not matches:
         raise FileNotFoundError(errno.ENOENT, f"{where(without_secrets(pattern), name)}: no file matches")
-    return sorted(matches, key=lambda path: (natural(plain(path)), path))
+    return by_numbers(matches, plain)
 
 
-def natural(text: str) -> list[str | int]:
-    parts: list[Any] = _NUMBER.split(text)
-    parts[1::2] = map(int, parts[1::2])
-    return parts
+def by_numbers(names: Iterable[str], plain: Callable[[str], str] = str) -> list[str]:
+    """Sort names by the numbers in them: f2 before f10, and t0.25 before t0.5.
+
+    What follows a point counts on its own in 1.2.10, and among such names as 2020.9 and 2020.10.
+    """
+    pieces = {name: _NUMBER.split(plain(name)) for name in names}
+    fractions = defaultdict(set)  # by what stands before the number
+    for parts in pieces.values():
+        for place in range(1, len(parts), 2):
+            if parts[place].count(".") == 1:
+                fractions[place, parts[place - 1]].add(parts[place].partition(".")[2])
+    decimals = {before for before, digits in fractions.items() if not _are_counted(digits)}
+
+    def key(name: str) -> tuple[list[Any], str]:
+        parts: list[Any] = list(pieces[name])
+        for place in range(1, len(parts), 2):
+            whole, *rest = parts[place].split(".")
+            if len(rest) == 1 and (place, parts[place - 1]) in decimals:
+                parts[place] = int(whole), Decimal(f"0.{rest[0]}")
+            else:
+                parts[place] = int(whole), *map(int, rest)
+        return parts, name
+
+    return sorted(pieces, key=key)
+
+
+def _are_counted(fractions: set[str]) -> bool:
+    """Decimals end in a zero only where all have as many digits, so 10 beside 9 is a count."""
+    return len(set(map(len, fractions))) > 1 and any(digits[1:].endswith("0") for digits in fractions)
 
 
 def local_matches(pattern: str, name: str) -> list[str]:

@@ -14,7 +14,7 @@ from ..api.archives import Listed, as_lists, open_archive, visit_with_spec, with
 from ..archive.inputs import read_group
 from ..archive.spec import ConcatSpec
 from ..archive.tree import Archive
-from ..cf.attributes import as_netcdf_shows
+from ..cf.attributes import CELL_BOUNDS, as_netcdf_shows
 from ..cf.refusals import UnalignedError
 from ..errors import near_matches
 from ..hints import Settings, resolve_hints
@@ -38,6 +38,11 @@ _ALWAYS = {"auto_complex": True, "chunked_array_type": "dask", "create_default_i
 # What `combine` brings with it, before and after xarray's option `use_new_combine_kwarg_defaults`.
 _OLD_DEFAULTS = {"data_vars": "all", "coords": "different", "compat": "no_conflicts"}
 _NEW_DEFAULTS = {"data_vars": None, "coords": "minimal", "compat": "override"}
+# Those that xarray follows with decode_coords="all".
+_LINKS_TO_COORDINATES = (
+    *("coordinates", *CELL_BOUNDS, "grid_mapping", "geometry", "node_coordinates", "node_count"),
+    *("part_node_count", "interior_ring", "cell_measures", "formula_terms"),
+)
 _SHORT = 4096  # elements of a file's variable that are read at once, since a graph for them costs more
 
 
@@ -100,13 +105,15 @@ def open_mfdataset(
     group = keywords.pop("group", None)
     dropped = keywords.pop("drop_variables", None)
     storage = keywords.pop("storage_options", None)
-    options = {"compat": compat, "data_vars": data_vars, "coords": coords, "join": join}
+    options: dict[str, Any] = {"compat": compat, "data_vars": data_vars, "coords": coords, "join": join}
     given = {name: value for name, value in options.items() if value is not _OMITTED}
     defaults = _defaults(combine, given)
     spec = ConcatSpec.of(concat_dim, group, dropped, combine, **defaults, **given)
     settings, decoding, paths = resolve_hints(hints), _decoding(keywords), as_lists(paths)
+    spec = _with_coordinate_links(spec, decoding.get("decode_coords", True))
     needs_attributes = combine_attrs != "override" or spec.compat == "identical"
 
+    attributes: dict[str, Mapping[str, Any]]
     try:
         if preprocess or spec.reindexes:
             listed, spec, reader = visit_with_spec(paths, spec, _group_reader, settings, storage, errors)
@@ -149,6 +156,15 @@ def _defaults(combine: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
             message += " Previously the default was `compat='no_conflicts'`; pass that."
         raise ValueError(message)
     return {name: "minimal" if value == "different" else value for name, value in defaults.items()}
+
+
+def _with_coordinate_links(spec: ConcatSpec, decode_coords: Any) -> ConcatSpec:
+    """What xarray takes for a coordinate decides whether `data_vars` or `coords` speaks of it."""
+    if spec.data_vars is None and spec.coords is None:
+        return spec
+    if decode_coords == "all":
+        return spec._replace(coordinate_links=_LINKS_TO_COORDINATES)
+    return spec if decode_coords else spec._replace(coordinate_links=())
 
 
 def _asking_for_different(given: Mapping[str, Any]) -> list[str]:

@@ -62,7 +62,7 @@ class Combiner:
 
     def reindexed(self, files: Sequence[FileDataset], spec: ConcatSpec) -> xr.Dataset:
         """Join the files that continue each other, and then merge those. xarray aligns before either."""
-        merged, joined = [], set[str]()
+        merged, joined = list[FileDataset](), set[str]()
         for row in _rows(files, spec):
             dimensions = joined_dimensions([_as_input(file) for file in row], _for_row(spec), self._settings)
             dataset = self.joined(_aligned(row, spec.join, dimensions, dimensions), _for_row(spec))
@@ -204,6 +204,6 @@ def _with_indexes_of(first: xr.Dataset, dataset: xr.Dataset) -> xr.Dataset:
         names = [name for name in coordinates if name not in first.dims]
         if names and isinstance(index, xr.indexes.PandasIndex):
             if isinstance(index.index, pd.MultiIndex):
-                dataset = dataset.drop_vars(index.dim)
+                dataset = dataset.drop_vars([index.dim])
             dataset = dataset.set_xindex(names)
     return dataset

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,7 @@ from ..cf.attributes import text_in
 from ..cf.clock import unclear_origin
 from ..cf.conversion import NOT_A_TIME
 from ..cf.units import time_units
-from ..errors import RefusedError
+from ..errors import FileChangedError, RefusedError
 from ..manifest.dataset import StoredDataset
 from ..manifest.derived import Values
 from ..read.view import View
@@ -47,9 +48,7 @@ def as_dates(
     # Their range decides their type. Of many, xarray too looks only at the first and the last.
     source, size = view.source, math.prod(view.shape)
     whole = eager or size <= (_FEW if isinstance(source, StoredDataset | Values) else 2)
-    counts = (
-        view.read() if whole else np.array([view.index((end,) * len(view.shape)).read() for end in (0, -1)])
-    )
+    counts = view.read() if whole else _ends(view)
     data = dates(counts)
     if isinstance(source, Values) and source.dates is not None and data.dtype == source.dates.dtype:
         data = source.dates
@@ -60,6 +59,15 @@ def as_dates(
             replace(dates, use_cftime=data.dtype.kind == "O" or dates.use_cftime, dtype=data.dtype),
         )
     return data, not whole or bool(_is_missing(counts).any())
+
+
+def _ends(view: View) -> NDArray[Any]:
+    """Return the first and the last count. A changed file of an index stops only those who read it."""
+    ends = []
+    for end in 0, -1:
+        with contextlib.suppress(FileChangedError, FileNotFoundError):
+            ends.append(view.index((end,) * len(view.shape)).read())
+    return np.array(ends, view.dtype)
 
 
 def _is_missing(counts: NDArray[Any]) -> NDArray[np.bool]:

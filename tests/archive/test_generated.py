@@ -7,10 +7,12 @@ from pathlib import Path
 import netCDF4
 import numpy as np
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import dask_hslab as hs
+
+from ..archives import examples
 
 SIZES = {"time": 4, "level": 2, "y": 3}
 # Each holds quarters from 0 to 50 exactly.
@@ -62,7 +64,7 @@ def assert_restored(joined, expected):
     assert joined.a.attrs == expected.a.attrs
 
 
-@settings(max_examples=12)
+@examples(12)
 @given(st.data(), st.sampled_from(["standard", "noleap"]), st.booleans(), st.booleans())
 def test_the_join_its_index_and_its_copy_are_the_original(tmp_path, data, calendar, rising, by_variable):
     folder, expected, paths = Path(tempfile.mkdtemp(dir=tmp_path)), original(calendar, rising), []

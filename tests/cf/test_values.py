@@ -277,7 +277,7 @@ def test_the_kernels_unpacking_equals_numpys_bit_for_bit(write, only_direct, dat
     )
     slab = hs.open_array(write(values, attrs=attributes, **storage), "x", mask="nan", scale=True)
     (encoding,), stored = slab._view.conversion.encodings, values.astype(values.dtype.newbyteorder("="))
-    assert slab._view.conversion.unpackers(stored.dtype, slab._view.selection.patterns)
+    assert slab._view.conversion.unpacker(stored.dtype)
     expected = np.where(encoding.missing(stored), NAN, encoding.unpack(stored.copy()).astype(slab.dtype))
     slab, expected = chain(data, slab, expected, longest=1)
     assert_same(slab.read(), expected)

@@ -108,13 +108,15 @@ def test_an_archive_without_validators_is_downloaded_anew(server, write, cache_o
 
 @pytest.mark.parametrize("format", ["NETCDF3_64BIT", "NETCDF4"])
 @pytest.mark.parametrize("depths", [20_000, 300_000])
-def test_a_published_index_notices_a_change_beyond_the_head(server, tmp_path, format, depths):
+@pytest.mark.parametrize("unindexed", [0, 2**24], ids=["checksum", "too much for a checksum"])
+def test_a_published_index_notices_a_change_beyond_the_head(server, tmp_path, format, depths, unindexed):
     def save(day):
         variables = {"depth": ("x", np.arange(depths, dtype="f8")), "time": [day], "v": ("time", [day])}
+        variables["other"] = "y", np.zeros(unindexed + 1, "i1")
         xr.Dataset(variables).to_netcdf(tmp_path / "latest.nc", format=format, engine="netcdf4")
 
     save(1.0)
-    hs.save_index(tmp_path / "latest.nc", tmp_path / "all.hslab")
+    hs.save_index(tmp_path / "latest.nc", tmp_path / "all.hslab", drop_variables="other")
     assert hs.open_array(f"{server.url}/all.hslab", "v").read().tolist() == [1]
     content = (tmp_path / "latest.nc").read_bytes()
     one, two = (np.array(day, ">f8" if "3" in format else "f8").tobytes() for day in (1, 2))
