@@ -40,8 +40,9 @@ class Output:
         self._copy: str | None = None
         self.base = self._version_to_add_to()
         self._replaced = ANY_VERSION if mode == "w" else self.base
-        if mode == "w":
-            with target.explaining(), locked_to_replace(target, settings, dry_run=True):
+        # A file that another program writes is refused before anything is read or computed.
+        with target.explaining(), locked_to_replace(target, settings, dry_run=True):
+            if mode == "w":
                 self._note_live_arrays()
 
     def _version_to_add_to(self) -> Hashable | None:

@@ -171,7 +171,8 @@ def test_anndata_reads_a_sparse_matrix(path, data, kind, dtype):
     dense = (chance.integers(1, 9, shape) * (chance.random(shape) < chance.random() ** 2)).astype(dtype)
     sparse = getattr(scipy.sparse, kind)
     matrix = sparse(dense)
-    if blocks := data.draw(st.none() | st.tuples(st.integers(1, 4), st.integers(1, 7)), label="blocks"):
+    blocks = data.draw(st.none() | st.tuples(st.integers(1, 4), st.integers(1, 7)), label="blocks")
+    if blocks and kind != "coo_array":  # dask needs blocks that can be sliced
         matrix = da.from_array(dense, blocks).map_blocks(sparse, meta=sparse((0, 0), dtype=dtype))
     hs.to_hdf(path, "X", matrix, mode="w", compression="gzip", attrs={"note": "counts"})
     with h5py.File(path) as file:
@@ -182,7 +183,7 @@ def test_anndata_reads_a_sparse_matrix(path, data, kind, dtype):
 
 
 def test_a_layer_of_anndata_is_replaced_by_what_is_computed_from_it(tmp_path):
-    counts = scipy.sparse.random_array((30, 20), density=0.1, format="csr", rng=0)
+    counts = scipy.sparse.csr_array(np.random.default_rng(0).poisson(0.1, (30, 20)))
     anndata.AnnData(counts, layers={"dense": counts.toarray()}).write_h5ad(path := tmp_path / "a.h5ad")
     doubled = hs.from_sparse(path, "X", chunks=(7, -1)) * 2
     hs.to_hdf(path, {"X": doubled, "layers/dense": doubled}, overwrite=True, compute=False).compute()
