@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -122,7 +123,10 @@ def test_slices_that_dask_folds_into_the_read(write, data, shape):
 @pytest.mark.parametrize("case", CASES)
 def test_awkward_files_equal_h5py(tmp_path, monkeypatch, case, lookup):
     if lookup == "singly":
-        monkeypatch.setattr(HDF5Tree, "chunk_index", lambda *_: None)
+        # As for a file that libhdf5 has described: it leaves no index to search.
+        current = HDF5Tree.current
+        unindexed = {"index_root": None, "few_chunks": None}
+        monkeypatch.setattr(HDF5Tree, "current", lambda *given: replace(current(*given), **unindexed))
     CASES[case](path := tmp_path / "case.h5")
     with h5py.File(path) as file:
         expected = None if file["x"].shape is None else h5py_values(file["x"])
