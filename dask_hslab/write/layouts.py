@@ -11,10 +11,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p
+from h5py import h5d, h5g, h5l, h5o, h5p
 
 from ..cf.attributes import PLACEHOLDERS, items_of
 from ..manifest.dataset import Filter
+from ..manifest.types import decode, encode
 from ..parsers.libhdf5.plugins import provide_filter
 from ..parsers.libhdf5.symbols import address_of
 from ..parsers.libhdf5.types import type_info
@@ -78,20 +79,36 @@ class Layout:
 def is_taken(file: h5py.File, name: str, links: int = 0) -> bool:
     """Tell whether a name is taken. Refuse one that leads out of the file, which HDF5 would follow."""
     path = "/"
-    for part in filter(None, name.split("/")):
-        if not isinstance(file.get(path), h5py.Group):
+    for part in name.split("/"):
+        if part in ("", "."):
+            continue
+        if path != "/" and not _is_group(file, path):
             raise ValueError(f"{path!r} is not a group")
         parent, path = path, posixpath.join(path, part)
-        link = file.get(path, getlink=True) if part != "." else h5py.HardLink()
-        if link is None:
+        key, listed = encode(path), file.id.links
+        if not listed.exists(key):
             return False
-        if isinstance(link, h5py.ExternalLink):
-            raise ValueError(f"{path!r} is a link to the file {link.filename!r}; write to that file")
-        if isinstance(link, h5py.SoftLink):
+        kind = listed.get_info(key).type
+        if kind == h5l.TYPE_EXTERNAL:
+            other = decode(listed.get_val(key)[0])
+            raise ValueError(f"{path!r} is a link to the file {other!r}; write to that file")
+        if kind == h5l.TYPE_SOFT:
             if links == _MOST_LINKS:
                 raise ValueError(f"{path!r} is a link that leads in a circle")
-            is_taken(file, posixpath.join(parent, link.path), links + 1)
+            is_taken(file, posixpath.join(parent, decode(listed.get_val(key))), links + 1)
     return True
+
+
+def _is_group(file: h5py.File, path: str) -> bool:
+    try:
+        return isinstance(h5o.open(file.id, encode(path)), h5g.GroupID)
+    except KeyError:  # a link that leads nowhere
+        return False
+
+
+def open_dataset(file: h5py.File, name: str) -> h5py.Dataset:
+    """Like `file[name]`, which takes several times as long."""
+    return h5py.Dataset(h5d.open(file.id, encode(name)))
 
 
 def find_dataset(file: h5py.File, name: str) -> h5py.Dataset | None:

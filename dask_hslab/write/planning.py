@@ -118,7 +118,9 @@ class _Planner:
         used = dict.fromkeys(dimension for dims in self._new.values() for dimension in dims)
         own = [dimension for group in groups for dimension in group.dims.values()]
         ordered = [dimension for dimension in own if is_new or dimension in used]
-        self.take(TieDimensions((*ordered, *used), self._new, is_new))
+        step = TieDimensions(tuple(dict.fromkeys([*ordered, *used])), self._new, is_new)
+        self._writer.inspect(step.check)
+        self.steps.append(step)
 
     def _marks_of_netcdf(self) -> dict[str, Any]:
         made_by = f"version=2,dask_hslab={__version__},hdf5={h5py.version.hdf5_version}"

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 import h5py
 import numpy as np
-from h5py import h5a, h5o
+from h5py import h5a, h5d, h5o
 
 from ..cf.attributes import text_in
 from ..manifest.model import BARE_DIMENSION, NOT_A_COORDINATE, Dimension
+from ..manifest.types import encode
 from .datasets import write_attribute
-from .layouts import is_taken
+from .layouts import is_taken, open_dataset
 
 _NUMBER = "_Netcdf4Dimid"
 _SET_ASIDE = " set aside"  # no name in netCDF starts with a blank
@@ -70,6 +71,11 @@ class TieDimensions:
     name: ClassVar[str] = "/"
     fits_any_version: ClassVar[bool] = False
 
+    def check(self, file: h5py.File) -> None:
+        """Raise if a name is not to be had. That is all that a dry run needs of this step."""
+        for dimension in self.dimensions:
+            _namesake(file, path_of(dimension))
+
     def apply(self, file: h5py.File) -> None:
         scales = _Scales(file, self)
         for dimension in self.dimensions:
@@ -94,9 +100,7 @@ class _Scales:
         path = path_of(dimension)
         if path in self._references:
             return
-        scale = self._file[path] if is_taken(self._file, path) else None
-        if scale is not None and not isinstance(scale, h5py.Dataset):
-            raise ValueError(f"the dimension {path!r} has the name of a group or a type")
+        scale = _namesake(self._file, path)
         if scale is not None and scale.is_scale:
             number = scale.attrs.get(_NUMBER)
             self._numbers[path] = None if number is None else int(np.ravel(number)[0])
@@ -114,7 +118,7 @@ class _Scales:
             scale = self._file.create_dataset(path, (dimension.size,), ">f4", track_order=True, **growth)
             label = f"{BARE_DIMENSION}{dimension.size:10}"
         former = _with_prefix(_SET_ASIDE, path)
-        had_stand_in = former in self._file
+        had_stand_in = is_taken(self._file, former)
         number = self._take_over(former, scale, path) if had_stand_in else self._unused_number()
         scale.make_scale(label)
         if number is not None:
@@ -142,7 +146,7 @@ class _Scales:
         return self._next_number - 1
 
     def attach(self, path: str, dimensions: tuple[Dimension, ...]) -> None:
-        dataset = self._file[path]
+        dataset = open_dataset(self._file, path)
         paths = [path_of(dimension) for dimension in dimensions]
         numbers = [self._numbers[scale] for scale in paths]
         if None not in numbers:
@@ -157,8 +161,17 @@ class _Scales:
 
     def list_users(self) -> None:
         for path, users in self._new_users.items():
-            scale = self._file[path]
+            scale = open_dataset(self._file, path)
             write_attribute(scale, "REFERENCE_LIST", np.array(_users_of(scale) + users, _USERS))
+
+
+def _namesake(file: h5py.File, path: str) -> h5py.Dataset | None:
+    if not is_taken(file, path):
+        return None
+    found = h5o.open(file.id, encode(path))
+    if not isinstance(found, h5d.DatasetID):
+        raise ValueError(f"the dimension {path!r} has the name of a group or a type")
+    return h5py.Dataset(found)
 
 
 def _may_be_coordinate(dataset: h5py.Dataset, dimension: Dimension) -> bool:
@@ -177,6 +190,13 @@ def _write_scales(dataset: h5py.Dataset, lists: list[Any]) -> None:
     write_attribute(dataset, "DIMENSION_LIST", value)
 
 
+def _number_of(file: h5py.File, name: bytes) -> int:
+    attribute = h5a.open(file.id, _NUMBER.encode(), obj_name=name)
+    numbers = np.zeros(attribute.shape or (), np.int64)
+    attribute.read(numbers)
+    return int(numbers.max(initial=-1))
+
+
 def _first_unused_number(file: h5py.File) -> int:
     """Numbers hold throughout a file. netCDF counts the scales that have none."""
     names: list[bytes] = []
@@ -184,7 +204,7 @@ def _first_unused_number(file: h5py.File) -> int:
     count, highest = 0, -1
     for name in names:
         if h5a.exists(file.id, _NUMBER.encode(), obj_name=name):
-            highest = max(highest, int(np.ravel(file[name].attrs[_NUMBER])[0]))
+            highest = max(highest, _number_of(file, name))
         if h5a.exists(file.id, b"CLASS", obj_name=name):
             count += 1
     return max(count, highest + 1)

@@ -19,7 +19,7 @@ from ..parsers.libhdf5.types import type_to_write
 from ..storage.journal import write_at
 from ._shield import Shield
 from .editing import Edit, start_write_back
-from .layouts import Layout, OutputDataset, Step, destination_of, find_dataset, is_taken
+from .layouts import Layout, OutputDataset, Step, destination_of, find_dataset, is_taken, open_dataset
 
 _T = TypeVar("_T")
 
@@ -156,7 +156,7 @@ class Writer:
     def create(self, step: Step) -> OutputDataset:
         with HDF5_LOCK, self._explaining(step.name):
             step.apply(self._file)
-            return destination_of(self._file[step.name], step.name)
+            return destination_of(open_dataset(self._file, step.name), step.name)
 
     def inspect(self, function: Callable[[h5py.File], _T]) -> _T:
         """Return the plain data that a function finds in the file."""
@@ -201,7 +201,7 @@ class Writer:
         if not self._file:
             raise ValueError("the write has ended")  # tasks may outlive the failure of another
         if name not in self._datasets:
-            self._datasets[name] = self._file[name]
+            self._datasets[name] = open_dataset(self._file, name)
         return self._datasets[name]
 
     def put_all(self, pieces: Iterable[Piece]) -> None:
@@ -210,7 +210,9 @@ class Writer:
 
     def _allocate(self, dataset: h5py.Dataset, piece: Values) -> None:
         """Spare contiguous data the fill values that HDF5 would write first. Pieces cover all of it."""
-        if dataset.chunks or dataset.dtype.hasobject or not dataset.shape or dataset.id.get_storage_size():
+        if dataset.id.get_storage_size() or dataset.size * dataset.dtype.itemsize < _FILL_BUFFER:
+            return
+        if dataset.chunks or dataset.dtype.hasobject or not dataset.shape:
             return
         with self._stream.dropping_large_writes() as dropped:
             _put_values(dataset, piece.corner, piece.data[(slice(1),) * piece.data.ndim])

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ...cf.attributes import VALID_RANGE, as_netcdf_shows, same_meaning, text_in
+from ...cf.attributes import CELL_BOUNDS, VALID_RANGE, as_netcdf_shows, same_meaning, text_in
 from ...cf.clock import Clock
 from ...cf.conversion import Conversion
 from ...cf.encoding import Encoding, default_fill
@@ -42,19 +42,24 @@ class StoredGroup:
 
     def __init__(self, group: Group, node: Node, settings: Settings) -> None:
         self.group, self._node = group, node
-        undecoded = {name: _undecoded(variable, settings) for name, variable in group.variables.items()}
-        self.variables = _with_shared_units(undecoded)
-        self._given = _with_shared_units(node.dataset.variables) if undecoded else node.dataset.variables
+        given = node.dataset.variables
+        undecoded = {
+            name: _undecoded(variable, settings)
+            for name, variable in group.variables.items()
+            if name in given or not variable.attrs.keys().isdisjoint(CELL_BOUNDS)
+        }
+        self.variables = _with_shared_units(undecoded)  # those that bear on the node's
+        self._given = _with_shared_units(given) if undecoded else given
 
     def continued(self, dimension: Hashable) -> Group:
         """Return the rows to append. All else must be as it is in the file."""
-        for name, stored in self.variables.items():
-            if dimension in stored.dims and name not in self._given:
+        in_file = self.group.variables
+        for key, stored in in_file.items():
+            if dimension in stored.dim_names and key not in self._given:
                 raise ValueError(
-                    f"{self._node.subject(name)}: it runs along {dimension!r}, and the dataset lacks it"
+                    f"{self._node.subject(key)}: it runs along {dimension!r}, and the dataset lacks it"
                 )
         members: dict[str, GroupMember] = {}
-        in_file = self.group.variables
         for name, variable in self._given.items():
             subject = self._node.subject(name)
             if name not in self.variables:

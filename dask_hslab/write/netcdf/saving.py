@@ -127,7 +127,7 @@ def _additions(
         for node in nodes
     }
     dimension = nodes[0].growing
-    if dimension is None or not any(group.variables for group in stored.values()):
+    if dimension is None or not any(present.group.variables for present in stored.values()):
         return describe_groups(nodes, flavour, in_file, stored)
     for node in nodes:
         if node.path not in in_file:

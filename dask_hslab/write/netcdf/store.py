@@ -68,12 +68,13 @@ class GroupStore(WritableCFDataStore):
         self._node, self._flavour, self._above, self._stored = node, flavour, above, stored
         self._dims = dict(stored.group.dims)
         self._types = stored.group.types
+        self._old = stored.group.variables
         self._members: dict[str, GroupMember] = {}
         self._attributes: dict[str, Any] = {}
 
     def describe(self) -> Group:
         node = self._node
-        elsewhere = self._above.variables.new_child(self._stored.group.variables)
+        elsewhere = self._above.variables.new_child(self._old)
         with_present_coordinates(node.dataset, elsewhere).dump_to_store(self, encoding=node.encoding)
         return Group(node.path, self._attributes, self._members, self._dims)
 
@@ -107,7 +108,7 @@ class GroupStore(WritableCFDataStore):
 
     def _overwrite(self, name: Hashable, values: Any, given: Mapping[str, Any]) -> None:
         """The new values are stored by the attributes that the variable has."""
-        old = self._stored.group.variables[str(name)]
+        old = self._old[str(name)]
         kept = {*VALID_RANGE, "calendar", "dtype", *({"units"} & old.attrs.keys())}
         if same_meaning("actual_range", given, old.attrs):  # it came along from the old values
             kept.add("actual_range")
