@@ -79,7 +79,9 @@ def run():
     fields = xr.Dataset({"x": (("time", "lat", "lon"), in_memory(temperature, LARGE))})
     for label, unlimited in ("fixed", []), ("unlimited", ["time"]):
         seconds = seconds_to_save(fields, format="NETCDF3_64BIT", unlimited_dims=unlimited)
-        rows.append((f"Fields as netCDF-3 with {label} time, against xarray", speed_up(*seconds.values()), "1x"))
+        rows.append(
+            (f"Fields as netCDF-3 with {label} time, against xarray", speed_up(*seconds.values()), "1x")
+        )
     few, many = seconds_to_save(tree_of(GROUPS)), seconds_to_save(tree_of(10 * GROUPS))
     rows.append((f"Time to save {10 * GROUPS} groups, over that for {GROUPS}", growth(few, many), "10x"))
     rows.append((f"Saving {10 * GROUPS} groups, against xarray", speed_up(*many.values()), ""))

@@ -17,6 +17,7 @@ cdef class Shield:
     cdef readonly object failure
     cdef object _stream, _position, _size
     cdef list _unwritten
+    cdef bint _is_stopped
 
     def __init__(self, stream):
         self._stream = stream
@@ -25,9 +26,14 @@ cdef class Shield:
         self._unwritten = []
 
     cdef _keep(self, error):
+        self._is_stopped = True
         # Ctrl-C matters more than a full disk. The frames of a traceback would refer to HDF5's buffer.
         if self.failure is None or not isinstance(error, Exception):
             self.failure = error.with_traceback(None)
+
+    def stop(self):
+        """Write nothing more, since the changes are not going to be made."""
+        self._is_stopped = True
 
     def seek(self, offset, whence=0):
         if whence == SEEK_END:
@@ -66,13 +72,13 @@ cdef class Shield:
         start = self._position
         self._position = start + len(data)
         self._size = max(self._size, self._position)
-        if self.failure is None:
+        if not self._is_stopped:
             try:
                 self._stream.seek(start)
                 self._stream.write(data)
             except BaseException as error:
                 self._keep(error)
-        if self.failure is not None and len(data) < LARGEST_REMEMBERED:
+        if self._is_stopped and len(data) < LARGEST_REMEMBERED:
             self._unwritten.append((start, bytes(data)))
         return len(data)
 

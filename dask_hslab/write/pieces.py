@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -57,14 +57,8 @@ class Content(NamedTuple):
 
 def encoding_tasks(contents: Sequence[Content], store: SpillStore, settings: Settings) -> Tasks:
     small, parts = [], []
-    for content in map(_knowing_both_types, contents):
-        destination = content.destination
-        if 0 in content.array.shape:
-            continue
-        if destination.chunks:
-            chunk_bytes = math.prod(destination.chunks) * destination.dtype.itemsize
-            check_chunk_fits(content.packing.subject, chunk_bytes, settings)
-        if isinstance(content.array, np.ndarray) and content.head is None and _weight(content) <= _SMALL:
+    for content in _to_encode(contents, settings):
+        if _is_small(content):
             small.append(content)
         else:
             parts.append(_tasks_of_blocks(content, store, settings))
@@ -72,6 +66,28 @@ def encoding_tasks(contents: Sequence[Content], store: SpillStore, settings: Set
         parts.append(_tasks_of_small_arrays(small, store))
     weights = {key: size for tasks in parts for key, size in tasks.weights.items()}
     return Tasks(HighLevelGraph.merge(*(tasks.graph for tasks in parts)), weights)
+
+
+def pieces_if_few(contents: Sequence[Content], settings: Settings) -> list[Piece] | None:
+    """Encode at once what would make one task, and else return None."""
+    if not all(map(_is_small, contents)) or weight_of(contents) > _SMALLEST_BLOCK:
+        return None
+    return list(map(_whole_piece, _to_encode(contents, settings)))
+
+
+def _to_encode(contents: Sequence[Content], settings: Settings) -> Iterator[Content]:
+    for content in contents:
+        destination = content.destination
+        if 0 in content.array.shape:
+            continue
+        if destination.chunks:
+            chunk_bytes = math.prod(destination.chunks) * destination.dtype.itemsize
+            check_chunk_fits(content.packing.subject, chunk_bytes, settings)
+        yield _knowing_both_types(content)
+
+
+def _is_small(content: Content) -> bool:
+    return isinstance(content.array, np.ndarray) and content.head is None and weight_of([content]) <= _SMALL
 
 
 def _knowing_both_types(content: Content) -> Content:
@@ -82,8 +98,9 @@ def _knowing_both_types(content: Content) -> Content:
     return content._replace(packing=packing)
 
 
-def _weight(content: Content) -> int:
-    return math.prod(content.array.shape) * content.destination.dtype.itemsize
+def weight_of(contents: Sequence[Content]) -> int:
+    """Return the bytes that progress is counted in."""
+    return sum(math.prod(content.array.shape) * content.destination.dtype.itemsize for content in contents)
 
 
 def _tasks_of_small_arrays(contents: Sequence[Content], store: SpillStore) -> Tasks:
@@ -95,7 +112,7 @@ def _tasks_of_small_arrays(contents: Sequence[Content], store: SpillStore) -> Ta
             batches.append([])
             sizes.append(0)
         batches[-1].append(content)
-        sizes[-1] += _weight(content)
+        sizes[-1] += weight_of([content])
     name = f"hslab-encode-{uuid.uuid4().hex}"
     tasks: dict[Any, Any] = {}
     for number, batch in enumerate(batches):
@@ -104,12 +121,13 @@ def _tasks_of_small_arrays(contents: Sequence[Content], store: SpillStore) -> Ta
 
 
 def _encode_whole(store: SpillStore, contents: Sequence[Content]) -> BlockRef:
-    pieces = []
-    for content in contents:
-        destination, block = content.destination, content.packing.pack(content.array)
-        corner = tuple(whole - size for whole, size in zip(destination.shape, block.shape, strict=True))
-        pieces.append(_piece(destination, corner, block))
-    return store.put(*pieces)
+    return store.put(*map(_whole_piece, contents))
+
+
+def _whole_piece(content: Content) -> Piece:
+    destination, block = content.destination, content.packing.pack(content.array)
+    corner = tuple(whole - size for whole, size in zip(destination.shape, block.shape, strict=True))
+    return _piece(destination, corner, block)
 
 
 def _tasks_of_blocks(content: Content, store: SpillStore, settings: Settings) -> Tasks:

@@ -25,10 +25,10 @@ from ..storage.threads import fan_out
 from .layouts import Layout
 from .netcdf3 import NetCDF3Layout, NetCDF3Writer
 from .outputs import Output
-from .pieces import Content, encoding_tasks
+from .pieces import Content, encoding_tasks, pieces_if_few, weight_of
 from .rechunking import Tasks, with_layer
 from .shard_files import replacing_shards
-from .spill import BlockRef, Pieces, PieceWriter, SpillStore
+from .spill import BlockRef, Pieces, PieceWriter, Spilled, SpillStore
 
 
 class FilePlan(NamedTuple):
@@ -67,6 +67,10 @@ def save(
     last_key = None if compute else f"hslab-write-{uuid.uuid4().hex}"
     store = SpillStore(plan.output.target, last_key)
     main, *others = (_File(store, each.output, each.layout) for each in (plan, *shards))
+    if progress is None:
+        progress = sys.stderr.isatty()
+    if compute and not shards and _saved_without_tasks(main, plan.contents, progress):
+        return None
     own = _tasks(plan, store)
     building = [_shard_tasks(file, _tasks(shard, store)) for file, shard in zip(others, shards, strict=True)]
     graph = HighLevelGraph.merge(own.graph, *(tasks.graph for tasks in building))
@@ -87,7 +91,7 @@ def save(
         scheduler = "threads" if len(weights) > 1 else "sync"
     with (
         naming(plan.output.target),
-        reporting(sys.stderr.isatty() if progress is None else progress, "bytes") as report,
+        reporting(progress, "bytes") as report,
         store.keeping_folder(),
     ):
         run = partial(deliver, graph, weights, report, scheduler=scheduler)
@@ -99,6 +103,20 @@ def save(
             with main.written_directly():
                 run(main.receive)
     return None
+
+
+def _saved_without_tasks(file: _File, contents: Sequence[Content], progress: bool | Report) -> bool:
+    """Write a few small arrays in this thread. A scheduler and a spool would add much to so small a job."""
+    with naming(file.output.target):
+        pieces = pieces_if_few(contents, file.output.settings)
+        if pieces is None:
+            return False
+        total = weight_of(contents)
+        with reporting(progress, "bytes") as report:
+            for done in sorted({0, total}):
+                report(done, total)
+            file.publish([Spilled(pieces)])
+    return True
 
 
 def _as_of_now(plan: FilePlan) -> FilePlan:

@@ -237,6 +237,7 @@ class Writer:
         """Close the file without making the changes. Its errors no longer matter, but Ctrl-C does."""
         with HDF5_LOCK:
             known = self._shield.failure
+            self._shield.stop()
             with suppress(OSError, RuntimeError):
                 self._file.close()
             if self._shield.failure is not known and not isinstance(self._shield.failure, Exception):
