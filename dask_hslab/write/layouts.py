@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -65,7 +65,6 @@ class Layout:
     """All that is done to a file before its data is written. A new one may start as a copy of `template`."""
 
     steps: tuple[Step, ...]
-    patch: Iterable[tuple[int, bytes]] = ()
     is_netcdf: bool = False
     template: str | None = None
     old_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of datasets that have values
@@ -73,7 +72,7 @@ class Layout:
     @property
     def fits_any_version(self) -> bool:
         """Tell whether the steps can be taken in a file that has changed since they were chosen."""
-        return not (self.patch or self.template) and all(step.fits_any_version for step in self.steps)
+        return self.template is None and all(step.fits_any_version for step in self.steps)
 
 
 def is_taken(file: h5py.File, name: str, links: int = 0) -> bool:

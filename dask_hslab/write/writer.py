@@ -102,9 +102,6 @@ class Writer:
         self._stream, self._path = stream, path
         self._datasets: dict[str, h5py.Dataset] = {}
         self._old_shapes = layout.old_shapes
-        for offset, data in layout.patch:
-            stream.seek(offset)
-            stream.write(data)
         if layout.template:
             with open(layout.template, "rb") as template:
                 while data := template.read(_COPY_STEP):
