@@ -206,7 +206,7 @@ class _Node:
             reader = dataset.place.reader
             claimed = [self._by_scale(reader, address) if address else None for address in dataset.scales]
         if dataset.is_scale and not any(claimed):
-            claimed = [self.listing.dimensions[name]]
+            claimed = [self.listing.dimensions.get(name)]
         rank = len(dataset.source.shape)
         return (claimed + [None] * rank)[:rank]
 

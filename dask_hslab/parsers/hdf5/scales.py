@@ -63,6 +63,10 @@ class Listing:
             identity = scale.place.identity
             if identity not in self.by_identity or isinstance(self.links[name], int):  # not a link's name
                 self.by_identity[identity] = self.by_id[scale.attributes.dimension_id] = dimension
+        # Links give a scale several names. Its id makes them all lie along one dimension.
+        for name, scale in scales:
+            if scale.axis_ids and self.by_identity[scale.place.identity].name != name:
+                del self.dimensions[name]
 
     def _links_but_for_groups(self) -> dict[str, Link]:
         reader, _, header = self.group
