@@ -292,7 +292,7 @@ cdef class Image:
         cdef uint64_t length = descriptor.number(4)
         cdef int64_t address = descriptor.address()
         cdef uint32_t index = descriptor.number(4)
-        if address == 0 or length == 0:
+        if address == 0:
             return 0, b""
         data = self.heap_object(address, index)
         if item_size >> 32 or <uint64_t>len(data) != length * item_size:
