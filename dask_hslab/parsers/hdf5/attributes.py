@@ -115,7 +115,7 @@ def attributes_of(image: Image, owner: Header) -> ObjectAttributes:
         if message and message[0] & 15 in _SELF_CONTAINED:
             entries.append(entry)
             continue
-        datatype = parse_datatype(message, image.address_size)
+        datatype = parse_datatype(message, image.address_size, is_shown=False)
         if datatype.has_references:
             if name == b"DIMENSION_LIST":
                 scales = _scales(image, datatype, _whole(entry, datatype))
@@ -142,7 +142,7 @@ def users_of(image: Image, scale: Header) -> list[tuple[int, int]] | None:
     for entry in read_attributes(image, scale):
         if entry[0] != b"REFERENCE_LIST":
             continue
-        datatype = parse_datatype(entry[1], image.address_size)
+        datatype = parse_datatype(entry[1], image.address_size, is_shown=False)
         if [field.datatype.form for field in datatype.fields] != [Form.REFERENCE, Form.PLAIN]:
             return None
         reference, axis = datatype.fields

@@ -64,19 +64,23 @@ class Datatype:
         return self.item.innermost if self.item and self.dtype.shape else self
 
 
-_KNOWN: dict[tuple[bytes, int], Datatype] = {}
+_KNOWN: dict[tuple[bytes, int, bool], Datatype] = {}
 
 
-def parse_datatype(message: bytes, address_size: int) -> Datatype:
-    """`address_size` is the file's, or 0 for a type that libhdf5 has laid out for memory."""
-    datatype = _KNOWN.get((message, address_size))
+def parse_datatype(message: bytes, address_size: int, is_shown: bool = True) -> Datatype:
+    """`address_size` is the file's, or 0 for a type that libhdf5 has laid out for memory.
+
+    Unless the type `is_shown` to users, its references are plain objects, which spares importing h5py.
+    """
+    key = message, address_size, is_shown
+    datatype = _KNOWN.get(key)
     if datatype is None:
-        parser = _TypeParser(message, address_size)
+        parser = _TypeParser(message, address_size, is_shown)
         datatype = parser.datatype()
         if len(_KNOWN) >= _MOST_KNOWN:
             _KNOWN.clear()
         if not parser.depends_on_h5py:
-            _KNOWN[message, address_size] = datatype
+            _KNOWN[key] = datatype
     return datatype
 
 
@@ -129,8 +133,8 @@ def _layout_of(kind: type[np.floating[Any]]) -> _FloatLayout:
 
 
 class _TypeParser:
-    def __init__(self, message: bytes, address_size: int) -> None:
-        self._message, self._address_size = message, address_size
+    def __init__(self, message: bytes, address_size: int, is_shown: bool) -> None:
+        self._message, self._address_size, self._is_shown = message, address_size, is_shown
         self.depends_on_h5py = False
         self._cursor = Cursor(message, "datatype message", 8, 8)
         self._depth = 0
@@ -321,6 +325,8 @@ class _TypeParser:
     def _reference(self, version: int, flags: int, size: int) -> Datatype:
         if flags & 15 > 1:
             return _unknown(size, "h5py does not read references of the newer kind")
+        if not self._is_shown:
+            return Datatype(Form.REFERENCE, np.dtype(object), size, has_references=True)
         import h5py
 
         dtype = h5py.regionref_dtype if flags & 15 else h5py.ref_dtype
