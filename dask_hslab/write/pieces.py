@@ -237,7 +237,7 @@ def _from_dask(content: Content, store: SpillStore, settings: Settings) -> tuple
             blocks = _aligned_to_end(
                 destination,
                 blocks,
-                lambda each: _spilled_blocks(tuple(map(sum, each)), chunks, itemsize, most),
+                lambda sizes: _spilled_blocks(tuple(map(sum, sizes)), chunks, itemsize, most),
             )
             stored = stored.rechunk(merged_blocks(stored.chunks, blocks, most // itemsize), method="tasks")
     fetch = partial(_checked, content.packing.subject)

@@ -66,7 +66,7 @@ def save(
         plan, shards = _as_of_now(plan), [_as_of_now(shard) for shard in shards]
     last_key = None if compute else f"hslab-write-{uuid.uuid4().hex}"
     store = SpillStore(plan.output.target, last_key)
-    main, *others = (_File(store, each.output, each.layout) for each in (plan, *shards))
+    main, *others = (_File(store, file.output, file.layout) for file in (plan, *shards))
     if progress is None:
         progress = sys.stderr.isatty()
     if compute and not shards and _saved_without_tasks(main, plan.contents, progress):
