@@ -20,7 +20,8 @@ from ..locating import locate_one
 from ..parsers.libhdf5.oracle import OracleError, dataset_shape, differing, is_hdf5, link_names, read_box
 from ..read.joining import make_view
 from ..read.view import View
-from ..storage.expanding import expand, is_url
+from ..storage.expanding import expand
+from ..storage.urls import is_url
 
 _DIRECT, _THROUGH_H5PY, _DIFFERENT, _SKIPPED = "direct", "through h5py", "different", "skipped"
 

@@ -23,8 +23,9 @@ from ..manifest.mosaic import Source
 from ..manifest.tree import Location, Tree
 from ..manifest.types import is_text, text_of
 from ..selection.patterns import Pattern, from_ranges
-from ..storage.expanding import expand, is_url
+from ..storage.expanding import expand
 from ..storage.file import File
+from ..storage.urls import is_url
 
 _Read: TypeAlias = Callable[[Source, Sequence[Pattern]], NDArray[Any]]
 

@@ -23,8 +23,7 @@ from .redirects import guarded
 from .remote import RemoteFile
 from .threads import fan_out
 from .transport import OpenedArchive, Transport, is_local, is_s3, retrying
-from .urls import is_url as is_url
-from .urls import is_web, refuse_mangled_url, split_query, without_secrets
+from .urls import is_url, is_web, refuse_mangled_url, split_query, without_secrets
 
 _T = TypeVar("_T")
 _Place: TypeAlias = str | Transport | File  # a local path, a remote one, or a file that has been looked at

@@ -21,7 +21,8 @@ from .pages import PAGE, FetchedPages
 from .ranges import Requests, Span
 from .replies import Version
 from .rounds import CURRENT_ROUNDS, between_rounds
-from .transport import Changed, Transport, is_web, split_query
+from .transport import Changed, Transport
+from .urls import is_web, split_query
 
 METADATA_BLOCK = 64 * 2**10
 # Up to this size, the whole of a file travels sooner than its scattered metadata would, piece by piece.

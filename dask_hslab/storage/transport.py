@@ -24,9 +24,7 @@ from .copies import Copies, is_cache
 from .failures import BadReply, diagnose, pause_asked_for, status_of
 from .replies import IGNORES_RANGE, Reply, Version, get_from_s3, get_from_web
 from .threads import overlap_waits
-from .urls import is_web as is_web
-from .urls import split_query as split_query
-from .urls import without_secrets as without_secrets
+from .urls import is_web, without_secrets
 
 _T = TypeVar("_T")
 

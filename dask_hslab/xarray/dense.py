@@ -13,8 +13,7 @@ from ..api.formats import open_dense_array
 from ..errors import FileChangedError
 from ..hints import Settings
 from ..parsers.dense_array import object_file
-from ..storage.expanding import is_url
-from ..storage.transport import without_secrets
+from ..storage.urls import is_url, without_secrets
 from . import SUFFIXES
 from .arrays import lazy_data
 

@@ -18,12 +18,12 @@ from ...errors import HslabError, where
 from ...hints import Settings
 from ...manifest.types import decode
 from ...selection.patterns import Indices
-from ...storage.expanding import is_fsspec_file, is_url
+from ...storage.expanding import is_fsspec_file
 from ...storage.file import Consumer, DatasetAccess, File, WriterProbe
 from ...storage.journal import old_contents
 from ...storage.local import LocalFile, is_open_as
 from ...storage.streams import file_behind
-from ...storage.transport import without_secrets
+from ...storage.urls import is_url, without_secrets
 from .access import access_of
 from .drivers import descriptor_of, is_writable
 from .lock import HDF5_LOCK
