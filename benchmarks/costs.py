@@ -14,7 +14,6 @@ from dask_hslab.codecs import Shuffle
 from .datasets import GZIP, dataset
 from .harness import (
     QUICK,
-    against,
     in_new_process,
     made,
     median_seconds,
@@ -93,24 +92,6 @@ def unpacking():
     )
 
 
-def samples_one_by_one():
-    def write(path):
-        images = np.random.default_rng(0).integers(32, size=(20_000, 32, 32, 3), dtype="u1")
-        with h5py.File(path, "w") as file:
-            file.create_dataset("x", data=images, chunks=(1, 32, 32, 3), **GZIP)
-
-    path, wanted = made("images.h5", write), np.random.default_rng(0).permutation(20_000)[:5000].tolist()
-    slab = hs.open_array(path, "x")
-    with h5py.File(path) as file:
-        x = file["x"]
-        result = against(
-            lambda: [slab[i].read() for i in wanted],
-            lambda: [x[i] for i in wanted],
-            np.testing.assert_array_equal,
-        )
-    yield "5,000 gzip samples of 3 kB one at a time, against an open h5py dataset", result, "0.8x"
-
-
 def small_dataset():
     def write(path):
         with h5py.File(path, "w") as file:
@@ -165,5 +146,5 @@ def shuffle():
 
 
 def run():
-    parts = masking, unpacking, samples_one_by_one, small_dataset, sparse_selections, large_arrays, shuffle
+    parts = masking, unpacking, small_dataset, sparse_selections, large_arrays, shuffle
     return table(("Measure", "Result", "Target"), [row for part in parts for row in part()])

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._compat.forking import renew_dask_pools_after_a_fork
 from .counting import counters
 from .errors import (
     CorruptChunkError,
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from .write.hdf import to_hdf
     from .write.netcdf.saving import to_netcdf
     from .xarray.archives import open_mfdataset
+
+renew_dask_pools_after_a_fork()
 
 __version__ = "0.2.0"
 

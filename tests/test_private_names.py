@@ -11,7 +11,8 @@ import s3fs
 import xarray as xr
 
 import dask_hslab
-from dask_hslab.parsers.libhdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
+from dask_hslab._compat.locking import this_thread_holds_hdf5_lock
+from dask_hslab.parsers.libhdf5.lock import HDF5_LOCK
 from dask_hslab.parsers.libhdf5.symbols import address_of
 from dask_hslab.read import threads
 
@@ -35,8 +36,8 @@ def test_each_is_used_in_one_place(name):
 
 def test_our_lock_is_the_one_that_h5py_takes(write):
     with h5py.File(write([1])) as file:
-        assert [this_thread_holds_the_lock() for _ in file.items()] == [True]
-        assert not this_thread_holds_the_lock()
+        assert [this_thread_holds_hdf5_lock() for _ in file.items()] == [True]
+        assert not this_thread_holds_hdf5_lock()
         reader = threading.Thread(target=lambda: file["x"][0])
         with HDF5_LOCK:
             reader.start()

@@ -21,11 +21,11 @@ from typing import Any, TypeAlias
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
+from .._compat.writers import guard_xarrays_writers
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Mosaic, Source
 from ..storage.file import File
 from ..storage.local import LocalFile, Stamp
-from ._compat import guard_xarrays_writers
 
 # A file is looked up by its path or its inode. A saved index knows no inodes, so there the size serves.
 _Key: TypeAlias = str | tuple[str, int]

@@ -8,16 +8,34 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
+import dask.config
 import dask.local
+import dask.threaded
+from dask.base import get_scheduler
 from dask.callbacks import Callback
 
-from ..storage.threads import this_thread_holds_hdf5_lock
-from .scheduling import client_of, current_scheduler
+from .._compat.locking import this_thread_holds_hdf5_lock
+from .locked import prevent_hangs
 
 Report: TypeAlias = Callable[[int, int], object]
 
 _BAR_WIDTH = 30
 _GATHERED_AT_ONCE = 4  # results may be as large as blocks
+
+
+def current_scheduler(name: str | None = None) -> Any:
+    """Return the `get` that would compute an array."""
+    prevent_hangs()
+    chosen = name or dask.config.get("scheduler", "threads")
+    if chosen == "threads" and "distributed" not in sys.modules:
+        return dask.threaded.get  # asking dask would import distributed, which is slow
+    return get_scheduler(scheduler=name) or dask.threaded.get
+
+
+def client_of(get: Any) -> Any:
+    """Return the client of a cluster's `get`, or None for a local scheduler."""
+    client = getattr(get, "__self__", None)
+    return client if hasattr(client, "gather") else None
 
 
 def compute(graph: Any, weights: Mapping[Any, int], progress: bool | Report, unit: str) -> list[Any]:

@@ -21,7 +21,7 @@ from ..selection.axis import Axis
 from ..selection.blocks import Sizes
 from ..selection.selection import Selection
 from ..selection.sharing import coverage_of, index_within
-from .scheduling import prevent_hangs
+from .locked import prevent_hangs
 from .view import View
 
 Blocks: TypeAlias = tuple[Sizes, ...]

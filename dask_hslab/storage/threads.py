@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import os
 import resource
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
+from .._compat.locking import this_thread_holds_hdf5_lock
 from .descriptors import KeepingOpen
 
 _T = TypeVar("_T")
@@ -22,15 +22,6 @@ _U = TypeVar("_U")
 
 _MOST_HELPERS = 1024  # in a process; they start only as they are needed
 _DESCRIPTORS_A_HELPER = 8  # a helper holds up to three, and the rest are left to the program
-
-
-def this_thread_holds_hdf5_lock() -> bool:
-    """Any other thread may need h5py's lock, so this one must then wait for none.
-
-    h5py holds it through a loop over `items()`, and in `visititems`.
-    """
-    lock = getattr(sys.modules.get("h5py.h5o"), "phil", None)
-    return lock is not None and bool(lock._is_owned())
 
 
 class _Helpers:

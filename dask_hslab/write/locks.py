@@ -13,10 +13,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from weakref import WeakValueDictionary
 
+from .._compat.locking import this_thread_holds_hdf5_lock
 from ..errors import HslabError
 from ..hints import Settings
 from ..parsers.libhdf5.drivers import inodes_written_here
-from ..parsers.libhdf5.lock import HDF5_LOCK, this_thread_holds_the_lock
+from ..parsers.libhdf5.lock import HDF5_LOCK
 from ..storage.exclusion import NoLocksError, Patience, opened_alone, try_flock
 from ..storage.superblock import SWMR_WRITER, WRITER, Superblock
 from ..storage.targets import LocalTarget, Target
@@ -36,7 +37,7 @@ def turn_of_this_thread(target: Target) -> Iterator[None]:
     with _new_turn:
         turn = _turns.setdefault((os.getpid(), target.path), threading.Lock())
     # They cannot finish while this thread holds HDF5's lock.
-    if not turn.acquire(timeout=_BRIEF_WAIT if this_thread_holds_the_lock() else -1):
+    if not turn.acquire(timeout=_BRIEF_WAIT if this_thread_holds_hdf5_lock() else -1):
         raise HslabError(f"cannot write {target.path!r}: another thread is writing it")
     try:
         yield
@@ -79,7 +80,7 @@ def locked_to_replace(target: Target, settings: Settings, dry_run: bool = False)
 
 def _for_our_writers(target: Target, settings: Settings) -> Patience:
     # A writer in another thread cannot finish while this one holds HDF5's lock.
-    return Patience(target.path, _BRIEF_WAIT if this_thread_holds_the_lock() else settings.timeout)
+    return Patience(target.path, _BRIEF_WAIT if this_thread_holds_hdf5_lock() else settings.timeout)
 
 
 def _for_other_programs(target: Target, settings: Settings, dry_run: bool) -> Patience:

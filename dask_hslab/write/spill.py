@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
 from ..errors import HslabError
-from ..read.scheduling import client_of, current_scheduler
+from ..read.progress import client_of, current_scheduler
 from ..storage.targets import Target
 from .writer import Piece
 

@@ -18,7 +18,6 @@ from ...errors import HslabError, where
 from ...hints import Settings
 from ...manifest.types import decode
 from ...selection.patterns import Indices
-from ...storage.expanding import is_fsspec_file
 from ...storage.file import Consumer, DatasetAccess, File, WriterProbe
 from ...storage.journal import old_contents
 from ...storage.local import LocalFile, is_open_as
@@ -27,11 +26,6 @@ from ...storage.urls import is_url, without_secrets
 from .access import access_of
 from .drivers import descriptor_of, is_writable
 from .lock import HDF5_LOCK
-
-
-def is_handle(source: Any) -> bool:
-    is_stream = hasattr(source, "read") and hasattr(source, "seek") and not is_fsspec_file(source)
-    return is_stream or isinstance(source, h5py.HLObject)
 
 
 def group_of(source: Any) -> Any:

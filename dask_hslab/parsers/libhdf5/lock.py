@@ -13,15 +13,12 @@ from h5py import h5o
 from ...errors import HslabError
 from ...hints import Settings
 from ...storage.rounds import in_rounds
-from ...storage.threads import this_thread_holds_hdf5_lock
 
 _T = TypeVar("_T")
 
 # h5py's own lock, which it also takes around a fork. Held from opening a file to closing it, it
 # keeps our handles out of forked children, and out of the way of the user's own h5py calls.
 HDF5_LOCK = h5o.phil
-
-this_thread_holds_the_lock = this_thread_holds_hdf5_lock
 
 
 def check_lock_comes_free(subject: str, settings: Settings) -> None:

@@ -1,0 +1,13 @@
+"""Who holds h5py's lock."""
+
+import sys
+
+
+def this_thread_holds_hdf5_lock() -> bool:
+    """Any other thread may need h5py's lock, so this one must then wait for none.
+
+    h5py holds it through a loop over `items()`, and in `visititems`.
+    """
+    objects = sys.modules.get("h5py.h5o")
+    lock = getattr(objects, "phil", None)
+    return lock is not None and bool(lock._is_owned())
