@@ -1,8 +1,9 @@
 import copy
 import pickle
+from datetime import timedelta
 
 import dask
-import h5py
+import numpy as np
 import pytest
 
 import dask_hslab as hs
@@ -31,6 +32,35 @@ def test_a_bad_value_changes_nothing(key, value):
     assert hints == {}
 
 
+@pytest.mark.parametrize(
+    ("key", "given", "meant"),
+    [
+        ("swmr", " Enable ", True),
+        ("swmr", "0", False),
+        ("swmr", 1, True),
+        ("locking", "None", None),
+        ("locking", np.False_, False),
+        ("driver", "CORE", "core"),
+        ("block_size", "1 kB", 1000),
+        ("block_size", 1e6, 10**6),
+        ("block_size", str(2**53 + 1), 2**53 + 1),
+        ("retries", np.int64(0), 0),
+        ("timeout", "2 minutes", 120.0),
+        ("timeout", timedelta(seconds=3), 3.0),
+    ],
+)
+def test_values_may_be_text_or_carry_units(key, given, meant):
+    parsed = hs.Hints({key: given})[key]
+    assert parsed == meant
+    assert type(parsed) is type(meant)
+
+
+@pytest.mark.parametrize("value", [True, "yes", "", " ", -1, 2**60, None])
+def test_a_size_must_be_a_number(value):
+    with pytest.raises(ValueError, match="hint 'block_size' cannot be"):
+        hs.Hints(block_size=value)
+
+
 def test_an_unknown_key_lists_the_known_ones():
     with pytest.raises(ValueError, match=r"'blocksize'.*block_size.*max_gap"):
         hs.Hints()["blocksize"] = 1
@@ -47,5 +77,5 @@ def test_the_values_in_force_when_an_array_is_made_stay_with_it(write):
 
 
 def test_the_direct_reader_can_be_demanded(write):
-    with pytest.raises(ValueError, match=r"data\.h5.*variable length"):
-        hs.open_array(write(None, shape=(1,), dtype=h5py.vlen_dtype("i4")), "x", hints={"reader": "direct"})
+    with pytest.raises(ValueError, match=r"data\.h5.*scale"):
+        hs.open_array(write([1, 2], scaleoffset=0), "x", hints={"reader": "direct"})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import dask.config
@@ -19,7 +19,6 @@ from .locked import prevent_hangs
 
 Report: TypeAlias = Callable[[int, int], object]
 
-_BAR_WIDTH = 30
 _GATHERED_AT_ONCE = 4  # results may be as large as blocks
 
 
@@ -50,7 +49,9 @@ def reporting(progress: bool | Report, unit: str) -> AbstractContextManager[Repo
     """Turn a user's `progress` argument into a function to call."""
     if callable(progress):
         return nullcontext(progress)
-    return _bar(unit) if progress else nullcontext(lambda done, total: None)
+    if progress:
+        return _bar(unit)
+    return nullcontext(lambda done, total: None)
 
 
 def deliver(
@@ -106,17 +107,19 @@ def _deliver_futures(futures: list[Any], finish: Callable[[Any, Any], None]) -> 
 
 @contextmanager
 def _bar(unit: str) -> Iterator[Report]:
-    shown = None
+    from tqdm import tqdm  # slow to import, and seldom needed
 
-    def draw(done: int, total: int) -> None:
-        nonlocal shown
-        percent = 100 * done // total if total else 100
-        if percent != shown:
-            shown, bar = percent, "#" * (percent * _BAR_WIDTH // 100)
-            line = f"\r[{bar:{_BAR_WIDTH}}] {percent:3}% {done:,} of {total:,} {unit}"
-            print(line, end="", file=sys.stderr, flush=True)
+    layout = "[{bar:30}] {percentage:3.0f}% {n:,} of {total:,} {unit}"
+    with ExitStack() as stack:
+        bar = None
 
-    try:
+        def draw(done: int, total: int) -> None:
+            nonlocal bar
+            if not total:
+                return
+            if bar is None:
+                bar = stack.enter_context(tqdm(total=total, unit=unit, bar_format=layout, miniters=1))
+            bar.total = total
+            bar.update(done - bar.n)
+
         yield draw
-    finally:
-        print(file=sys.stderr)

@@ -5,9 +5,11 @@ Every key holds the token of a file's version, so an entry never outlives its tr
 
 import os
 import threading
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import deque
 from collections.abc import Hashable
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 # Counted for each entry, so that many tiny ones are bounded too.
 _OVERHEAD = 1024
@@ -17,6 +19,20 @@ class _Entry(NamedTuple):
     value: Any
     size: int
     limit: int
+
+
+class _Account(LRUCache[Hashable, _Entry]):
+    """The entries that share a limit, by age. What it drops also leaves `entries`."""
+
+    def __init__(self, limit: int, entries: dict[Hashable, _Entry]) -> None:
+        super().__init__(limit, getsizeof=lambda entry: entry.size)
+        self._entries = entries
+
+    def popitem(self) -> tuple[Hashable, _Entry]:
+        key, oldest = super().popitem()
+        if self._entries.get(key) is oldest:
+            del self._entries[key]
+        return key, oldest
 
 
 class _Cache:
@@ -33,8 +49,7 @@ class _Cache:
         self._accounting = threading.Lock()
         self._entries: dict[Hashable, _Entry] = {}
         self._uses: deque[tuple[Hashable, _Entry]] = deque()
-        self._by_age: defaultdict[int, OrderedDict[Hashable, _Entry]] = defaultdict(OrderedDict)
-        self.sizes: Counter[int] = Counter()  # by limit
+        self.accounts: dict[int, _Account] = {}  # by limit
 
     def get(self, key: Hashable) -> Any:
         entry = self._entries.get(key)
@@ -61,15 +76,9 @@ class _Cache:
     def _account(self, key: Hashable, entry: _Entry) -> None:
         if self._entries.get(key) is not entry:
             return
-        by_age = self._by_age[entry.limit]
-        earlier = by_age.pop(key, None)
-        by_age[key] = entry
-        self.sizes[entry.limit] += entry.size - (earlier.size if earlier else 0)
-        while self.sizes[entry.limit] > entry.limit:
-            oldest_key, oldest = by_age.popitem(last=False)
-            self.sizes[entry.limit] -= oldest.size
-            if self._entries.get(oldest_key) is oldest:
-                del self._entries[oldest_key]
+        if entry.limit not in self.accounts:
+            self.accounts[entry.limit] = _Account(entry.limit, self._entries)
+        self.accounts[entry.limit][key] = entry
 
 
 CACHE = _Cache()

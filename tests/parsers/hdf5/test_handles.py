@@ -354,7 +354,7 @@ def test_the_most_recent_indexes_are_reused_within_the_limit(write, only_direct,
     # An index takes 40 kB, so two are kept.
     listings = [read_with_listing(slabs[number], 499_500) for number in (0, 0, 1, 0, 2, 0, 1, 3, 0)]
     assert listings == [1, 0, 1, 0, 1, 0, 1, 1, 1]
-    assert 80_000 <= CACHE.sizes[100_000] <= 100_000
+    assert 80_000 <= CACHE.accounts[100_000].currsize <= 100_000
 
 
 @pytest.mark.parametrize("limit", [0, 100_000])
