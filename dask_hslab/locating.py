@@ -9,22 +9,22 @@ import posixpath
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from .errors import FileChangedError, where
 from .hints import Settings
 from .manifest.model import Group, Variable
-from .manifest.tree import Location, Tree
+from .manifest.tree import Location, Tree, as_variable
 from .parsers.hdf5.tree import HDF5Tree
 from .parsers.netcdf3.header import SIGNATURES
 from .parsers.netcdf3.tree import NetCDF3Tree
-from .read.joining import describe_all
 from .storage.expanding import is_fsspec_file, visit_each
 from .storage.file import File
 from .storage.globs import WILDCARD, by_numbers
 from .storage.threads import fan_out
 
 _T = TypeVar("_T")
+_Match: TypeAlias = tuple[Location, Variable | Group]
 
 _SIGNATURE_LENGTH = 4
 _ZIP = b"PK"
@@ -134,40 +134,57 @@ def describe_matches(
     missing_sources: str,
 ) -> list[Variable]:
     """Describe the datasets of a name, a glob or a list of them in each file, while that is open."""
+    return visit_matches(
+        source, name, settings, storage_options, lambda _, found: as_variable(found), missing_sources
+    )
+
+
+def visit_matches(
+    source: Any,
+    name: str | Sequence[str] | None,
+    settings: Settings,
+    storage_options: Mapping[str, Any] | None,
+    visit: Callable[[Location, Variable | Group], _T],
+    missing_sources: str = "raise",
+) -> list[_T]:
+    """Return `visit` of each match of a name, a glob or a list of them in each file, while that is open."""
     several = isinstance(name, list | tuple) or (isinstance(name, str) and WILDCARD.search(name))
     names: list[Any] = list(name) if isinstance(name, list | tuple) else [name]
-    if several and not (names and all(isinstance(each, str) for each in names)):
+    if several and not (names and all(isinstance(item, str) for item in names)):
         raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
     start = names[0].lstrip("/") if several else names[0]
 
-    def described(location: Location, hopeful: bool) -> list[Variable]:
+    def described(location: Location, hopeful: bool) -> list[_Match]:
         tree, first = location  # `first` may lie in an open h5py group
-        matches = [
-            [Location(tree, path) for path in _paths(tree, first.removesuffix(start), each, hopeful)]
-            for each in names
-        ]
-        infos = iter(describe_all(list(itertools.chain(*matches))))
-        return [info for found in matches for info in _once(found, list(itertools.islice(infos, len(found))))]
+        paths_by_name = [_paths(tree, first.removesuffix(start), pattern, hopeful) for pattern in names]
+        found = iter(tree.describe(list(itertools.chain(*paths_by_name))))
+        matches = []
+        for paths in paths_by_name:
+            matches += _once([(Location(tree, path), next(found)) for path in paths])
+        return matches
 
-    def in_file(location: Location) -> list[Variable]:
+    def matches_in(location: Location) -> list[_Match]:
         if not several:
-            return describe_all([location])
+            return [(location, location.describe())]
         # Every group in "reads/*/signal" usually has that member, and looking first would open each twice.
         with contextlib.suppress(KeyError):
             return described(location, True)
         return described(location, False)
 
-    found = visit_files(source, start, settings, storage_options, in_file, missing_sources)
-    return list(itertools.chain(*found))
+    def in_file(location: Location) -> list[_T]:
+        return [visit(*match) for match in matches_in(location)]
+
+    visited = visit_files(source, start, settings, storage_options, in_file, missing_sources)
+    return list(itertools.chain(*visited))
 
 
-def _once(matches: list[Location], infos: list[Variable]) -> list[Variable]:
-    """Keep one match of a dataset that links give several names: its own name, or else the first."""
+def _once(matches: list[_Match]) -> list[_Match]:
+    """Keep one match of an object that links give several names: its own name, or else the first."""
     places: dict[str, int] = {}
-    for place, ((tree, name), info) in enumerate(zip(matches, infos, strict=True)):
-        if info.subject not in places or info.subject == where(tree.file.path, name):
-            places[info.subject] = place
-    return [infos[place] for place in sorted(places.values())]
+    for place, ((tree, name), found) in enumerate(matches):
+        if found.subject not in places or found.subject == where(tree.file.path, name):
+            places[found.subject] = place
+    return [matches[place] for place in sorted(places.values())]
 
 
 def _paths(tree: Tree, group: str, name: str, hopeful: bool) -> list[str]:
