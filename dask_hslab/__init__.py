@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .api.slab import Slab
     from .hints import Hints
     from .querying import query
+    from .tables import from_table, open_table
     from .write.copying.copying import copy
     from .write.hdf import to_hdf
     from .write.netcdf.saving import to_netcdf
@@ -45,9 +46,11 @@ _MODULES = {
     "from_hdf": ".api.opening",
     "from_mat": ".api.formats",
     "from_sparse": ".api.formats",
+    "from_table": ".tables",
     "open_array": ".api.opening",
     "open_group": ".api.groups",
     "open_mfdataset": ".xarray.archives",
+    "open_table": ".tables",
     "query": ".querying",
     "save_index": ".api.indexing",
     "to_hdf": ".write.hdf",
@@ -71,9 +74,11 @@ __all__ = [
     "from_hdf",
     "from_mat",
     "from_sparse",
+    "from_table",
     "open_array",
     "open_group",
     "open_mfdataset",
+    "open_table",
     "query",
     "save_index",
     "to_hdf",
