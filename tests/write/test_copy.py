@@ -508,7 +508,7 @@ def test_what_was_not_asked_for_does_not_stop_a_join(seasons, out):
             file.createDimension("level", number + 1)
             add(file, "level", ("level",), np.arange(number + 1))
     for name in "ice", "lat":
-        hs.copy(seasons, out, variables=name, mode="w")
+        hs.copy(seasons, out, variables=name, isel={"level": 0}, chunks={"ends": 1}, mode="w")
         assert plain(stored(out, name)) == plain(-SST if name == "ice" else stored(seasons[0], "lat"))
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from ...cf.attributes import linked_variables, text_in
 from ...manifest.model import Dimension, Group, GroupMember, Unreadable
-from .paths import assembled, lineage, named, visible
+from .paths import assembled, lineage, matching, named, visible
 from .relations import Relations
 from .revising import revised, text_like
 
@@ -67,10 +67,15 @@ def _describing(relations: Relations) -> dict[Dimension, list[str]]:
     return found
 
 
-def narrowed(relations: Relations, kept: set[str], top: str) -> Group:
-    """Return the tree with only these members, the groups and types above them, and their dimensions."""
+def narrowed(relations: Relations, kept: set[str], top: str, dimensions: Iterable[str] = ()) -> Group:
+    """Return the tree with only these members, the groups and types above them, and their dimensions.
+
+    The `dimensions` of these names stay even if nothing lies on them.
+    """
     groups = {above for path in (top, *kept) for above in lineage(path)}
     used = relations.dimensions_of(kept)
+    for name in dimensions:
+        used.update(relations.dimensions[path] for path in matching(name, relations.dimensions))
     # A dimension can belong to a group that is beside those of its variables.
     for path, dimension in relations.dimensions.items():
         if dimension in used:

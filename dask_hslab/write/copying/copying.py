@@ -21,7 +21,7 @@ from .cloning import clone
 from .netcdf import fits_classic_model, netcdf_to_write
 from .paths import dimensions_in, named
 from .revising import with_history
-from .sources import Original, list_files, read_original
+from .sources import Original, Wish, list_files, read_original
 from .storing import StorageRequest, chunk_length
 from .subsets import Subset, subset_of
 
@@ -97,6 +97,7 @@ def copy(
         variables = [variables]
     names = None if variables is None else list(variables)
     top = posixpath.normpath("/" + (group or "").lstrip("/"))
+    wish = Wish(top, names, sel or {}, isel or {}, chunks or {}, concat_dim)
     options = {"variables": names, "sel": sel, "isel": isel, "chunks": chunks, "compression": compression}
     options |= {"concat_dim": concat_dim, "group": group}
 
@@ -104,9 +105,9 @@ def copy(
     files = list_files(paths, target, settings, storage_options)
     output.note_sources(file.tree.file for file in files)
     try:
-        original = read_original(files, top, concat_dim, names, list(sel or ()))
-        request = StorageRequest(_chunk_lengths(original, chunks or {}), compressors)
-        subset = subset_of(original, top, names, sel or {}, isel or {})
+        original = read_original(files, wish)
+        request = StorageRequest(_chunk_lengths(original, wish.chunks), compressors)
+        subset = subset_of(original, wish)
         subset = subset._replace(root=with_history(subset.root, original.subject, options))
         _write(output, original, subset, request, progress)
     except JoinError as error:

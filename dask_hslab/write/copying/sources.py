@@ -32,6 +32,17 @@ from .relations import Relations
 from .revising import COMMAND, characters, revised
 
 
+class Wish(NamedTuple):
+    """The arguments of `copy` that name parts of the files."""
+
+    top: str  # the path of the group that becomes the root
+    names: Sequence[str] | None  # of variables and groups
+    sel: Mapping[str, Any]
+    isel: Mapping[str, Any]
+    chunks: Mapping[str, int]
+    concat_dim: str | None
+
+
 class Original(NamedTuple):
     """All that a copy chooses from."""
 
@@ -91,15 +102,9 @@ def _without_output(files: list[Listed[Any]], target: Target) -> list[Listed[Any
     return others
 
 
-def read_original(
-    files: list[Listed[Any]],
-    top: str,
-    concat_dim: str | None,
-    names: Sequence[str] | None,
-    labelled: Sequence[str],
-) -> Original:
-    """Return the files as one. Of many, only the variables that `names` and `labelled` need are joined."""
-    tree = files[0].tree
+def read_original(files: list[Listed[Any]], wish: Wish) -> Original:
+    """Return the files as one. Of many, only what the wish needs is joined."""
+    tree, top, concat_dim = files[0].tree, wish.top, wish.concat_dim
     if len(files) == 1 and concat_dim is None:
         if isinstance(tree, IndexTree):
             tree.netcdf_group(top)
@@ -114,9 +119,9 @@ def read_original(
     roots = [file.result for file in files]
     for file in files:
         _check_group(file.result, file.tree, top)
-    if names is not None or top != "/":
+    if wish.names is not None or top != "/":
         subject = f"{files[0].tree.file.path!r} and the other files"
-        roots = _only_needed(roots, top, concat_dim, names, labelled, subject)
+        roots = _only_needed(roots, wish, subject)
     inputs = []
     for file, root in zip(files, roots, strict=True):
         check_complete(root, warns=file is files[0])
@@ -164,14 +169,7 @@ def _with_characters(root: Group) -> Group:
     return assembled(members)
 
 
-def _only_needed(
-    roots: Sequence[Group],
-    top: str,
-    concat_dim: str | None,
-    names: Sequence[str] | None,
-    labelled: Sequence[str],
-    subject: str,
-) -> list[Group]:
+def _only_needed(roots: Sequence[Group], wish: Wish, subject: str) -> list[Group]:
     """Narrow each file to what the copy needs, since the rest need not fit together."""
     described = [Relations(root) for root in roots]
     members = {
@@ -179,18 +177,15 @@ def _only_needed(
     }
     members = described[0].members | members
     variables = {path: member for path, member in members.items() if isinstance(member, Variable)}
-    asked = asked_for(members, names, top, subject)
-    for name in (*labelled, concat_dim or ""):
+    asked = asked_for(members, wish.names, wish.top, subject)
+    for name in (*wish.sel, wish.concat_dim or ""):
         asked.update(_nearby(matching(name, variables), asked))
     kept = set().union(*(needed(relations, asked) for relations in described))
-    if not any(_runs_on(path, variables[path]) for path in kept & variables.keys()):
-        # Nothing that is needed tells where a file belongs.
-        kept.update(
-            path
-            for path, variable in variables.items()
-            if _is_axis(path, variable) and _runs_on(path, variable)
-        )
-    return [narrowed(relations, kept & relations.members.keys(), top) for relations in described]
+    kept.update(_placing(variables, kept))
+    dimensions = [*wish.sel, *wish.isel, *wish.chunks]  # their names are checked after the join
+    return [
+        narrowed(relations, kept & relations.members.keys(), wish.top, dimensions) for relations in described
+    ]
 
 
 def _nearby(paths: list[str], asked: set[str]) -> list[str]:
@@ -200,15 +195,21 @@ def _nearby(paths: list[str], asked: set[str]) -> list[str]:
     return near or paths
 
 
-def _is_axis(path: str, variable: Variable) -> bool:
-    return variable.dim_names == (posixpath.basename(path),)
-
-
-def _runs_on(path: str, variable: Variable) -> bool:
-    """Tell whether a variable is of the kind that one file continues after another."""
-    if any(dimension.unlimited for dimension in variable.dims):
-        return True
-    return _is_axis(path, variable) and time_units(text_in(variable.attrs, "units")) is not None
+def _placing(variables: Mapping[str, Variable], kept: set[str]) -> set[str]:
+    """Return the coordinates that tell where a file belongs, if the `kept` variables may not."""
+    axes = {path for path, variable in variables.items() if variable.dim_names == (posixpath.basename(path),)}
+    times = {path for path in axes if time_units(text_in(variables[path].attrs, "units"))}
+    records = {
+        posixpath.join(dimension.group, dimension.name)
+        for path in kept & variables.keys()
+        for dimension in variables[path].dims
+        if dimension.unlimited
+    }
+    if times & kept or records - axes:  # files follow each other along a record without a coordinate
+        return set()
+    if times or records:
+        return times
+    return {path for path in axes if variables[path].dims[0].unlimited}
 
 
 def check_complete(root: Group, warns: bool = True) -> None:

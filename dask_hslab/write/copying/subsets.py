@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...manifest.model import Group
 from .choosing import asked_for, narrowed, needed
@@ -11,7 +10,7 @@ from .cutting import Cuts, cut_by_labels, cut_by_positions
 from .following import follow
 from .relations import Relations
 from .rooting import rooted_at
-from .sources import Original, check_complete
+from .sources import Original, Wish, check_complete
 
 
 class Subset(NamedTuple):
@@ -24,23 +23,17 @@ class Subset(NamedTuple):
     kept: set[str]  # those, with all in them and all that they bring along
 
 
-def subset_of(
-    original: Original,
-    top: str,
-    names: Sequence[str] | None,
-    sel: Mapping[str, Any],
-    isel: Mapping[str, Any],
-) -> Subset:
+def subset_of(original: Original, wish: Wish) -> Subset:
     """Choose the variables, cut the dimensions, let all follow that depends on them, and move the root."""
-    subject, settings = original.subject, original.tree.settings
+    top, subject, settings = wish.top, original.subject, original.tree.settings
     relations = Relations(original.root)
-    asked = asked_for(relations.members, names, top, subject)
+    asked = asked_for(relations.members, wish.names, top, subject)
     kept = needed(relations, asked)
     root = narrowed(relations, kept, top)
     if not (original.is_plain or original.joined):  # HDF5 itself copies what we cannot read
         check_complete(root)
     cuts = Cuts()
-    cut_by_labels(cuts, relations, kept, sel, subject, settings)
-    cut_by_positions(cuts, relations, kept, isel, subject)
+    cut_by_labels(cuts, relations, kept, wish.sel, subject, settings)
+    cut_by_positions(cuts, relations, kept, wish.isel, subject)
     root = follow(root, cuts, original.joined, settings)
     return Subset(rooted_at(root, top, subject), cuts, top, asked, kept)
