@@ -6,7 +6,6 @@ xarray imports this module with our engine, whichever engine is used, so it impo
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import xarray as xr
@@ -81,7 +80,7 @@ class HslabAccessor(Statistics[Labelled]):
         >>> tas.hslab.groupby("time.month").mean().values
         array([2., 8.])
         """
-        return Grouped(self._data, lambda data: data.groupby(*arguments, **options), options)
+        return Grouped(self._data, self._data.groupby(*arguments, **options), options)
 
     def resample(self, *arguments: Any, **options: Any) -> Resampled[Labelled]:
         """Group by periods of time, as xarray's `resample` does.
@@ -93,7 +92,7 @@ class HslabAccessor(Statistics[Labelled]):
         >>> tas.hslab.resample(time="MS").count().values
         array([2, 1])
         """
-        return Resampled(self._data, lambda data: data.resample(*arguments, **options), options)
+        return Resampled(self._data, self._data.resample(*arguments, **options), options)
 
     def weighted(self, weights: xr.DataArray) -> Weighted[Labelled]:
         """Give the values weights, as xarray's `weighted` does.
@@ -110,10 +109,10 @@ class HslabAccessor(Statistics[Labelled]):
 class _InGroups(Statistics[Labelled]):
     _is_resampled: bool
 
-    def __init__(self, data: Labelled, group: Callable[[Any], Any], options: dict[str, Any]) -> None:
+    def __init__(self, data: Labelled, theirs: Any, options: dict[str, Any]) -> None:
         from .grouping import Grouping
 
-        self._grouping: Grouping[Labelled] = Grouping(data, group, options, self._is_resampled)
+        self._grouping: Grouping[Labelled] = Grouping(data, theirs, options, self._is_resampled)
 
     def _reduce(self, name: str, dim: Dims, options: dict[str, Any]) -> Labelled:
         return self._grouping.reduce(name, dim, options)

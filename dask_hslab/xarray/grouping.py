@@ -1,4 +1,4 @@
-"""Statistics of groups. xarray's groupers say which step is in which group, and what the groups are called.
+"""Statistics of groups, and anomalies.
 
 xarray's own lazy result has tasks for each group, and takes longer to make than ours to compute. So here the
 result is put together from that of a plain statistic and the labels of the groups.
@@ -6,122 +6,70 @@ result is put together from that of a plain statistic and the labels of the grou
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.array.core import Array
+from dask.delayed import delayed
+from numpy.typing import NDArray
 
 from ..reducing.anomalies import subtract_by_group
 from ..reducing.graph import reduce
 from ..reducing.tally import Reduction
 from ..selection.patterns import Indices
 from .accessor import Labelled
+from .groups import Groups, groups_of
 from .reductions import are_known, dask_arrays, statistic_of, variables_of, with_data
 
 if TYPE_CHECKING:
     from xarray.core.types import Dims
 
+_SMALL_VARIABLE = 32 * 2**20  # bytes that one task may load
+
 
 @dataclass(frozen=True)
-class _Groups:
-    """The groups along one dimension. `codes` and `labels` count only those that are not empty."""
+class _Call:
+    """A user's call of a statistic."""
 
-    dimension: Hashable
-    key_name: Hashable
-    name: Hashable  # of the dimension that has the groups
-    codes: Indices
-    labels: xr.Coordinates
-    all_labels: Any  # a pandas index
-    places: xr.DataArray  # of each step's group in `all_labels`
+    name: str
+    dims: list[Hashable]
+    options: dict[str, Any]
 
-
-def _groups_of(grouped: Any, data: xr.DataArray | xr.Dataset) -> _Groups | None:
-    """Return the groups of xarray's object, unless they are of a kind that is left to xarray."""
-    if len(grouped.groupers) != 1:
-        return None
-    (grouper,) = grouped.groupers
-    encoded = grouper.encoded
-    if encoded.codes.ndim != 1 or encoded.codes.chunks is not None or encoded.full_index.nlevels > 1:
-        return None
-
-    (dimension,) = encoded.codes.dims
-    codes = encoded.codes.to_numpy().astype(np.int64)
-    present = np.unique(codes[codes >= 0])
-    if dimension not in data.dims or not 0 < len(present) == encoded.unique_coord.size:
-        return None
-    # A dimension that is grouped by itself, one step to a group, keeps its other coordinates in xarray.
-    if grouper.name in data.dims and (grouper.name != dimension or len(present) == len(codes)):
-        return None
-    return _Groups(
-        dimension=dimension,
-        key_name=grouper.group.name,
-        name=grouper.name,
-        codes=np.where(codes < 0, -1, present.searchsorted(codes)),
-        labels=encoded.coords,
-        all_labels=encoded.full_index,
-        places=encoded.codes,
-    )
+    def on(self, data: Any) -> Any:
+        return getattr(data, self.name)(self.dims, **self.options)
 
 
 class Grouping(Generic[Labelled]):
-    """`group` is the user's call of `groupby` or `resample` with `options`, as a function of the data."""
+    """`theirs` is what xarray's `groupby` or `resample` made of the data, given the `options`."""
 
-    def __init__(
-        self, data: Labelled, group: Callable[[Any], Any], options: dict[str, Any], is_resampled: bool
-    ) -> None:
+    def __init__(self, data: Labelled, theirs: Any, options: dict[str, Any], is_resampled: bool) -> None:
         self._data: Labelled = data
-        self._group = group
+        self._theirs = theirs
         self._is_resampled = is_resampled
-        self._theirs = group(data)
-        self._groups = None if options.get("restore_coord_dims") else _groups_of(self._theirs, data)
+        self._groups = None if options.get("restore_coord_dims") else groups_of(theirs, data)
 
     def reduce(self, name: str, dim: Dims, options: dict[str, Any]) -> Labelled:
         groups = self._groups
         if groups is not None and are_known(name, options):
-            dims = self._listed(dim, groups)
-            if groups.dimension in dims and (arrays := self._arrays(self._data, groups)):
-                ours = self._reduce_arrays(groups, arrays, name, dims, options)
-                return self._completed(ours, groups, name, dims, options)
+            call = _Call(name, self._listed(dim, groups), options)
+            if groups.dimension in call.dims and (arrays := _arrays_along(self._data, groups)):
+                return self._completed(_reduce(self._data, arrays, groups, call), groups)
         theirs: Labelled = getattr(self._theirs, name)(dim, **options)
         return theirs
 
     def anomaly(self) -> Labelled:
-        data, groups = self._data, self._groups
-        if groups is None or not (arrays := self._arrays(data, groups)):
-            theirs: Labelled = self._theirs - self._theirs.mean()
-            return theirs
-        means = self._reduce_arrays(groups, arrays, "mean", [groups.dimension], {})
+        groups = self._groups
+        if groups is not None and (arrays := _arrays_along(self._data, groups)):
+            return _anomaly(self._data, arrays, groups)
+        theirs: Labelled = self._theirs - self._theirs.mean()
+        return theirs
 
-        # As in xarray, the steps that are in no group are dropped.
-        codes, places = groups.codes, groups.places
-        drops_steps = codes.min() < 0
-        if drops_steps:
-            grouped_steps = {groups.dimension: codes >= 0}
-            data = with_data(data, arrays).isel(grouped_steps)
-            arrays = self._arrays(data, groups)
-            codes, places = codes[codes >= 0], places.isel(grouped_steps)
-
-        ours = {}
-        for key, array in arrays.items():
-            dims, mean = variables_of(data)[key].dims, variables_of(means)[key]
-            anomalies = subtract_by_group(array, mean.data, dims.index(groups.dimension), codes)
-            ours[key] = xr.Variable(dims, anomalies, mean.attrs)
-
-        # xarray's arithmetic on all else gives the coordinates and the other variables.
-        means = self._completed(means, groups, "mean", [groups.dimension], {})
-        if isinstance(data, xr.DataArray):
-            labels = data.coords.to_dataset() - _by_step(means.coords.to_dataset(), groups, places)
-            return xr.DataArray(ours[data.name], labels.coords).rename(data.name)
-        others = data.drop_vars(arrays) - _by_step(means.drop_vars(arrays), groups, places)
-        for name, variable in variables_of(others).items():
-            if groups.dimension not in data[name].dims and not drops_steps:
-                others[name] = variable.transpose(groups.dimension, ...)
-        return _joined(ours, others, groups.dimension, data)
-
-    def _listed(self, dim: Dims, groups: _Groups) -> list[Hashable]:
+    def _listed(self, dim: Dims, groups: Groups) -> list[Hashable]:
         if dim is None:
             return [groups.dimension]
         if dim is ...:
@@ -130,90 +78,134 @@ class Grouping(Generic[Labelled]):
             return [dim]
         return list(dim)
 
-    def _arrays(self, data: Labelled, groups: _Groups) -> dict[Hashable, Array]:
-        """Return the arrays that our loop takes. A variable that is the key is left to xarray."""
-        if isinstance(data, xr.DataArray):
-            return dask_arrays(data)
-        others = [
-            name
-            for name, variable in variables_of(data).items()
-            if name in (groups.name, groups.key_name) or groups.dimension not in variable.dims
-        ]
-        return dask_arrays(data.drop_vars(others))
-
-    def _reduce_arrays(
-        self,
-        groups: _Groups,
-        arrays: dict[Hashable, Array],
-        name: str,
-        dims: list[Hashable],
-        options: dict[str, Any],
-    ) -> Labelled:
-        """Return the statistic of these variables alone, for the groups that are not empty."""
-        data = with_data(self._data, arrays)
-        if isinstance(data, xr.Dataset):
-            data = data.drop_vars(data.data_vars.keys() - arrays.keys())
-            # A dimension that only the other variables have may be reduced too.
-            dims = [dim for dim in dims if dim in data.dims or dim not in self._data.dims]
-        plain = getattr(data, name)(dims, **options)
-
-        variables = {}
-        for key, array in arrays.items():
-            given, like = variables_of(data)[key], variables_of(plain)[key]
-            reduction = Reduction(
-                statistic_of(name, array.dtype, like.dtype, options),
-                axes=tuple(axis for axis, dim in enumerate(given.dims) if dim not in like.dims),
-                grouped_axis=given.dims.index(groups.dimension),
+    def _completed(self, result: Labelled, groups: Groups) -> Labelled:
+        """Add the empty groups, and name and order the dimensions as xarray does."""
+        if groups.count < len(groups.all_labels):
+            result = result.reindex({groups.name: groups.all_labels})
+        if isinstance(result, xr.Dataset):
+            variables = variables_of(result).items()
+            result = result.assign(
+                {name: variable.transpose(groups.name, ...) for name, variable in variables}
             )
-            kept = [dim for dim in given.dims if dim in like.dims or dim == groups.dimension]
-            kept[kept.index(groups.dimension)] = groups.name
-            variables[key] = xr.Variable(kept, reduce(array, reduction, groups.codes), like.attrs)
-
-        coords = plain.drop_vars([groups.name], errors="ignore").coords
-        if isinstance(data, xr.DataArray):
-            result = xr.DataArray(variables[data.name], coords).rename(data.name)
-            return result.assign_coords(groups.labels)
-        return xr.Dataset(variables, coords, plain.attrs).assign_coords(groups.labels)
-
-    def _completed(
-        self, ours: Labelled, groups: _Groups, name: str, dims: list[Hashable], options: dict[str, Any]
-    ) -> Labelled:
-        """Add the empty groups and the other variables, and name and order the dimensions as xarray does."""
-        if ours.sizes[groups.name] < len(groups.all_labels):
-            ours = ours.reindex({groups.name: groups.all_labels})
-        dimension = groups.name
+            result = _in_like_blocks(result, groups.name)
         if self._is_resampled:
-            dimension = groups.dimension
-            ours = ours.rename({groups.name: dimension})
-        if isinstance(ours, xr.DataArray):
-            return ours
-
-        variables = {key: variable.transpose(dimension, ...) for key, variable in variables_of(ours).items()}
-        result = ours.drop_vars(variables)
-        others = self._data.drop_vars(variables)
-        if others.data_vars.keys() - {groups.name}:
-            theirs = getattr(self._group(others), name)(dims, **options)
-            result = result.assign(variables_of(theirs))
-        return _joined(variables, result, dimension, self._data)
+            result = result.rename({groups.name: groups.dimension})
+        return result
 
 
-def _by_step(means: xr.Dataset, groups: _Groups, places: xr.DataArray) -> xr.Dataset:
-    """Give each step its group's values. xarray does so with scalar coordinates too."""
-    sizes = {groups.name: means.sizes[groups.name]}
-    scalars = {name: coord.variable.set_dims(sizes) for name, coord in means.coords.items() if not coord.dims}
-    return means.assign_coords(scalars).isel({groups.name: places})
+def _arrays_along(data: Labelled, groups: Groups) -> dict[Hashable, Array]:
+    """Return the arrays that have the grouped dimension, and that our loop can take."""
+    if isinstance(data, xr.DataArray):
+        return dask_arrays(data)
+    variables = variables_of(data).items()
+    others = [
+        name for name, variable in variables if name == groups.name or groups.dimension not in variable.dims
+    ]
+    return dask_arrays(data.drop_vars(others))
 
 
-def _joined(
-    ours: dict[Hashable, xr.Variable], others: xr.Dataset, dimension: Hashable, given: xr.Dataset
-) -> xr.Dataset:
-    """Put variables in the given order, and in like blocks, without which xarray refuses much."""
-    largest = max(ours.values(), key=lambda variable: variable.size)
-    blocks = {dimension: largest.chunksizes[dimension]}
-    available = variables_of(others) | ours
+def _reduce(data: Labelled, arrays: dict[Hashable, Array], groups: Groups, call: _Call) -> Labelled:
+    """Return the statistic of each group that is not empty."""
+    plain = call.on(with_data(data, arrays)).drop_vars([groups.name], errors="ignore")
+    given = variables_of(data)
     variables = {}
-    for name in given.data_vars:
-        if name in available:
-            variable = available[name]
-            variables[name] = variable.chunk(blocks) if dimension in variable.chunksizes else variable
-    return xr.Dataset(variables, others.coords, others.attrs)
+    for name, like in variables_of(plain).items():
+        if name in arrays:
+            variables[name] = _by_our_loop(given[name].dims, arrays[name], like, groups, call)
+        elif groups.dimension in given[name].dims:
+            variables[name] = _by_xarray(given[name], like, groups, call)
+        else:
+            variables[name] = like.set_dims({groups.name: groups.count, **like.sizes}).copy()
+
+    if isinstance(data, xr.DataArray):
+        return xr.DataArray(variables[data.name], plain.coords).rename(data.name).assign_coords(groups.labels)
+    return xr.Dataset(variables, plain.coords, plain.attrs).assign_coords(groups.labels)
+
+
+def _by_our_loop(
+    dims: tuple[Hashable, ...], array: Array, like: xr.Variable, groups: Groups, call: _Call
+) -> xr.Variable:
+    """`like` is the plain statistic of the variable."""
+    reduction = Reduction(
+        statistic_of(call.name, array.dtype, like.dtype, call.options),
+        axes=tuple(axis for axis, dim in enumerate(dims) if dim not in like.dims),
+        grouped_axis=dims.index(groups.dimension),
+    )
+    kept = [dim for dim in dims if dim in like.dims or dim == groups.dimension]
+    kept[kept.index(groups.dimension)] = groups.name
+    return xr.Variable(kept, reduce(array, reduction, groups.codes), like.attrs)
+
+
+def _by_xarray(variable: xr.Variable, like: xr.Variable, groups: Groups, call: _Call) -> xr.Variable:
+    """Reduce group by group. For the bounds of the times, tasks for each would take longer than all else."""
+    own_call = _Call(call.name, [dim for dim in variable.dims if dim not in like.dims], call.options)
+    by_group = partial(_group_by_group, variable.dims, groups.dimension, groups.codes, own_call)
+    dims = (groups.name, *like.dims)
+    if not isinstance(variable.data, Array) or variable.nbytes > _SMALL_VARIABLE:
+        return xr.Variable(dims, by_group(variable.data), like.attrs)
+
+    result = delayed(by_group, pure=True)(variable.data)
+    array = da.from_delayed(result, (groups.count, *like.shape), like.dtype)
+    return xr.Variable(dims, array, like.attrs).chunk(like.chunksizes)
+
+
+def _group_by_group(
+    dims: tuple[Hashable, ...], dimension: Hashable, codes: Indices, call: _Call, values: Any
+) -> NDArray[Any]:
+    variable = xr.Variable(dims, values)
+    order = np.argsort(codes, kind="stable")
+    starts = codes[order].searchsorted(np.arange(codes.max() + 1))
+    _, *steps_by_group = np.split(order, starts)  # the first are in no group
+    return np.stack([call.on(variable.isel({dimension: steps})).data for steps in steps_by_group])
+
+
+def _anomaly(data: Labelled, arrays: dict[Hashable, Array], groups: Groups) -> Labelled:
+    data = with_data(data, arrays)
+    means = _reduce(data, arrays, groups, _Call("mean", [groups.dimension], {}))
+    numbers = groups.numbers
+    drops_steps = groups.codes.min() < 0  # as xarray does with those that are in no group
+    if drops_steps:
+        grouped_steps = {groups.dimension: groups.codes >= 0}
+        data = data.isel(grouped_steps)
+        numbers = numbers.isel(grouped_steps)
+        arrays = _arrays_along(data, groups)
+
+    given = variables_of(data)
+    # Indexed by a list, dask would make a task for every few steps.
+    blocks = given[next(iter(arrays))].chunksizes[groups.dimension]
+    codes = da.from_array(numbers.to_numpy(), (blocks,))
+    variables = {}
+    for name, mean in variables_of(means).items():
+        variable = given[name]
+        if name in arrays:
+            axis = variable.dims.index(groups.dimension)
+            anomalies = subtract_by_group(arrays[name], mean.data, axis, numbers.to_numpy())
+            variables[name] = xr.Variable(variable.dims, anomalies, mean.attrs)
+            continue
+        by_step = xr.Variable((groups.dimension, *mean.dims[1:]), da.asarray(mean.data)[codes], mean.attrs)
+        variables[name] = variable - by_step
+        if groups.dimension not in variable.dims and not drops_steps:
+            variables[name] = variables[name].transpose(groups.dimension, ...)
+
+    coords = _coordinates_of_difference(data.coords, means.coords, numbers, groups)
+    if isinstance(data, xr.DataArray):
+        return xr.DataArray(variables[data.name], coords).rename(data.name)
+    return xr.Dataset(variables, coords, means.attrs)
+
+
+def _coordinates_of_difference(
+    given: xr.Coordinates, of_means: xr.Coordinates, numbers: xr.DataArray, groups: Groups
+) -> xr.Coordinates:
+    """xarray gives each step its group's coordinates, even the scalar ones."""
+    sizes = {groups.name: groups.count}
+    scalars = {name: coord.variable.set_dims(sizes) for name, coord in of_means.items() if not coord.dims}
+    by_step = of_means.to_dataset().assign_coords(scalars).isel({groups.name: numbers})
+    return (given.to_dataset() - by_step).coords
+
+
+def _in_like_blocks(data: xr.Dataset, dimension: Hashable) -> xr.Dataset:
+    """xarray refuses much to a Dataset whose variables differ in their blocks."""
+    lazy = {name: variable for name, variable in variables_of(data).items() if variable.chunks is not None}
+    largest = max(lazy.values(), key=lambda variable: variable.size)
+    blocks = {dimension: largest.chunksizes[dimension]}
+    return data.assign({name: variable.chunk(blocks) for name, variable in lazy.items()})

@@ -18,6 +18,7 @@ import dask_hslab as hs
 import dask_hslab.xarray
 from dask_hslab.read.view import View
 from dask_hslab.reducing import graph, pieces
+from dask_hslab.xarray import grouping
 
 from ..archives import archive, by_xarray
 from ..conftest import in_new_process
@@ -363,6 +364,21 @@ def test_tasks_follow_the_blocks(labels, monkeypatch):
     for result, most in (grouped.mean(), 3), (grouped.anomaly(), 4):
         assert len(result.data.dask) - len(data.data.dask) <= most * data.data.npartitions
     assert grouped.anomaly().chunks == data.chunks
+
+
+def test_bounds_add_no_tasks_for_each_group():
+    data = series(chunks=200).to_dataset()
+    data["time_bnds"] = xr.Variable(["time", "ends"], np.stack([data.time] * 2, 1)).chunk(time=200)
+    data["lat_bnds"] = xr.Variable(["lat", "ends"], np.ones((3, 2))).chunk()
+    by_day = data.hslab.groupby("time.dayofyear")
+    assert len(by_day.mean().__dask_graph__()) < 40
+    assert len(by_day.anomaly().__dask_graph__()) < 100
+
+
+def test_a_large_variable_of_another_type_is_grouped_in_blocks(monkeypatch):
+    monkeypatch.setattr(grouping, "_SMALL_VARIABLE", 0)
+    data = xr.Dataset({"x": series(100), "waves": series(100) * 1j})
+    compare(lambda data: data.groupby("time.month").mean(), data)
 
 
 def test_a_period_needs_only_its_own_files(tmp_path, monkeypatch):
