@@ -65,7 +65,9 @@ def resampled(tas, methods):
 
 def anomaly(tas, methods):
     grouped = methods.groupby("time.month")
-    return grouped - grouped.mean() if methods is tas else grouped.anomaly()
+    if isinstance(methods, xr.DataArray):
+        return grouped - grouped.mean()
+    return grouped.anomaly()
 
 
 def by_us(job, paths, folder):

@@ -6,7 +6,7 @@ result is put together from that of a plain statistic and the labels of the grou
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
@@ -146,7 +146,7 @@ def _by_xarray(variable: xr.Variable, like: xr.Variable, groups: Groups, call: _
 
     result = delayed(by_group, pure=True)(variable.data)
     array = da.from_delayed(result, (groups.count, *like.shape), like.dtype)
-    return xr.Variable(dims, array, like.attrs).chunk(like.chunksizes)
+    return xr.Variable(dims, _rechunked(xr.Variable(dims, array), like.chunksizes), like.attrs)
 
 
 def _group_by_group(
@@ -208,4 +208,9 @@ def _in_like_blocks(data: xr.Dataset, dimension: Hashable) -> xr.Dataset:
     lazy = {name: variable for name, variable in variables_of(data).items() if variable.chunks is not None}
     largest = max(lazy.values(), key=lambda variable: variable.size)
     blocks = {dimension: largest.chunksizes[dimension]}
-    return data.assign({name: variable.chunk(blocks) for name, variable in lazy.items()})
+    return with_data(data, {name: _rechunked(variable, blocks) for name, variable in lazy.items()})
+
+
+def _rechunked(variable: xr.Variable, blocks: Mapping[Hashable, tuple[int, ...]]) -> Any:
+    """xarray's `chunk` would compute a variable of objects, to see whether they are dates."""
+    return variable.data.rechunk({variable.get_axis_num(dim): sizes for dim, sizes in blocks.items()})
