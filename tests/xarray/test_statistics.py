@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler, UniqueGrouper
+from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler
 
 import dask_hslab as hs
 import dask_hslab.xarray
@@ -272,7 +272,7 @@ def test_other_types_are_left_to_xarray(dtype):
     [
         lambda data: data.resample(time=SeasonResampler(["DJF", "MAM", "JJAS"])).mean(),
         lambda data: data.resample(time="7D", label="right", closed="right", offset="1D").max(),
-        lambda data: data.groupby(lat=UniqueGrouper(labels=[60, 0])).mean(),
+        lambda data: data.groupby(lat=BinGrouper([-1, 40, 90], labels=["south", "north"])).mean(),
         lambda data: data.groupby(xr.DataArray(["b", "a", "b"], dims="lat")).std(),
         lambda data: data.groupby(xr.DataArray(pd.Categorical(["b", "a", "b"]), dims="lat")).sum(),
     ],
