@@ -182,8 +182,7 @@ def _anomaly(data: Labelled, arrays: dict[Hashable, Array], groups: Groups) -> L
             anomalies = subtract_by_group(arrays[name], mean.data, axis, numbers.to_numpy())
             variables[name] = xr.Variable(variable.dims, anomalies, mean.attrs)
             continue
-        by_step = xr.Variable((groups.dimension, *mean.dims[1:]), da.asarray(mean.data)[codes], mean.attrs)
-        variables[name] = variable - by_step
+        variables[name] = variable - _by_step(mean, codes, groups)
         if groups.dimension not in variable.dims and not drops_steps:
             variables[name] = variables[name].transpose(groups.dimension, ...)
 
@@ -191,6 +190,12 @@ def _anomaly(data: Labelled, arrays: dict[Hashable, Array], groups: Groups) -> L
     if isinstance(data, xr.DataArray):
         return xr.DataArray(variables[data.name], coords).rename(data.name)
     return xr.Dataset(variables, coords, means.attrs)
+
+
+def _by_step(means: xr.Variable, codes: Array, groups: Groups) -> xr.Variable:
+    """Give each step the mean of its group. The groups are the first dimension."""
+    dims = (groups.dimension, *means.dims[1:])
+    return xr.Variable(dims, da.asarray(means.data)[codes], means.attrs)
 
 
 def _coordinates_of_difference(
