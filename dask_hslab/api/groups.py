@@ -37,14 +37,18 @@ def open_group(
 
     Parameters
     ----------
-    source
-        One HDF5 or netCDF file, or a saved index: a path, a URL, an open file or an open h5py group.
-    name
-        The group's path in the file.
+    source : path, URL, open file or h5py group
+        One HDF5 or netCDF file, or a saved index.
+    name : str, default "/"
+        The group's path in the file. By default it is the root, or the h5py group itself.
     mask, scale
         As in `open_array`, for every array below the group. `mask="nan"` leaves alone what is not numbers.
     hints, storage_options
         As in `open_array`.
+
+    Returns
+    -------
+    Group
 
     Examples
     --------
@@ -85,7 +89,10 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
     """
 
     def __init__(self, tree: Tree, path: str, group: model.Group, options: ValueOptions) -> None:
-        self._tree, self._path, self._group, self._options = tree, path, group, options
+        self._tree = tree
+        self._path = path
+        self._group = group
+        self._options = options
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenedGroup, (self._tree, self._path, self._group, self._options)
@@ -118,7 +125,8 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
     def __getitem__(self, key: str) -> OpenedGroup | Slab:
         if not isinstance(key, str):
             raise KeyError(f"{self._subject}: the name of a member is a str, not {type(key).__name__}")
-        member, path = self._member(key), _joined(self._path, key)
+        member = self._member(key)
+        path = _joined(self._path, key)
         if isinstance(member, model.Group):
             return OpenedGroup(self._tree, path, member, self._options)
         if isinstance(member, Variable) and _is_shown(member):
@@ -126,6 +134,7 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
         raise self._refusal(path, member)
 
     def _member(self, key: str) -> GroupMember | None:
+        """Follow a path, without listing any group that is not listed yet."""
         listed: dict[str, GroupMember] = vars(self).get("_members", {})
         if key in listed:
             return listed[key]
@@ -135,7 +144,9 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
         if key.startswith("/"):
             member = Location(self._tree, "/").describe()
         for name in _parts(key):
-            member = member.members.get(name) if isinstance(member, model.Group) else None
+            if not isinstance(member, model.Group):
+                return None
+            member = member.members.get(name)
         return member
 
     def _slab(self, variable: Variable) -> Slab:
@@ -145,6 +156,7 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
         return Slab(make_view([variable], options, self._tree.settings), as_h5py_shows(variable.attrs))
 
     def _refusal(self, path: str, member: GroupMember | None) -> Exception:
+        """Return the error for a key that leads to no group and no readable array."""
         subject = where(self._tree.file.path, path)
         if isinstance(member, Unreadable):
             kind = RefusedError if member.has_values else KeyError

@@ -38,59 +38,81 @@ def open_array(
 ) -> Slab:
     """Open a dataset, or several that are joined, as a lazy `Slab`.
 
+    Values are h5py's, except that numbers come in native byte order, and strings of variable length as `str`
+    in an array of objects. Bytes that are not UTF-8 become surrogate escapes, and strings within records stay
+    `bytes`. Elements that are arrays add trailing axes.
+
+    Names and shapes are HDF5's, in netCDF files too. For netCDF's dimensions, use the xarray engine.
+
     Parameters
     ----------
-    source
-        A path, glob or fsspec URL, a list of them, an open h5py object or an open fsspec file.
-    name
-        The dataset's path in the file; or a list or glob of paths, which are joined as files are.
-        An h5py dataset needs none.
-    mask
-        `True` gives masked arrays, and `"nan"` floats with NaN, where the attributes say data is missing.
-        By default nothing is masked, but with `scale` it is `"nan"`.
-    placeholder
-        A value or values to mask in place of those in the attributes. Implies `mask=True`.
-    scale
-        Apply `_Unsigned`, `scale_factor` and `add_offset`, each file with its own.
-    dtype
-        Cast after masking. `str` decodes fixed-length strings.
-    axis, stack
-        Join several datasets along this stored axis or, with `stack`, along a new one there.
-    missing_sources
-        What a read does that touches a missing source of a virtual dataset: `"raise"` or `"fill"`.
-    hints
+    source : path, URL, open file, h5py object, or a list of them
+        An HDF5 or netCDF file, a glob of them, or a saved index. A path that exists is never a glob.
+    name : str or list of str, optional
+        The dataset's path in the file or group. An h5py dataset needs none. The datasets of a list or glob
+        are joined as files are. A name that exists is never a glob.
+    mask : bool or "nan", optional
+        How to show the elements that the attributes mark as missing: `True` gives masked arrays of the same
+        dtype, and `"nan"` floats with NaN. By default nothing is masked. With `scale` the default is `"nan"`,
+        unless the dataset holds integers that no attribute packs or marks as missing.
+    placeholder : scalar or list of scalars, optional
+        Values to mask, in place of all that the attributes mark. Implies `mask=True`.
+    scale : bool, default False
+        Apply `_Unsigned`, `scale_factor` and `add_offset`, each file with its own. The type of float and the
+        rounding are xarray's.
+    dtype : dtype, optional
+        Cast after masking, as `astype` does. A value that would wrap, overflow or be cut short is an error
+        when it is read. `str` decodes strings of fixed length as UTF-8.
+    axis : int, default 0
+        The stored axis along which several datasets are joined.
+    stack : bool, default False
+        Join them along a new axis, at the position `axis`.
+    missing_sources : {"raise", "fill"}, default "raise"
+        What a read does that touches a missing source of a virtual dataset.
+    hints : mapping, optional
         I/O hints; see `Hints`.
-    storage_options
+    storage_options : mapping, optional
         Passed to fsspec.
+
+    Returns
+    -------
+    Slab
+        The whole dataset. No values have been read yet.
+
+    See Also
+    --------
+    from_hdf : The same as a dask array.
+    open_group : All the arrays of a file.
 
     Examples
     --------
     >>> hs.to_hdf("t.h5", "t", np.int16([20, -1, 30]), attrs={"_FillValue": np.int16(-1)})
     >>> hs.open_array("t.h5", "t", mask="nan")[:2].read()
     array([20., nan], dtype=float32)
+    >>> hs.open_array(["t.h5", "t.h5"], "t", stack=True).shape
+    (2, 3)
     """
-    return Slab(
-        *_open(
-            None,
-            source,
-            name,
-            mask,
-            placeholder,
-            scale,
-            dtype,
-            axis,
-            stack,
-            missing_sources,
-            hints,
-            storage_options,
-        )
+    view, attributes = _open(
+        source,
+        name,
+        mask=mask,
+        placeholder=placeholder,
+        scale=scale,
+        dtype=dtype,
+        axis=axis,
+        stack=stack,
+        missing_sources=missing_sources,
+        hints=hints,
+        storage_options=storage_options,
     )
+    return Slab(view, attributes)
 
 
 def _open(
-    fields: str | Sequence[str] | None,
     source: Any,
     name: str | Sequence[str] | None,
+    *,
+    fields: str | Sequence[str] | None = None,
     mask: Mask | None = None,
     placeholder: Any = None,
     scale: bool = False,
@@ -112,7 +134,8 @@ def _open(
         )
     if fields is not None:
         datasets = [dataset_of_fields(dataset, fields, options.relied_on) for dataset in datasets]
-    return join_datasets(datasets, options, settings, axis, stack), as_h5py_shows(datasets[0].attrs)
+    view = join_datasets(datasets, options, settings, axis, stack)
+    return view, as_h5py_shows(datasets[0].attrs)
 
 
 def from_hdf(
@@ -124,17 +147,32 @@ def from_hdf(
     transpose: bool | Sequence[int] = False,
     **options: Any,
 ) -> da.Array:
-    """Open a dataset as a dask array: `open_array(source, name, **options)`, transposed, then indexed.
+    """Open a dataset, or several that are joined, as a dask array.
+
+    This is `open_array(source, name, **options)`, transposed, and then indexed. The array reads only the
+    storage chunks that it needs, also after further slices, lists and transposes.
 
     Parameters
     ----------
-    chunks
-        Whatever dask accepts. `"auto"` gives blocks of whole storage chunks, enough to keep the cores busy.
-    select
-        For each axis an integer, a slice, a `MultiBlockSlice`, integers, a boolean vector or `...`.
-        Axes are indexed independently. A name, or a list of names, selects fields of records.
-    transpose
-        `True` reverses the axes; a tuple permutes them.
+    source, name
+        As in `open_array`.
+    chunks : int, tuple, dict or str, default "auto"
+        The blocks, in any form that dask accepts. `"auto"` gives blocks of whole storage chunks, of about the
+        hint `block_size`, and enough of them to keep the cores busy. A size such as `"8MiB"` takes the place
+        of that hint.
+    select : index, optional
+        For each axis an integer, a slice of any step, a `MultiBlockSlice`, integers in any order, a boolean
+        vector or `...`. Axes are indexed independently. A name, or a list of names, selects fields of
+        records instead, and `mask`, `scale` and `dtype` then apply to those.
+    transpose : bool or tuple of int, default False
+        `True` reverses the axes, and a tuple permutes them.
+    **options
+        Those of `open_array`: `mask`, `placeholder`, `scale`, `dtype`, `axis`, `stack`, `missing_sources`,
+        `hints` and `storage_options`.
+
+    Returns
+    -------
+    dask.array.Array
 
     Examples
     --------
@@ -144,8 +182,12 @@ def from_hdf(
     """
     from ..read.graph import to_dask, transposed  # dask.array is slow to import, and a Slab needs none
 
-    if unknown := options.keys() - open_array.__kwdefaults__.keys():  # type: ignore[union-attr]
+    unknown = options.keys() - open_array.__kwdefaults__.keys()  # type: ignore[union-attr]
+    if unknown:
         raise TypeError(f"from_hdf() got an unexpected keyword argument {min(unknown)!r}")
-    fields, select = (select, ...) if names_fields(select) else (None, select)
-    view, _ = _open(fields, source, name, **options)
+    fields = None
+    if names_fields(select):
+        fields = select
+        select = ...
+    view, _ = _open(source, name, fields=fields, **options)
     return to_dask(transposed(view, transpose).index(select), chunks)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # these are slow to import, and a plain read needs neither
 
 
 def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method that applies `function` to the values of its operands."""
     return lambda *operands: function(*_read_among(operands))
 
 
@@ -37,15 +38,22 @@ def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any],
 
 def _read_among(operands: tuple[Any, ...]) -> list[Any]:
     """Replace each Slab by its values, which beside a dask array are lazy too."""
-    arrays = sys.modules.get("dask.array")
-    is_lazy = arrays is not None and any(isinstance(operand, arrays.Array) for operand in operands)
-    read = Slab.to_dask if is_lazy else Slab.read
+    dask_array = sys.modules.get("dask.array")  # until it is imported, there can be no such array
+    read: Callable[[Slab], Any] = Slab.read
+    if dask_array is not None and any(isinstance(operand, dask_array.Array) for operand in operands):
+        read = Slab.to_dask
     return [read(operand) if isinstance(operand, Slab) else operand for operand in operands]
 
 
 def _method(name: str) -> Callable[..., Any]:
     """NumPy's function of this name calls the method. Without one, it would ignore a mask."""
-    return lambda slab, *arguments, **options: getattr(slab.read(), name)(*arguments, **options)
+
+    def method(slab: Slab, *arguments: Any, **options: Any) -> Any:
+        return getattr(slab.read(), name)(*arguments, **options)
+
+    method.__name__ = name
+    method.__doc__ = f"Read the values, and return their `{name}`. The arguments are NumPy's."
+    return method
 
 
 def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,20 +61,35 @@ def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def convert(slab: Slab, *arguments: Any) -> Any:
         blank = np.broadcast_to(np.zeros((), slab.dtype), slab.shape)
-        return function(blank if blank.size > 1 else slab.read(), *arguments)
+        if blank.size > 1:
+            return function(blank, *arguments)
+        return function(slab.read(), *arguments)
 
     return convert
 
 
 class Slab:
-    """A lazy selection from a dataset. It is immutable and pickles. Made by `open_array`.
+    """A lazy selection from a dataset. Made by `open_array`, and by looking up an array in a `Group`.
 
-    Indexing reads nothing. Operators, NumPy's functions and conversions to numbers read the values.
+    Indexing and transposing give a new Slab, and read nothing. Each axis takes an integer, a slice of any
+    step, a `MultiBlockSlice`, integers in any order, a boolean vector or `...`, and axes are indexed
+    independently. A name, or a list of names, selects fields of records.
 
+    Operators, `in`, NumPy's functions and conversions to numbers read the values, and give what the array
+    from `read` would. With a dask array as the other operand, the result is a dask array. `np.asarray`, like
+    NumPy's other functions, sees NaN for missing floats, and refuses missing elements of other types.
+
+    A Slab is immutable and pickles. Like an array, it is not hashable. It keeps the storage chunks that it
+    decoded last, so a loop of small reads does not decode them again. In a notebook it shows its shape, type,
+    storage chunks, filters and reader.
+
+    Examples
+    --------
     >>> hs.to_hdf("ramp.h5", "x", np.arange(6).reshape(2, 3))
-    >>> hs.open_array("ramp.h5", "x").T[::-1, 1].read()
+    >>> ramp = hs.open_array("ramp.h5", "x")
+    >>> ramp.T[::-1, 1].read()
     array([5, 4, 3])
-    >>> hs.open_array("ramp.h5", "x")[1] == 4
+    >>> ramp[1] == 4
     array([False,  True, False])
     """
 
@@ -74,16 +97,22 @@ class Slab:
     __slots__ = ("_attributes", "_base", "_box", "_recent")
 
     def __init__(self, view: View, attributes: Mapping[str, Any]) -> None:
-        self._base, self._attributes = view, attributes
-        self._box = Box.everything(view.shape) if view.selection.is_everything(view.source.shape) else None
+        self._base = view
+        self._attributes = attributes
         self._recent = RecentCells(view)
+        self._box: Box | None = None
+        if view.selection.is_everything(view.source.shape):
+            self._box = Box.everything(view.shape)
 
     def _derived(self, base: View, box: Box | None = None) -> Slab:
         """Return a selection that shares the kept chunks."""
         if base.source is not self._base.source:
             return Slab(base, self._attributes)
         slab = object.__new__(Slab)
-        slab._base, slab._box, slab._attributes, slab._recent = base, box, self._attributes, self._recent
+        slab._base = base
+        slab._box = box
+        slab._attributes = self._attributes
+        slab._recent = self._recent
         return slab
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,14 +126,17 @@ class Slab:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the array that `read` returns."""
         return (self._box or self._base).shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the values that `read` returns, after any unpacking and casting."""
         return self._base.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -114,18 +146,18 @@ class Slab:
 
     @property
     def nbytes(self) -> int:
-        """The size of the array that `read` returns."""
+        """The size of the array that `read` returns, in bytes."""
         return self.size * self.dtype.itemsize
 
     @property
     def storage_chunks(self) -> tuple[int, ...] | None:
-        """The shape of the chunks in the file, as in h5py. None unless all files have the same."""
+        """The shape of the chunks in the file, as in h5py. None if there are none, or if the files differ."""
         shapes = {leaf.chunks for leaf in self._base.source.leaves}
         return shapes.pop() if len(shapes) == 1 else None
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        """The dataset's attributes, read-only; of several files, the first's."""
+        """The dataset's attributes as stored, without references. Of several files, the first's."""
         return MappingProxyType(deepcopy(dict(self._attributes)))
 
     def __len__(self) -> int:
@@ -138,35 +170,78 @@ class Slab:
 
     def __getitem__(self, key: Any) -> Slab:
         """Select on each axis independently, or select fields of records by name. Nothing is read."""
-        if self._box and (box := self._box.index(key)):
-            return self._derived(self._base, box)
+        if self._box:
+            box = self._box.index(key)
+            if box:
+                return self._derived(self._base, box)
         return self._derived(self._view.index(key))
 
     @property
     def T(self) -> Slab:
+        """The Slab with its axes reversed."""
         return self.transpose()
 
     def transpose(self, *axes: Any) -> Slab:
-        """Permute the axes as NumPy does; by default, reverse them."""
-        order = (
-            axes[0] if len(axes) == 1 and (axes[0] is None or isinstance(axes[0], Iterable)) else axes or None
-        )
+        """Permute the axes. Nothing is read.
+
+        Parameters
+        ----------
+        *axes : ints, or a tuple of them
+            The new order, as in NumPy. By default the axes are reversed.
+
+        Returns
+        -------
+        Slab
+
+        Examples
+        --------
+        >>> hs.to_hdf("cube.h5", "x", np.zeros((2, 3, 4)))
+        >>> hs.open_array("cube.h5", "x").transpose(1, 2, 0).shape
+        (3, 4, 2)
+        """
+        order = axes or None
+        if len(axes) == 1 and isinstance(axes[0], Iterable | None):
+            order = axes[0]
         return self._derived(self._view.transpose(order))
 
     @property
     def vindex(self) -> PointIndexer:
-        """Select points, as with dask's `vindex`. Their axes come first."""
+        """Select points, as with dask's `vindex`, and give a Slab of them. Their axes come first.
+
+        Examples
+        --------
+        >>> hs.to_hdf("ramp.h5", "x", np.arange(6).reshape(2, 3))
+        >>> hs.open_array("ramp.h5", "x").vindex[[0, 1], [2, 0]].read()
+        array([2, 3])
+        """
         return PointIndexer(self._view, self._attributes)
 
     def read(self, out: NDArray[Any] | None = None) -> Any:
-        """Read the selection on all cores, into a new NumPy array or into `out`.
+        """Read the selection, on as many threads as dask's `num_workers`; by default on all cores.
 
-        As in h5py, a single string or sequence of variable length is returned itself.
+        Parameters
+        ----------
+        out : numpy.ndarray, optional
+            An array to fill, with the Slab's shape and dtype. With `mask=True` it is a masked array.
+
+        Returns
+        -------
+        numpy.ndarray
+            A new array, or `out`. As in h5py, a single string or sequence of variable length is returned
+            itself.
+
+        Examples
+        --------
+        >>> hs.to_hdf("ramp.h5", "x", np.arange(6.0))
+        >>> hs.open_array("ramp.h5", "x")[::2].read(out=np.empty(3))
+        array([0., 2., 4.])
         """
         if out is not None:
             self._check_out(out)
         values = self._read_array(out)
-        return values[()] if not values.ndim and out is None and values.dtype.kind == "O" else values
+        if values.ndim == 0 and out is None and values.dtype.kind == "O":
+            return values[()]
+        return values
 
     def _read_array(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         values = self._recent.read(self._base, self._box)
@@ -228,21 +303,61 @@ class Slab:
     __abs__, __invert__ = _operator(abs), _operator(operator.invert)
     __bool__, __int__ = _conversion(bool), _conversion(int)
     __float__, __complex__ = _conversion(float), _conversion(complex)
-    sum, prod, mean, min, max, any, all = map(_method, ("sum", "prod", "mean", "min", "max", "any", "all"))
     __index__ = _conversion(operator.index)
     __round__ = _conversion(lambda values, *digits: round(values[()], *digits))
+    sum = _method("sum")
+    prod = _method("prod")
+    mean = _method("mean")
+    min = _method("min")
+    max = _method("max")
+    any = _method("any")
+    all = _method("all")
 
     def __format__(self, specification: str) -> str:
-        return _conversion(format)(self, specification) if specification else repr(self)
+        if not specification:
+            return repr(self)
+        return _conversion(format)(self, specification)
 
     def to_dask(self, chunks: Any = "auto") -> da.Array:
-        """Return the selection as a dask array."""
+        """Return the selection as a dask array.
+
+        Parameters
+        ----------
+        chunks : int, tuple, dict or str, default "auto"
+            The blocks, as in `from_hdf`.
+
+        Returns
+        -------
+        dask.array.Array
+
+        Examples
+        --------
+        >>> hs.to_hdf("ramp.h5", "x", np.arange(10))
+        >>> hs.open_array("ramp.h5", "x")[2:].to_dask(chunks=4).chunks
+        ((4, 4),)
+        """
         from ..read.graph import to_dask
 
         return to_dask(self._view, chunks)
 
     def plan(self, chunks: Any = "auto") -> Plan:
-        """Return how `to_dask(chunks)` would read."""
+        """Tell how `to_dask(chunks)` would read.
+
+        Parameters
+        ----------
+        chunks : int, tuple, dict or str, default "auto"
+            The blocks, as in `from_hdf`.
+
+        Returns
+        -------
+        Plan
+
+        Examples
+        --------
+        >>> hs.to_hdf("ramp.h5", "x", np.arange(40), chunks=(10,))
+        >>> hs.open_array("ramp.h5", "x").plan().direct
+        True
+        """
         from .plan import Plan
 
         return Plan(self._view, chunks)
@@ -254,18 +369,19 @@ class Slab:
         return f"<Slab {self.shape} {self.dtype} of {self._view.subject}>"
 
     def _repr_html_(self) -> str:
-        rows = (
-            f"<tr><th>{label}</th><td>{html.escape(text)}</td></tr>"
-            for label, text in summary(self._view).items()
-        )
-        return f"<table><caption>Slab of {html.escape(self._view.subject)}</caption>{''.join(rows)}</table>"
+        caption = f"<caption>Slab of {html.escape(self._view.subject)}</caption>"
+        rows = ""
+        for label, text in summary(self._view).items():
+            rows += f"<tr><th>{label}</th><td>{html.escape(text)}</td></tr>"
+        return f"<table>{caption}{rows}</table>"
 
 
 class PointIndexer:
     """What `Slab.vindex` returns."""
 
     def __init__(self, view: View, attributes: Mapping[str, Any]) -> None:
-        self._view, self._attributes = view, attributes
+        self._view = view
+        self._attributes = attributes
 
     def __getitem__(self, key: Any) -> Slab:
         return Slab(self._view.points(key), self._attributes)
@@ -289,5 +405,8 @@ def _filters(stored: StoredDataset) -> str:
 
 
 def _few(texts: Iterable[str]) -> str:
+    """Name the first three distinct texts."""
     distinct = list(dict.fromkeys(texts)) or ["none"]
-    return " or ".join(distinct[:3] + ["..."] * (len(distinct) > 3))
+    if len(distinct) > 3:
+        distinct[3:] = ["..."]
+    return " or ".join(distinct)

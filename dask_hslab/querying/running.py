@@ -48,25 +48,41 @@ def query(
     progress: bool | Report = False,
     **options: Any,
 ) -> Indices | da.Array:
-    """Return the ascending indices of the samples for which `expression` is true.
+    """Find the samples for which a condition is true.
+
+    Only the datasets and fields that it names are read, block by block, on the current dask scheduler.
 
     Parameters
     ----------
     source
-        Whatever `open_array` takes. Its datasets share a first axis of samples.
-    expression
-        A condition on one sample, such as `"labels == 'cat' and images.mean > 100"`.
-    group
+        Whatever `open_array` takes. Its datasets share a first axis of samples. The files of a list or glob
+        are joined, and indices run through them all.
+    expression : str
+        A condition on one sample, in Python's syntax, such as `"labels == 'cat' and images.mean > 100"`.
+    group : str, default "/"
         Where names are looked up. By default the root, or the source itself if it is an h5py group.
-    chunks
-        The blocks along the axis of samples, in any form that dask accepts.
-    lazy
+    chunks : int, tuple or str, default "auto"
+        The blocks along the axis of samples, in any form that dask accepts. `"auto"` cuts between the storage
+        chunks of the costliest dataset.
+    lazy : bool, default False
         Return the boolean dask vector instead, and read nothing yet.
-    progress
-        `True` for a bar on stderr, or a callable that is given the samples done and their total.
-    options
-        Those of `open_array`. Each applies to the datasets that it fits. `mask` and `scale` are
-        `True` by default.
+    progress : bool or callable, default False
+        `True` draws a bar on stderr. A callable is given the samples done and their total, in the calling
+        thread, at the start and after each block. Not with `lazy`.
+    **options
+        Those of `open_array`. Each applies to the datasets that it fits. `mask` and `scale` are `True` by
+        default; make both `False` to see the stored values.
+
+    Returns
+    -------
+    numpy.ndarray or dask.array.Array
+        The ascending int64 indices of the samples or, with `lazy`, a truth value for each sample.
+
+    Raises
+    ------
+    ValueError
+        For a mistake in the expression, whose position the message shows. An unknown dataset, field or class
+        is also a `KeyError`, and a bad index also an `IndexError`.
 
     Examples
     --------
