@@ -10,8 +10,8 @@ import ctypes
 import importlib
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from types import ModuleType
 
 from ._codecs import Blosc, Codec, InPython, Lz4, Lzf, Zstd
 from ._deflate import Deflate
@@ -35,14 +35,17 @@ class _Library(dict[str, int]):
 
 
 _library: Callable[[str], Mapping[str, int]] = cache(_Library)
-_NOT_FOUND = AttributeError, OSError  # a function, and a library
+
+# What ctypes raises for a function and for a library that it does not find.
+_NOT_FOUND = AttributeError, OSError
 
 
-def _imagecodecs(name: str) -> Any:
+def _imagecodecs(name: str) -> ModuleType:
     return importlib.import_module(f"imagecodecs._{name}")
 
 
 def _copy(decoded: bytes | bytearray, out: memoryview) -> int:
+    """Put bytes at the start of `out`, and return their number. Raise if they do not fit."""
     out[: len(decoded)] = decoded
     return len(decoded)
 
@@ -52,10 +55,15 @@ def deflate(level: int) -> Codec:
         return Deflate(_library("deflate._deflate"), level)
     except _NOT_FOUND:
         wrapper = importlib.import_module("deflate")
-        return Substitute(
-            lambda data, out: _copy(wrapper.zlib_decompress(data, len(out)), out),
-            lambda data: wrapper.zlib_compress(data, level),
-        )
+
+    def decode(data: memoryview, out: memoryview) -> int:
+        return _copy(wrapper.zlib_decompress(data, len(out)), out)
+
+    def encode(data: memoryview) -> bytearray:
+        encoded: bytearray = wrapper.zlib_compress(data, level)
+        return encoded
+
+    return Substitute(decode, encode)
 
 
 def zstd(level: int) -> Codec:
@@ -63,10 +71,11 @@ def zstd(level: int) -> Codec:
         return Zstd(_library("imagecodecs._zstd"), level)
     except _NOT_FOUND:
         wrapper = _imagecodecs("zstd")
-        return Substitute(
-            lambda data, out: len(wrapper.zstd_decode(data, out=out)),
-            lambda data: wrapper.zstd_encode(data, level),
-        )
+
+    def decode(data: memoryview, out: memoryview) -> int:
+        return len(wrapper.zstd_decode(data, out=out))
+
+    return Substitute(decode, partial(wrapper.zstd_encode, level=level))
 
 
 def lz4() -> Codec:
@@ -74,7 +83,11 @@ def lz4() -> Codec:
         return Lz4(_library("imagecodecs._lz4"))
     except _NOT_FOUND:
         wrapper = _imagecodecs("lz4")
-        return Substitute(lambda data, out: len(wrapper.lz4_decode(data, out=out)), wrapper.lz4_encode)
+
+    def decode(data: memoryview, out: memoryview) -> int:
+        return len(wrapper.lz4_decode(data, out=out))
+
+    return Substitute(decode, wrapper.lz4_encode)
 
 
 def lzf() -> Codec:
@@ -83,12 +96,19 @@ def lzf() -> Codec:
     except _NOT_FOUND:
         wrapper = _imagecodecs("lzf")
 
+    # The library reads its first bytes without looking at the length.
     def decode(data: memoryview, out: memoryview) -> int:
-        return len(wrapper.lzf_decode(data, out=out)) if data else 0
+        if not data:
+            return 0
+        return len(wrapper.lzf_decode(data, out=out))
 
     def encode(data: memoryview) -> bytes | None:
-        encoded: bytes = wrapper.lzf_encode(data) if len(data) > 4 else bytes(data)
-        return encoded if len(encoded) < len(data) else None
+        if len(data) <= 4:
+            return None
+        encoded: bytes = wrapper.lzf_encode(data)
+        if len(encoded) >= len(data):  # like h5py, leave a chunk alone unless it shrinks
+            return None
+        return encoded
 
     return Substitute(decode, encode)
 
@@ -105,9 +125,11 @@ def blosc(compressor: str, element_size: int, level: int, shuffle: int) -> Codec
             raise ValueError("the header gives impossible sizes")
         return len(wrapper.blosc_decode(data, numthreads=1, out=out[:size]))
 
-    def encode(data: memoryview) -> Any:
-        options = {"compressor": compressor, "shuffle": shuffle, "typesize": element_size}
-        return wrapper.blosc_encode(data, level, numthreads=1, **options)
+    def encode(data: memoryview) -> bytes:
+        encoded: bytes = wrapper.blosc_encode(
+            data, level, compressor=compressor, shuffle=shuffle, typesize=element_size, numthreads=1
+        )
+        return encoded
 
     return Substitute(decode, encode)
 
@@ -125,13 +147,14 @@ def szip(options: int, block_length: int, bits: int, line_length: int) -> Codec:
             raise ValueError("the header gives an impossible size")
         return len(wrapper.szip_decode(data[4:], *settings, out=out[:size]))
 
-    def encode(data: memoryview) -> Any:
+    def encode(data: memoryview) -> bytes | None:
         if len(data) % (bits // 8):
             return None
         try:
-            return wrapper.szip_encode(data, *settings, header=True, out=len(data) + 4)
+            encoded: bytes = wrapper.szip_encode(data, *settings, header=True, out=len(data) + 4)
         except wrapper.SzipError:  # it did not shrink
             return None
+        return encoded
 
     return Substitute(decode, encode)
 
@@ -149,4 +172,4 @@ def bzip2(level: int) -> Codec:
             raise ValueError("the stream is cut short, or too long")
         return _copy(decoded, out)
 
-    return InPython(decode, lambda data: bz2.compress(data, level))
+    return InPython(decode, partial(bz2.compress, compresslevel=level))

@@ -13,7 +13,8 @@ from ..manifest.dataset import Filter
 from ._deflate import Deflate
 from ._encoder import Gatherer, encode_block
 from ._pipeline import Pipeline, Shuffled
-from .filters import FILTERS, Stage, filter_fallback_reason, filter_name, make_stage
+from .filters import FILTERS, Stage, filter_fallback_reason, left_to_hdf5, make_stage
+from .transfer import swap_unit
 
 
 def encode_fallback_reason(filters: tuple[Filter, ...]) -> str | None:
@@ -21,8 +22,9 @@ def encode_fallback_reason(filters: tuple[Filter, ...]) -> str | None:
     if fallback_reason := filter_fallback_reason(filters):
         return fallback_reason
     for used in filters:
-        if not FILTERS[used.id].encodes(used.parameters):
-            return f"the {filter_name(used)} filter, as it is set up here, is left to HDF5"
+        encodes = FILTERS[used.id].encodes
+        if encodes is not None and not encodes(used.parameters):
+            return left_to_hdf5(used)
     return None
 
 
@@ -45,17 +47,23 @@ def encode_chunks(
     gatherer = Gatherer(block, chunk_shape, swap_size, fill)
     chunk_bytes = math.prod(chunk_shape) * stored_dtype.itemsize
     if filters or swap_size or not _is_run_of_chunks(block, chunk_shape):
-        return encode_block(gatherer, Pipeline(_stages(filters), chunk_bytes, stored_dtype.itemsize))
+        pipeline = Pipeline(_stages(filters), chunk_bytes, stored_dtype.itemsize)
+        return encode_block(gatherer, pipeline)
+    return _as_it_lies(block, chunk_bytes)
 
-    rows = np.zeros((block.nbytes // chunk_bytes, 4), np.int64)
-    rows[:, 0] = np.arange(len(rows))
-    rows[:, 1] = rows[:, 0] * chunk_bytes
-    rows[:, 2] = chunk_bytes
+
+def _as_it_lies(block: NDArray[Any], chunk_bytes: int) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """Return the table and the bytes of a block whose memory already holds its stored chunks."""
+    positions = np.arange(block.nbytes // chunk_bytes, dtype=np.int64)
+    offsets = positions * chunk_bytes
+    sizes = np.full_like(positions, chunk_bytes)
+    filter_masks = np.zeros_like(positions)
+    rows = np.column_stack([positions, offsets, sizes, filter_masks])
     return rows, block.reshape(-1).view(np.uint8)
 
 
 def _stages(filters: tuple[Filter, ...]) -> list[Stage]:
-    stages = list(map(make_stage, filters))
+    stages = [make_stage(used) for used in filters]
     for before, stage in itertools.pairwise(stages):
         if isinstance(before, Shuffled) and isinstance(stage, Deflate):
             stage.follows_shuffle = True
@@ -69,7 +77,7 @@ def _in_stored_layout(block: NDArray[Any], stored_dtype: np.dtype[Any]) -> tuple
     if not np.can_cast(block.dtype, stored_dtype, "equiv"):
         raise TypeError(f"values of type {block.dtype} cannot be stored unconverted as {stored_dtype}")
     if stored_dtype.names is None:
-        return block, stored_dtype.itemsize // (2 if stored_dtype.kind == "c" else 1)
+        return block, swap_unit(stored_dtype)
     records = np.zeros(block.shape, stored_dtype)  # zeros, since the gaps between fields reach the file
     records[...] = block
     return records, 0
@@ -77,11 +85,13 @@ def _in_stored_layout(block: NDArray[Any], stored_dtype: np.dtype[Any]) -> tuple
 
 def _is_run_of_chunks(block: NDArray[Any], chunk_shape: tuple[int, ...]) -> bool:
     """Tell whether the block's memory holds whole chunks one after another, and little else."""
-    owner = block.base if isinstance(block.base, np.ndarray) else block
-    if not block.flags.c_contiguous or owner.nbytes > 2 * block.nbytes:
+    if not block.flags.c_contiguous:
         return False
-    first = next((axis for axis, length in enumerate(chunk_shape) if length > 1), block.ndim)
-    if first == block.ndim:
-        return True
-    whole_behind = block.shape[first + 1 :] == chunk_shape[first + 1 :]
-    return whole_behind and block.shape[first] % chunk_shape[first] == 0
+    # A view would keep all of a larger array in memory.
+    if isinstance(block.base, np.ndarray) and block.base.nbytes > 2 * block.nbytes:
+        return False
+    for axis, length in enumerate(chunk_shape):
+        if length > 1:
+            later_axes_are_whole = block.shape[axis + 1 :] == chunk_shape[axis + 1 :]
+            return later_axes_are_whole and block.shape[axis] % length == 0
+    return True

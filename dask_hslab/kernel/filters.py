@@ -1,4 +1,9 @@
-"""The filters that the kernel applies and undoes, and what their parameters mean."""
+"""The filters that the kernel applies and undoes, and what their parameters mean.
+
+To add a filter, write a function that makes its stage from the parameters in the file, and list it in
+`FILTERS`. `InPython` makes a stage of any two functions, as in `compressors.bzip2`. For parameters that it
+does not serve, the function raises ValueError, and HDF5 then takes the dataset.
+"""
 
 from __future__ import annotations
 
@@ -17,99 +22,177 @@ from .blosc2 import Blosc2Frames
 Stage: TypeAlias = Checksum | Shuffled | Codec
 Parameters: TypeAlias = Sequence[int]
 
-_BLOSC_COMPRESSORS = {0: "blosclz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}  # often built without Snappy
+# Snappy, number 3, is left out: Blosc is often built without it.
+_BLOSC_COMPRESSORS = {0: "blosclz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}
+_BITSHUFFLE_ALONE, _BITSHUFFLE_LZ4, _BITSHUFFLE_ZSTD = 0, 2, 3
 
 
-def _padded(parameters: Parameters, *defaults: int) -> tuple[int, ...]:
-    """Return as many parameters as there are defaults, which stand in for those that the file omits."""
-    return *parameters[: len(defaults)], *defaults[len(parameters) :]
+def _parameter(parameters: Parameters, position: int, *, default: int) -> int:
+    """Return one parameter. A file may omit the last ones."""
+    if position < len(parameters):
+        return parameters[position]
+    return default
+
+
+def _gzip(parameters: Parameters) -> Stage:
+    level = _parameter(parameters, 0, default=6)
+    return compressors.deflate(min(level, 9))
+
+
+def _shuffle(parameters: Parameters) -> Stage:
+    (element_size,) = parameters
+    return Shuffled(element_size)
+
+
+def _fletcher32(parameters: Parameters) -> Stage:
+    return Checksum()
+
+
+def _szip(parameters: Parameters) -> Stage:
+    options, block_length, bits, line_length = parameters
+    if bits not in (8, 16, 32, 64):
+        raise ValueError("szip is not set up for whole bytes")
+    if block_length not in range(2, 33, 2) or not 0 < line_length <= 4096:
+        raise ValueError("szip is set up past its limits")
+    return compressors.szip(options & 0xFF, block_length, bits, line_length)
+
+
+def _bzip2(parameters: Parameters) -> Stage:
+    return compressors.bzip2(level=_parameter(parameters, 0, default=9))
+
+
+def _bzip2_encodes(parameters: Parameters) -> bool:
+    level = _parameter(parameters, 0, default=9)
+    return 1 <= level <= 9
+
+
+def _lzf(parameters: Parameters) -> Stage:
+    return compressors.lzf()
+
+
+def _lz4(parameters: Parameters) -> Stage:
+    block_size = _parameter(parameters, 0, default=0)
+    return Lz4Blocks(compressors.lz4(), block_size)
 
 
 def _zstd(parameters: Parameters) -> Codec:
-    return compressors.zstd(ctypes.c_int32(*_padded(parameters, 3)).value)  # fast levels are negative
+    # Parameters are unsigned, but the fast levels are negative.
+    level = ctypes.c_int32(_parameter(parameters, 0, default=3)).value
+    return compressors.zstd(level)
 
 
-def _blosc(parameters: Parameters) -> Codec:
-    element_size, _, level, shuffle, compressor = _padded(parameters[2:], 1, 0, 5, 1, 0)
-    return compressors.blosc(_BLOSC_COMPRESSORS[compressor], element_size, level, shuffle)
+def _zfp(parameters: Parameters) -> Stage:
+    # The first parameter holds versions.
+    return compressors.zfp(header=parameters[1:])
 
 
-def _blosc2(parameters: Parameters) -> Codec:
-    block_size, element_size, _, level, shuffle, compressor = _padded(parameters[1:], 0, 1, 0, 5, 1, 0)
-    if compressor not in _BLOSC_COMPRESSORS:
-        raise ValueError("the compressor is one of Blosc2's plugins")
-    frames = Blosc2Frames(compressor, element_size, level, shuffle, block_size, tuple(parameters[8:]))
-    return InPython(frames.decode, frames.encode)
+def _bitshuffle(parameters: Parameters) -> Stage:
+    element_size = _parameter(parameters, 2, default=0)
+    block_length = _parameter(parameters, 3, default=0)
+    compression = _parameter(parameters, 4, default=_BITSHUFFLE_ALONE)
+    if compression == _BITSHUFFLE_ALONE:
+        inner = None
+    elif compression == _BITSHUFFLE_LZ4:
+        inner = compressors.lz4()
+    elif compression == _BITSHUFFLE_ZSTD:
+        inner = _zstd(parameters[5:])
+    else:
+        raise ValueError("bitshuffle is set up with an unknown compressor")
+    return Bitshuffle(inner, element_size, block_length)
+
+
+class _BloscSettings(NamedTuple):
+    """The parameters that Blosc and Blosc2 have in common."""
+
+    element_size: int
+    level: int
+    shuffle: int  # none, of bytes, or of bits
+    compressor: int
+
+
+def _blosc_settings(parameters: Parameters) -> _BloscSettings:
+    settings = _BloscSettings(
+        element_size=_parameter(parameters, 2, default=1),
+        level=_parameter(parameters, 4, default=5),
+        shuffle=_parameter(parameters, 5, default=1),
+        compressor=_parameter(parameters, 6, default=0),
+    )
+    if settings.compressor not in _BLOSC_COMPRESSORS:
+        raise ValueError("the compressor is Snappy, or one of Blosc2's plugins")
+    return settings
+
+
+def _blosc(parameters: Parameters) -> Stage:
+    settings = _blosc_settings(parameters)
+    compressor = _BLOSC_COMPRESSORS[settings.compressor]
+    return compressors.blosc(compressor, settings.element_size, settings.level, settings.shuffle)
 
 
 def _blosc_encodes(parameters: Parameters) -> bool:
-    element_size, _, level, shuffle = _padded(parameters[2:], 1, 0, 5, 1)
-    return element_size > 0 and level <= 9 and shuffle <= 2
+    settings = _blosc_settings(parameters)
+    return settings.element_size > 0 and settings.level <= 9 and settings.shuffle <= 2
+
+
+def _blosc2(parameters: Parameters) -> Stage:
+    settings = _blosc_settings(parameters)
+    frames = Blosc2Frames(
+        compressor=settings.compressor,
+        element_size=settings.element_size,
+        level=settings.level,
+        shuffle=settings.shuffle,
+        block_size=_parameter(parameters, 1, default=0),
+        shape=tuple(parameters[8:]),
+    )
+    return InPython(frames.decode, frames.encode)
 
 
 def _blosc2_encodes(parameters: Parameters) -> bool:
     # Versions of Blosc2 differ on elements that are too wide for the one byte in a chunk's header.
     # For single bytes, the wrapper would shuffle as if they were 8 wide.
-    return _blosc_encodes(parameters) and 1 < _padded(parameters[2:], 1)[0] <= 255
+    element_size = _blosc_settings(parameters).element_size
+    return _blosc_encodes(parameters) and 1 < element_size <= 255
 
 
-def _bitshuffle(parameters: Parameters) -> Codec:
-    element_size, block_length, compression = _padded(parameters[2:], 0, 0, 0)
-    codecs: dict[int, Callable[[], Codec | None]] = {
-        0: lambda: None,
-        2: compressors.lz4,
-        3: lambda: _zstd(parameters[5:]),
-    }
-    inner = codecs[compression]()
-    return Bitshuffle(inner, element_size, block_length)
-
-
-def _szip(parameters: Parameters) -> Codec:
-    options, block_length, bits, line_length = parameters
-    if bits not in (8, 16, 32, 64) or block_length not in range(2, 33, 2) or not 0 < line_length <= 4096:
-        raise ValueError("szip is not set up for whole bytes, or is past its limits")
-    return compressors.szip(options & 0xFF, block_length, bits, line_length)
-
-
-class _Known(NamedTuple):
+class KnownFilter(NamedTuple):
     name: str
+    # Makes the stage. Without it the filter is left to HDF5, and is listed only for its name.
     stage: Callable[[Parameters], Stage] | None = None
-    encodes: Callable[[Parameters], bool] = lambda _: True  # some parameters matter only in writing
+    # Tells whether the stage also writes with these parameters. Without it, the stage always does.
+    encodes: Callable[[Parameters], bool] | None = None
 
 
-# By the number registered with The HDF Group. `InPython` turns any pair of functions into a stage.
+# By the number registered with The HDF Group.
 FILTERS = {
-    1: _Known("gzip", lambda parameters: compressors.deflate(min(*_padded(parameters, 6), 9))),
-    2: _Known("shuffle", lambda parameters: Shuffled(*parameters)),
-    3: _Known("fletcher32", lambda _: Checksum()),
-    4: _Known("szip", _szip),
-    5: _Known("nbit"),
-    6: _Known("scaleoffset"),
-    305: _Known("lzo"),
-    307: _Known(
-        "bzip2",
-        lambda parameters: compressors.bzip2(*_padded(parameters, 9)),
-        lambda parameters: 1 <= _padded(parameters, 9)[0] <= 9,
-    ),
-    32000: _Known("lzf", lambda _: compressors.lzf()),
-    32001: _Known("blosc", _blosc, _blosc_encodes),
-    32004: _Known("lz4", lambda parameters: Lz4Blocks(compressors.lz4(), *_padded(parameters, 0))),
-    32008: _Known("bitshuffle", _bitshuffle),
-    32013: _Known("zfp", lambda parameters: compressors.zfp(parameters[1:])),
-    32015: _Known("zstd", _zstd),
-    32026: _Known("blosc2", _blosc2, _blosc2_encodes),
+    1: KnownFilter("gzip", _gzip),
+    2: KnownFilter("shuffle", _shuffle),
+    3: KnownFilter("fletcher32", _fletcher32),
+    4: KnownFilter("szip", _szip),
+    5: KnownFilter("nbit"),
+    6: KnownFilter("scaleoffset"),
+    305: KnownFilter("lzo"),
+    307: KnownFilter("bzip2", _bzip2, _bzip2_encodes),
+    32000: KnownFilter("lzf", _lzf),
+    32001: KnownFilter("blosc", _blosc, _blosc_encodes),
+    32004: KnownFilter("lz4", _lz4),
+    32008: KnownFilter("bitshuffle", _bitshuffle),
+    32013: KnownFilter("zfp", _zfp),
+    32015: KnownFilter("zstd", _zstd),
+    32026: KnownFilter("blosc2", _blosc2, _blosc2_encodes),
 }
 
 
 def filter_name(used: Filter) -> str:
-    return FILTERS[used.id].name if used.id in FILTERS else f"{used.name or 'filter'} ({used.id})"
+    if used.id in FILTERS:
+        return FILTERS[used.id].name
+    return f"{used.name or 'filter'} ({used.id})"
 
 
 def make_stage(used: Filter) -> Stage:
     """Return a new stage, for one thread, that applies and undoes a filter."""
-    if (stage := FILTERS[used.id].stage) is None:
-        raise KeyError(used.id)
-    return stage(used.parameters)
+    known = FILTERS.get(used.id)
+    if known is None or known.stage is None:
+        raise ValueError(f"the kernel has no {filter_name(used)} filter")
+    return known.stage(used.parameters)
 
 
 @lru_cache(maxsize=256)
@@ -120,9 +203,13 @@ def filter_fallback_reason(filters: tuple[Filter, ...]) -> str | None:
             make_stage(used)
         except ImportError:
             return f'the {filter_name(used)} filter is decoded directly only with the extra "codecs"'
-        except (AttributeError, KeyError, OSError, TypeError, ValueError):
-            return f"the {filter_name(used)} filter, as it is set up here, is left to HDF5"
+        except (AttributeError, OSError, ValueError):  # also a C function or a library that was not found
+            return left_to_hdf5(used)
     return None
+
+
+def left_to_hdf5(used: Filter) -> str:
+    return f"the {filter_name(used)} filter, as it is set up here, is left to HDF5"
 
 
 def slow_filter_note(filters: tuple[Filter, ...]) -> str | None:
@@ -131,9 +218,10 @@ def slow_filter_note(filters: tuple[Filter, ...]) -> str | None:
         return None
     names = []
     for used in filters:
-        stage = make_stage(used)
-        codec = stage.inner if isinstance(stage, Lz4Blocks | Bitshuffle) else stage
-        if isinstance(codec, compressors.Substitute):
+        stage: Stage | None = make_stage(used)
+        if isinstance(stage, Lz4Blocks | Bitshuffle):
+            stage = stage.inner
+        if isinstance(stage, compressors.Substitute):
             names.append(filter_name(used))
     if not names:
         return None
