@@ -3,7 +3,7 @@
 `wanted` is None for all chunks, or their ascending positions, and then only the nodes on the way are read.
 """
 
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytearray cimport PyByteArray_AsString, PyByteArray_Resize
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 
 from ._image cimport UNDEFINED, Cursor, Image, log2
@@ -28,14 +28,16 @@ cdef class ChunkSearch(Search):
         self.table, self.last_position = bytearray(), -1
         self.chunk_bytes, self.is_filtered = chunk_bytes, is_filtered
 
-    cdef int add(self, Cursor node, int64_t position, int64_t address, uint64_t size, uint64_t mask) except -1:
+    cdef int add(
+        self, Cursor node, int64_t position, int64_t address, uint64_t size, uint64_t mask
+    ) except -1:
         if position <= self.last_position:
             raise node.damage("its chunks are out of order")
         if size == 0 or size >> 62:
             raise node.damage(f"a chunk in it has the size {size}")
         if 32 * self.count == len(self.table):
             PyByteArray_Resize(self.table, 64 * self.count + 32)
-        cdef int64_t* row = <int64_t*>PyByteArray_AS_STRING(self.table) + 4 * self.count
+        cdef int64_t* row = <int64_t*>PyByteArray_AsString(self.table) + 4 * self.count
         row[0], row[1], row[2], row[3] = position, self.image.base + address, size, mask
         self.count += 1
         self.last_position = position
@@ -119,7 +121,8 @@ cdef class ChunkTree(ChunkSearch):
             raise node.damage("its level or its number of children is impossible")
         if count == 0 and expected_level != -1:
             raise node.damage("it is empty")
-        node = self.node(address + header_size, count * (16 + 8 * self.rank + image.address_size), node.structure)
+        cdef int64_t entry_size = 16 + 8 * self.rank + image.address_size
+        node = self.node(address + header_size, count * entry_size, node.structure)
 
         cdef uint64_t size, mask
         cdef int64_t position, child, earlier_position = -1, earlier_child = UNDEFINED
@@ -175,7 +178,9 @@ cdef class ChunkArray(ChunkSearch):
 
     cdef Cursor block(self, int64_t address, const char* signature, uint64_t contents_size):
         """Return a cursor over the contents of a block, or None if it is not fetched yet."""
-        cdef Cursor block = self.node(address, 10 + self.image.address_size + contents_size, "array of chunks")
+        cdef Cursor block = self.node(
+            address, 10 + self.image.address_size + contents_size, "array of chunks"
+        )
         if block is None:
             return None
         block.expect(signature, 0)
@@ -314,7 +319,7 @@ cdef class ChunkArray(ChunkSearch):
         const uint8_t* bitmap,
     ) except -1:
         cdef bint is_paged = block_length > self.page_length
-        cdef int64_t number, address, start
+        cdef int64_t number, address, start, entries_size, first_page
         cdef Cursor block
         if is_paged and bitmap == NULL:
             raise pointers.damage("its first blocks are longer than a page")
@@ -322,10 +327,12 @@ cdef class ChunkArray(ChunkSearch):
             address, start = pointers.address(), first + number * block_length
             if address == UNDEFINED or not self.wants(start, start + block_length - 1):
                 continue
-            block = self.block(address, b"EADB", offset_size + (0 if is_paged else block_length * self.entry_size))
+            entries_size = 0 if is_paged else block_length * self.entry_size
+            block = self.block(address, b"EADB", offset_size + entries_size)
             if is_paged:
                 address += 10 + self.image.address_size + offset_size
-                self.add_pages(address, start, block_length, bitmap, number * (block_length // self.page_length))
+                first_page = number * (block_length // self.page_length)
+                self.add_pages(address, start, block_length, bitmap, first_page)
             elif block is not None:
                 block.skip(offset_size)
                 self.add_entries(block, start, block_length)

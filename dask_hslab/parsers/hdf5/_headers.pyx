@@ -133,7 +133,9 @@ cdef list messages_at(Image image, int64_t address, Header header):
     return messages
 
 
-cdef int read_messages(Cursor block, int version, bint has_order, list messages, list continuations) except -1:
+cdef int read_messages(
+    Cursor block, int version, bint has_order, list messages, list continuations
+) except -1:
     cdef int header_size = 8 if version == 1 else 6 if has_order else 4
     cdef int kind, size, flags, order = 0
     cdef Cursor message
@@ -345,7 +347,7 @@ cdef int read_layout(Image image, Cursor message, Header header) except -1:
 
 
 cdef int read_chunked_layout(Cursor message, int version, Header header) except -1:
-    """`chunk_index` has its kind and address, whether edge chunks are unfiltered, and a lone chunk's entry."""
+    """`chunk_index` has its kind and address, whether edge chunks are unfiltered, and a lone entry."""
     cdef int flags = message.number(1) if version > 3 else 0
     cdef int rank = message.number(1)
     if version == 3:

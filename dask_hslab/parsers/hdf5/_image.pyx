@@ -302,7 +302,9 @@ cdef class Image:
 
     def variable_items(self, bytes descriptors not None, uint64_t item_size):
         """Return the bytes of each value of variable length. One round fetches all their collections."""
-        cdef Cursor cursor = Cursor(descriptors, "value of variable length", self.address_size, self.length_size)
+        cdef Cursor cursor = Cursor(
+            descriptors, "value of variable length", self.address_size, self.length_size
+        )
         cdef list items = []
         cdef bint incomplete = False
         while cursor.left():

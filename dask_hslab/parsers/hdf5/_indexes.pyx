@@ -150,7 +150,9 @@ cdef int search_node(
     """The node's keys lie from `low` to `high`. An inner node has records too, between its children."""
     cdef uint64_t size = NODE_OVERHEAD + count * geometry.record_size
     if depth:
-        size += (count + 1) * (search.image.address_size + geometry.count_size + geometry.total_size[depth - 1])
+        size += (count + 1) * (
+            search.image.address_size + geometry.count_size + geometry.total_size[depth - 1]
+        )
     cdef Cursor node = search.node(address, size, "B-tree node")
     if node is None:
         return 0
@@ -258,7 +260,7 @@ cdef class FractalHeap:
         return image.cursor(address, place.length(), structure)
 
     cdef Cursor managed(self, uint64_t offset, uint64_t length, str structure):
-        """Offsets count through all blocks, with their headers. The first two rows have blocks of one size."""
+        """Offsets count through all blocks, with their headers. The first two rows have one block size."""
         cdef int64_t address = self.root
         cdef uint64_t start = 0, size = self.first_block_size, row_start, column
         cdef int rows = self.root_rows, row
