@@ -9,7 +9,7 @@ import numpy as np
 from ..cf.attributes import text_in
 from ..manifest.dataset import StoredDataset
 from ..manifest.model import Variable
-from ..parsers.hdf5.datatypes import Datatype, Form, parse_datatype, readable_part
+from ..parsers.hdf5.datatypes import Datatype, TypeForm, parse_datatype, readable_part
 from .describing import in_lists, meaning_of
 from .meanings import Meaning, NestedRecords, Numbers
 from .times import PyTablesTimes
@@ -36,7 +36,7 @@ def with_whole_booleans(records: Variable) -> Variable:
 
 def _with_plain_bits(datatype: Datatype) -> Datatype:
     if _is_boolean(datatype):
-        return replace(datatype, form=Form.PLAIN)
+        return replace(datatype, form=TypeForm.PLAIN)
     fields = [field._replace(datatype=_with_plain_bits(field.datatype)) for field in datatype.fields]
     return replace(datatype, fields=tuple(fields), item=datatype.item and _with_plain_bits(datatype.item))
 

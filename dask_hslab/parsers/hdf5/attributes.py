@@ -15,11 +15,11 @@ from ...manifest.types import decode, is_text
 from ._attributes import read_attributes
 from ._headers import Header
 from ._image import Damage, Image
-from .datatypes import Datatype, Form, parse_datatype
+from .datatypes import Datatype, TypeForm, parse_datatype
 from .values import as_text, elements_of
 
 # A name, a datatype message, a shape, and the stored bytes or the strings that they refer to.
-_Entry: TypeAlias = tuple[bytes, bytes, tuple[int, ...] | None, Any]
+_StoredAttribute: TypeAlias = tuple[bytes, bytes, tuple[int, ...] | None, Any]
 
 _MOST_KNOWN_BYTES = 16 * 2**20
 _OVERHEAD = 512  # counted for each attribute
@@ -88,7 +88,7 @@ class ObjectAttributes(NamedTuple):
     scales: tuple[int | None, ...] | None = None  # the address of the scale on each axis, if any is attached
 
 
-class _Known:
+class _DecodedAttributes:
     """What has been decoded, by its stored bytes. All is forgotten at once when there is too much."""
 
     def __init__(self) -> None:
@@ -103,11 +103,11 @@ class _Known:
             self._size += size
 
 
-_KNOWN = _Known()
+_KNOWN = _DecodedAttributes()
 
 
 def attributes_of(image: Image, owner: Header) -> ObjectAttributes:
-    entries: list[_Entry] = []
+    entries: list[_StoredAttribute] = []
     scales = None
     is_shareable = True
     for entry in read_attributes(image, owner):
@@ -119,7 +119,7 @@ def attributes_of(image: Image, owner: Header) -> ObjectAttributes:
         if datatype.has_references:
             if name == b"DIMENSION_LIST":
                 scales = _scales(image, datatype, _whole(entry, datatype))
-        elif datatype.form is Form.TEXT:
+        elif datatype.form is TypeForm.TEXT:
             entries.append((name, message, shape, tuple(image.variable_items(_whole(entry, datatype), 1))))
         else:
             entries.append(entry)
@@ -143,7 +143,7 @@ def users_of(image: Image, scale: Header) -> list[tuple[int, int]] | None:
         if entry[0] != b"REFERENCE_LIST":
             continue
         datatype = parse_datatype(entry[1], image.address_size, is_shown=False)
-        if [field.datatype.form for field in datatype.fields] != [Form.REFERENCE, Form.PLAIN]:
+        if [field.datatype.form for field in datatype.fields] != [TypeForm.REFERENCE, TypeForm.PLAIN]:
             return None
         reference, axis = datatype.fields
         stored = _whole(entry, datatype)
@@ -156,13 +156,13 @@ def users_of(image: Image, scale: Header) -> list[tuple[int, int]] | None:
     return None
 
 
-def _size_of(entry: _Entry) -> int:
+def _size_of(entry: _StoredAttribute) -> int:
     stored = entry[3]
     length = len(stored) if isinstance(stored, bytes) else sum(len(string) + 64 for string in stored)
     return _OVERHEAD + 2 * length
 
 
-def _whole(entry: _Entry, datatype: Datatype) -> bytes:
+def _whole(entry: _StoredAttribute, datatype: Datatype) -> bytes:
     """Return the stored elements, without the padding of their message."""
     name, _, shape, stored = entry
     size = 0 if shape is None else math.prod(shape) * datatype.size
@@ -178,13 +178,13 @@ def _address(stored: bytes, reference: Datatype, image: Image) -> int:
 def _scales(image: Image, datatype: Datatype, stored: bytes) -> tuple[int | None, ...] | None:
     """An axis may have several scales. As in netCDF, the last one counts."""
     reference = datatype.item
-    if datatype.form is not Form.SEQUENCE or not reference or reference.form is not Form.REFERENCE:
+    if datatype.form is not TypeForm.SEQUENCE or not reference or reference.form is not TypeForm.REFERENCE:
         return None
     lists = image.variable_items(stored, reference.size)
     return tuple([_address(listed[-reference.size :], reference, image) or None for listed in lists])
 
 
-def _decoded(image: Image, entries: list[_Entry]) -> Attributes:
+def _decoded(image: Image, entries: list[_StoredAttribute]) -> Attributes:
     values, unreadable = {}, {}
     for entry in entries:
         name = decode(entry[0])
@@ -201,17 +201,17 @@ def _decoded(image: Image, entries: list[_Entry]) -> Attributes:
     return Attributes(values, unreadable)
 
 
-def _value(image: Image, entry: _Entry) -> Any:
+def _value(image: Image, entry: _StoredAttribute) -> Any:
     """Return a read-only array, or h5py's `Empty`. Raises TypeError if NumPy cannot hold it."""
     _, message, shape, stored = entry
     datatype = parse_datatype(message, image.address_size)
-    if datatype.form is Form.UNKNOWN:
+    if datatype.form is TypeForm.UNKNOWN:
         raise TypeError(datatype.cause)
     if shape is None:
         import h5py
 
         return h5py.Empty(datatype.dtype)
-    if datatype.form is Form.TEXT:
+    if datatype.form is TypeForm.TEXT:
         elements = as_text(stored, datatype.dtype)
     else:
         elements = elements_of(datatype, _whole(entry, datatype), image)
@@ -222,6 +222,6 @@ def _value(image: Image, entry: _Entry) -> Any:
     except ValueError:
         raise TypeError("NumPy has no array of its shape") from None
     value.flags.writeable = False
-    if datatype.form is Form.TEXT or message[0] & 15 in _SELF_CONTAINED:
+    if datatype.form is TypeForm.TEXT or message[0] & 15 in _SELF_CONTAINED:
         _KNOWN.add(entry, value, _size_of(entry))
     return value

@@ -26,7 +26,7 @@ from ...storage.file import File
 from ...storage.local import LocalFile
 from ._image import Cursor, Damage
 from .chunks import read_table
-from .datatypes import Datatype, Form, parse_datatype, readable_part
+from .datatypes import Datatype, TypeForm, parse_datatype, readable_part
 from .reader import Place
 
 _FEW_CHUNKS = 32
@@ -41,7 +41,7 @@ def describe_dataset(place: Place, tree: ChunkLocator, settings: Settings) -> St
     """Describe a dataset of any layout, and open none of the sources of a virtual one."""
     reader, name, header = place
     datatype, shape = parse_datatype(header.datatype, reader.address_size), header.shape
-    if datatype.form is Form.UNKNOWN:
+    if datatype.form is TypeForm.UNKNOWN:
         raise RefusedError(f"{place.where}: its type cannot be read: {datatype.cause}")
     if shape is None:
         raise ValueError(f"{place.where}: the dataset has a null dataspace, so neither shape nor data")
@@ -58,9 +58,10 @@ def describe_dataset(place: Place, tree: ChunkLocator, settings: Settings) -> St
         filters = _filters(header.filters) if header.filters else ()
         root = _index_root(place, datatype, bool(filters), settings)
     elif header.data_address is not None:
-        _check_extent(
-            place, math.prod(shape) * datatype.size if reader.image or not item.dtype.hasobject else 0
-        )
+        size = math.prod(shape) * datatype.size
+        if reader.image is None and item.dtype.hasobject:
+            size = 0  # libhdf5 tells only the size of such an element in memory
+        _check_extent(place, size)
 
     stored = StoredDataset(
         tree=tree,
@@ -83,7 +84,7 @@ def describe_dataset(place: Place, tree: ChunkLocator, settings: Settings) -> St
         datatype=item.message,
         address_size=reader.address_size,
     )
-    if item.form is not Form.PLAIN:
+    if item.form is not TypeForm.PLAIN:
         stored = _with_conversion(stored, place, datatype)
     if header.raw_files is not None:
         stored = _with_raw_files(stored, header.raw_files, settings)
@@ -150,18 +151,22 @@ def _parse_filters(message: bytes) -> tuple[Filter, ...]:
     version, count = cursor.number(1), cursor.number(1)
     if version not in (1, 2) or count > _MOST_FILTERS:
         raise cursor.damage("its version or its number of filters is impossible")
-    cursor.skip(6 if version == 1 else 0)
+    if version == 1:
+        cursor.skip(6)
     filters = []
     for _ in range(count):
         number = cursor.number(2)
-        name_size = cursor.number(2) if version == 1 or number >= _FIRST_PLUGIN else 0
+        name_size = 0
+        if version == 1 or number >= _FIRST_PLUGIN:
+            name_size = cursor.number(2)
         cursor.skip(2)
         parameter_count = cursor.number(2)
         if version == 1 and name_size % 8:
             raise cursor.damage("the name of a filter is not padded")
         name = decode(cursor.take(name_size).partition(b"\0")[0])
         parameters = tuple(cursor.number(4) for _ in range(parameter_count))
-        cursor.skip(4 if version == 1 and parameter_count % 2 else 0)
+        if version == 1 and parameter_count % 2:
+            cursor.skip(4)
         filters.append(Filter(number, parameters, name or _FILTER_NAMES.get(number, "")))
     return tuple(filters)
 
@@ -179,7 +184,7 @@ def _fill(place: Place, datatype: Datatype) -> bytes | None:
         return None
     if not _has_fill(place):
         return bytes(item.dtype.itemsize)
-    if datatype is item and item.form is Form.PLAIN and place.header.fill:
+    if datatype is item and item.form is TypeForm.PLAIN and place.header.fill:
         return place.header.fill
     with contextlib.suppress(Damage, TypeError):  # libhdf5 may have no way to convert it
         items = place.reader.fill_value(place.header).tobytes()
@@ -191,8 +196,10 @@ def _fill(place: Place, datatype: Datatype) -> bytes | None:
 def _with_conversion(stored: StoredDataset, place: Place, datatype: Datatype) -> StoredDataset:
     """Add what it takes to read elements that are not stored as their dtype has them."""
     item, image = datatype.innermost, place.reader.image
-    if item.dtype.hasobject:
-        reason = "its elements are of variable length, or references"
+    if item.has_references:
+        reason = "its elements hold references"
+    elif item.dtype.hasobject:
+        reason = "its elements are of variable length"
     else:
         reason = "HDF5 converts its type on reading"
     if image is None and item.dtype.hasobject:
@@ -202,12 +209,8 @@ def _with_conversion(stored: StoredDataset, place: Place, datatype: Datatype) ->
     if not stored_fill or stored_fill != stored_fill[: item.size] * (datatype.size // item.size):
         stored_fill = None
     heap = None
-    if (
-        image
-        and item.form is Form.TEXT
-        and stored_fill
-        and {image.address_size, image.length_size} <= {2, 4, 8}
-    ):
+    has_usual_sizes = image is not None and {image.address_size, image.length_size} <= {2, 4, 8}
+    if image and has_usual_sizes and item.form is TypeForm.TEXT and stored_fill:
         text = image.variable_items(stored_fill[: item.size], 1)[0].partition(b"\0")[0]
         heap = Heap(image.base, image.address_size, image.length_size, text)
     return replace(
@@ -234,10 +237,8 @@ def _with_raw_files(
         if file and holder.fallback_reason:
             file = file.as_live()
         stretches.append(RawStretch(path, file, offset, 2**62 if size is None else min(size, 2**62)))
-    if (
-        stored.address_size
-        and sum(stretch.size for stretch in stretches) < math.prod(stored.shape) * stored.stored_itemsize
-    ):
+    room = sum(stretch.size for stretch in stretches)
+    if stored.address_size and room < math.prod(stored.shape) * stored.stored_itemsize:
         raise Damage("the list of external files is damaged: they are too short for the dataset")
     files = tuple(stretch.file for stretch in stretches if stretch.file)
     return replace(stored, raw_files=files, raw_folder=folder, raw_stretches=tuple(stretches), address=None)
@@ -258,7 +259,9 @@ def fill_element(place: Place, stored: StoredDataset) -> NDArray[Any] | None:
     element = np.zeros((), stored.dtype)
     item = variable_item(stored.dtype)
     if is_text(stored.dtype):
-        element[()] = decode(place.reader.fill_value(place.header).flat[0] or b"") if _has_fill(place) else ""
+        element[()] = ""
+        if _has_fill(place):
+            element[()] = decode(place.reader.fill_value(place.header).flat[0] or b"")
     elif stored.dtype.kind == "O":
         element[()] = None if item is None else np.empty(0, native(item))
     elif not stored.dtype.hasobject:

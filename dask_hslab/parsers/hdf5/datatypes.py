@@ -18,12 +18,13 @@ _DEEPEST = 32
 _MOST_KNOWN = 1024
 _MOST_AXES = 32
 _NULL_TERMINATED, _NULL_PADDED, _SPACE_PADDED = 0, 1, 2
+_BIG_ENDIAN, _SIGNED, _VAX_ORDER = 1, 8, 0x40  # among the flags of numbers
 _FLOATS = (np.float16, np.float32, np.float64, np.longdouble)
 # In memory, as h5py's records have them.
 _POINTER_SIZE, _SEQUENCE_SIZE, _REGION_SIZE = 8, 16, 12
 
 
-class Form(Enum):
+class TypeForm(Enum):
     """How stored bytes become elements of the dtype."""
 
     PLAIN = auto()  # they are those elements
@@ -38,7 +39,7 @@ class Form(Enum):
     UNKNOWN = auto()  # NumPy has no such type
 
 
-class Field(NamedTuple):
+class RecordField(NamedTuple):
     name: str
     offset: int  # in the file
     datatype: Datatype
@@ -48,12 +49,12 @@ class Field(NamedTuple):
 class Datatype:
     """`size` is that in the file. With the form UNKNOWN, `cause` says why, and the dtype is plain bytes."""
 
-    form: Form
+    form: TypeForm
     dtype: np.dtype[Any]
     size: int
     message: bytes = b""
     item: Datatype | None = None  # of an array or a sequence
-    fields: tuple[Field, ...] = ()
+    fields: tuple[RecordField, ...] = ()
     has_heap: bool = False
     has_references: bool = False
     cause: str = ""
@@ -86,14 +87,14 @@ def parse_datatype(message: bytes, address_size: int, is_shown: bool = True) -> 
 
 def readable_part(datatype: Datatype) -> np.dtype[Any] | None:
     """Return the element as it lies in the file, without the fields that the kernel cannot read; or None."""
-    if datatype.form in (Form.PLAIN, Form.UNKNOWN):
+    if datatype.form in (TypeForm.PLAIN, TypeForm.UNKNOWN):
         return datatype.dtype
-    if datatype.form is Form.TERMINATED:
+    if datatype.form is TypeForm.TERMINATED:
         return np.dtype(datatype.dtype.str, metadata=TERMINATED)
-    if datatype.form is Form.ARRAY and datatype.item:
+    if datatype.form is TypeForm.ARRAY and datatype.item:
         item = readable_part(datatype.item)
         return None if item is None else np.dtype((item, datatype.dtype.shape))
-    if datatype.form is not Form.RECORD:
+    if datatype.form is not TypeForm.RECORD:
         return None
     layout: Any = {"names": [], "formats": [], "offsets": [], "itemsize": datatype.size}
     for name, offset, field in sorted(datatype.fields, key=lambda field: field.offset):
@@ -106,7 +107,13 @@ def readable_part(datatype: Datatype) -> np.dtype[Any] | None:
 
 
 def _unknown(size: int, cause: str, has_heap: bool = False) -> Datatype:
-    return Datatype(Form.UNKNOWN, np.dtype((np.void, min(size, 2**30))), size, has_heap=has_heap, cause=cause)
+    return Datatype(
+        TypeForm.UNKNOWN, np.dtype((np.void, min(size, 2**30))), size, has_heap=has_heap, cause=cause
+    )
+
+
+def _number(dtype: np.dtype[Any], size: int, is_plain: bool) -> Datatype:
+    return Datatype(TypeForm.PLAIN if is_plain else TypeForm.ODD, dtype, size)
 
 
 class _FloatLayout(NamedTuple):
@@ -126,9 +133,16 @@ def _layout_of(kind: type[np.floating[Any]]) -> _FloatLayout:
     stores_leading_one = limits.nmant == 63  # the 80 bits of x86
     mantissa = limits.nmant + stores_leading_one
     sign = mantissa + limits.nexp
-    bias = limits.maxexp - 1
     return _FloatLayout(
-        0, sign + 1, mantissa, limits.nexp, 0, mantissa, bias, sign, 2 * (not stores_leading_one)
+        offset=0,
+        precision=sign + 1,
+        exponent_place=mantissa,
+        exponent_bits=limits.nexp,
+        mantissa_place=0,
+        mantissa_bits=mantissa,
+        bias=limits.maxexp - 1,
+        sign_place=sign,
+        normalization=0 if stores_leading_one else 2,
     )
 
 
@@ -180,11 +194,12 @@ class _TypeParser:
         self._check(precision > 0 and offset + precision <= 8 * size, "its bits lie outside it")
         if size not in (1, 2, 4, 8):
             return _unknown(size, f"NumPy has no integers of {size} bytes")
-        dtype = np.dtype(f"{'>' if flags & 1 else '<'}{'i' if flags & 8 else 'u'}{size}")
-        return Datatype(Form.PLAIN if precision == 8 * size else Form.ODD, dtype, size)
+        order = ">" if flags & _BIG_ENDIAN else "<"
+        kind = "i" if flags & _SIGNED else "u"
+        return _number(np.dtype(f"{order}{kind}{size}"), size, is_plain=precision == 8 * size)
 
     def _bit_field(self, version: int, flags: int, size: int) -> Datatype:
-        return self._integer(version, flags & 1, size)
+        return self._integer(version, flags & _BIG_ENDIAN, size)
 
     def _float(self, version: int, flags: int, size: int) -> Datatype:
         numbers = [self._cursor.number(width) for width in (2, 2, 1, 1, 1, 1, 4)]
@@ -199,7 +214,7 @@ class _TypeParser:
         self._check(
             0 not in (layout.precision, layout.exponent_bits, layout.mantissa_bits), "a field is empty"
         )
-        if flags & 0x40:
+        if flags & _VAX_ORDER:
             return _unknown(size, "NumPy has no floats in the byte order of VAX")
         for kind in _FLOATS:
             native, limits = _layout_of(kind), np.finfo(kind)
@@ -210,9 +225,10 @@ class _TypeParser:
                 and 1 - layout.bias >= limits.minexp
             )
             if holds_it:
-                dtype = np.dtype(kind).newbyteorder(">") if flags & 1 else np.dtype(kind)
-                is_plain = (size, layout) == (dtype.itemsize, native)
-                return Datatype(Form.PLAIN if is_plain else Form.ODD, dtype, size)
+                dtype = np.dtype(kind)
+                if flags & _BIG_ENDIAN:
+                    dtype = dtype.newbyteorder(">")
+                return _number(dtype, size, is_plain=size == dtype.itemsize and layout == native)
         return _unknown(size, "NumPy has no float of its precision")
 
     def _time(self, version: int, flags: int, size: int) -> Datatype:
@@ -226,15 +242,16 @@ class _TypeParser:
             return _unknown(size, "its strings are in an unknown encoding, or too long")
         dtype = np.dtype(f"S{size}", metadata={"h5py_encoding": "utf-8" if character_set else "ascii"})
         if padding == _SPACE_PADDED:
-            return Datatype(Form.SPACED, dtype, size)
-        is_plain = padding == _NULL_PADDED or size == 1  # the latter is netCDF's char
-        return Datatype(Form.PLAIN if is_plain else Form.TERMINATED, dtype, size)
+            return Datatype(TypeForm.SPACED, dtype, size)
+        if padding == _NULL_PADDED or size == 1:  # the latter is netCDF's char
+            return Datatype(TypeForm.PLAIN, dtype, size)
+        return Datatype(TypeForm.TERMINATED, dtype, size)
 
     def _opaque(self, version: int, flags: int, size: int) -> Datatype:
         tag = decode(self._cursor.take(flags & 0xFF).partition(b"\0")[0])
         try:
             if not tag.startswith("NUMPY:"):
-                return Datatype(Form.PLAIN, np.dtype(f"V{size}"), size)
+                return Datatype(TypeForm.PLAIN, np.dtype(f"V{size}"), size)
             dtype = np.dtype(tag.removeprefix("NUMPY:"), metadata={"h5py_opaque": True})
         except (SyntaxError, TypeError, ValueError):
             return _unknown(size, f"NumPy has no type for {size} bytes with the tag {tag!r}")
@@ -242,11 +259,12 @@ class _TypeParser:
         self._check(
             dtype.itemsize == size and not (dtype.hasobject or dtype.shape), "its tag does not fit it"
         )
-        return Datatype(Form.PLAIN, dtype, size)
+        return Datatype(TypeForm.PLAIN, dtype, size)
 
     def _name(self, version: int) -> bytes:
         name = self._cursor.terminated()
-        self._cursor.skip(-(len(name) + 1) % 8 if version < 3 else 0)
+        if version < 3:
+            self._cursor.skip(-(len(name) + 1) % 8)
         return name
 
     def _compound(self, version: int, flags: int, size: int) -> Datatype:
@@ -265,7 +283,7 @@ class _TypeParser:
         has_references = any(datatype.has_references for datatype in types)
         # A field of an unknown type is shown as bytes, so that the others can be read.
         for datatype in types:
-            if datatype.form is Form.UNKNOWN and (
+            if datatype.form is TypeForm.UNKNOWN and (
                 datatype.has_heap or datatype.size != datatype.dtype.itemsize
             ):
                 return _unknown(size, datatype.cause, has_heap)
@@ -285,26 +303,28 @@ class _TypeParser:
             dtype = np.dtype(layout)
         except (TypeError, ValueError):  # a narrow float has a wider dtype, for which there is no room
             return _unknown(size, "its fields do not fit into a record of NumPy's", has_heap)
-        is_plain = all(datatype.form in (Form.PLAIN, Form.UNKNOWN) for datatype in types)
-        form = Form.PLAIN if is_plain else Form.RECORD
+        is_plain = all(datatype.form in (TypeForm.PLAIN, TypeForm.UNKNOWN) for datatype in types)
+        form = TypeForm.PLAIN if is_plain else TypeForm.RECORD
         return Datatype(
             form, dtype, size, fields=tuple(fields), has_heap=has_heap, has_references=has_references
         )
 
-    def _field(self, version: int, record_size: int) -> Field:
+    def _field(self, version: int, record_size: int) -> RecordField:
         cursor = self._cursor
         name = decode(self._name(version))
         offset = cursor.number(4 if version < 3 else (record_size.bit_length() + 7) // 8)
         if version > 1:
-            return Field(name, offset, self.datatype())
+            return RecordField(name, offset, self.datatype())
         rank = cursor.number(1)
         cursor.skip(11)
         lengths = [cursor.number(4) for _ in range(4)]
         self._check(rank <= 4, "a field has over four axes")
         datatype = self.datatype()
-        return Field(name, offset, self._array_of(datatype, tuple(lengths[:rank])) if rank else datatype)
+        if rank:
+            datatype = self._array_of(datatype, tuple(lengths[:rank]))
+        return RecordField(name, offset, datatype)
 
-    def _as_complex(self, fields: list[Field], size: int) -> Datatype | None:
+    def _as_complex(self, fields: list[RecordField], size: int) -> Datatype | None:
         if [field.datatype.dtype.kind for field in fields] != ["f", "f"]:
             return None
         if tuple(field.name for field in fields) != self._convention("complex_names", ("r", "i")):
@@ -313,7 +333,7 @@ class _TypeParser:
         if real.datatype.dtype != imaginary.datatype.dtype:
             return None
         is_packed = (real.offset, imaginary.offset, size) == (0, real.datatype.size, 2 * real.datatype.size)
-        return _complex_of(real.datatype, size, is_packed and imaginary.datatype.form is Form.PLAIN)
+        return _complex_of(real.datatype, size, is_packed and imaginary.datatype.form is TypeForm.PLAIN)
 
     def _complex(self, version: int, flags: int, size: int) -> Datatype:
         part = self.datatype()
@@ -326,53 +346,56 @@ class _TypeParser:
         if flags & 15 > 1:
             return _unknown(size, "h5py does not read references of the newer kind")
         if not self._is_shown:
-            return Datatype(Form.REFERENCE, np.dtype(object), size, has_references=True)
+            return Datatype(TypeForm.REFERENCE, np.dtype(object), size, has_references=True)
         import h5py
 
         dtype = h5py.regionref_dtype if flags & 15 else h5py.ref_dtype
-        return Datatype(Form.REFERENCE, dtype, size, has_references=True)
+        return Datatype(TypeForm.REFERENCE, dtype, size, has_references=True)
 
     def _enum(self, version: int, flags: int, size: int) -> Datatype:
         base = self.datatype()
         self._check(base.size == size and base.message[0] % 16 == 0, "it is not based on an integer")
         names = [self._name(version) for _ in range(flags & 0xFFFF)]
         stored = self._cursor.take(len(names) * size)
-        if base.form is Form.UNKNOWN:
+        if base.form is TypeForm.UNKNOWN:
             return base
         values = np.frombuffer(stored, base.dtype).tolist()
         by_value = dict(zip(values, names, strict=True))
-        if sorted(values) == [0, 1] and (by_value[0], by_value[1]) == self._convention(
-            "bool_names", (b"FALSE", b"TRUE")
-        ):
-            is_plain = base.form is Form.PLAIN and base.dtype == np.int8
-            return Datatype(Form.PLAIN if is_plain else Form.ODD, np.dtype(bool), size)
+        if sorted(values) == [0, 1]:
+            false, true = self._convention("bool_names", (b"FALSE", b"TRUE"))
+            if by_value == {0: false, 1: true}:
+                is_plain = base.form is TypeForm.PLAIN and base.dtype == np.int8
+                return _number(np.dtype(bool), size, is_plain)
         members = dict(zip(map(decode, names), values, strict=True))
         return Datatype(base.form, np.dtype(base.dtype, metadata={"enum": members}), size)
 
     def _variable_length(self, version: int, flags: int, size: int) -> Datatype:
         item = self.datatype()
-        self._check(flags & 15 <= 1, "its kind of variable length is unknown")
+        is_string, character_set = flags & 15, flags >> 8 & 15
+        self._check(is_string <= 1, "its kind of variable length is unknown")
         self._check(self._address_size in (0, size - 8), "its size does not fit the file's addresses")
-        if flags & 15:
+        if is_string:
             self._check(item.size == 1, "its characters are not bytes")
-            if flags >> 8 & 15 > 1:
+            if character_set > 1:
                 return _unknown(size, "its strings are in an unknown encoding", has_heap=True)
-            dtype = np.dtype(object, metadata={"vlen": str if flags >> 8 & 15 else bytes})
-            return Datatype(Form.TEXT, dtype, size, has_heap=True)
-        if item.form is Form.UNKNOWN:
+            dtype = np.dtype(object, metadata={"vlen": str if character_set else bytes})
+            return Datatype(TypeForm.TEXT, dtype, size, has_heap=True)
+        if item.form is TypeForm.UNKNOWN:
             return _unknown(size, item.cause, has_heap=True)
         dtype = np.dtype(object, metadata={"vlen": item.dtype})
         return Datatype(
-            Form.SEQUENCE, dtype, size, item=item, has_heap=True, has_references=item.has_references
+            TypeForm.SEQUENCE, dtype, size, item=item, has_heap=True, has_references=item.has_references
         )
 
     def _array(self, version: int, flags: int, size: int) -> Datatype:
         cursor = self._cursor
         rank = cursor.number(1)
         self._check(0 < rank <= _MOST_AXES, "its rank is impossible")
-        cursor.skip(3 if version < 3 else 0)
+        if version < 3:
+            cursor.skip(3)
         shape = tuple(cursor.number(4) for _ in range(rank))
-        cursor.skip(4 * rank if version < 3 else 0)
+        if version < 3:
+            cursor.skip(4 * rank)  # a permutation of the axes, which HDF5 never applied
         array = self._array_of(self.datatype(), shape)
         self._check(array.size == size, "its items do not fill it")
         return array
@@ -381,9 +404,9 @@ class _TypeParser:
         count = math.prod(shape)
         self._check(count > 0, "an axis of it is empty")
         size = count * item.size
-        if item.form is Form.UNKNOWN or count * item.dtype.itemsize >= 2**31:
+        if item.form is TypeForm.UNKNOWN or count * item.dtype.itemsize >= 2**31:
             return _unknown(size, item.cause or "its elements are too large for NumPy", item.has_heap)
-        form = Form.PLAIN if item.form is Form.PLAIN else Form.ARRAY
+        form = TypeForm.PLAIN if item.form is TypeForm.PLAIN else TypeForm.ARRAY
         dtype = np.dtype((item.dtype, shape))
         return Datatype(
             form, dtype, size, item=item, has_heap=item.has_heap, has_references=item.has_references
@@ -394,16 +417,18 @@ def _complex_of(part: Datatype, size: int, is_packed: bool) -> Datatype | None:
     if part.dtype.kind != "f" or part.dtype.itemsize < 4:
         return None
     dtype = np.dtype(f"{part.dtype.str[0]}c{2 * part.dtype.itemsize}")
-    return Datatype(Form.PLAIN if is_packed and part.form is Form.PLAIN else Form.ODD, dtype, size)
+    return _number(dtype, size, is_plain=is_packed and part.form is TypeForm.PLAIN)
 
 
 def _memory_size(datatype: Datatype) -> int:
-    if datatype.form is Form.TEXT:
+    if datatype.form is TypeForm.TEXT:
         return _POINTER_SIZE
-    if datatype.form is Form.SEQUENCE:
+    if datatype.form is TypeForm.SEQUENCE:
         return _SEQUENCE_SIZE
-    if datatype.form is Form.REFERENCE:
+    if datatype.form is TypeForm.REFERENCE:
         return _REGION_SIZE if datatype.message[1] & 15 else _POINTER_SIZE
-    if datatype.form is Form.ARRAY and datatype.item:
+    if datatype.form is TypeForm.ARRAY and datatype.item:
         return math.prod(datatype.dtype.shape) * _memory_size(datatype.item)
-    return datatype.dtype.itemsize if datatype.form is Form.RECORD else datatype.size
+    if datatype.form is TypeForm.RECORD:
+        return datatype.dtype.itemsize
+    return datatype.size

@@ -44,14 +44,14 @@ class Numbering:
         return f"phony_dim_{self._next - 1}"
 
 
-class Scope:
+class DimensionScope:
     """The dimensions of one group. `parent` gives the scope above, and is called only if need be."""
 
     def __init__(
         self,
         path: str,
         scales: dict[str, Dimension],
-        parent: Callable[[], Scope | None],
+        parent: Callable[[], DimensionScope | None],
         numbering: Numbering,
     ) -> None:
         self.path, self.own, self._parent, self._numbering = path, scales, parent, numbering
@@ -87,7 +87,7 @@ class Scope:
         self._phony.add(name)
         return self.own[name]
 
-    def dimensions_of(self, axes: Axes, naming: Scope) -> tuple[Dimension, ...]:
+    def dimensions_of(self, axes: Axes, naming: DimensionScope) -> tuple[Dimension, ...]:
         """Return a dimension for each axis. Those that a convention names belong to the scope `naming`."""
         claimed = list(axes.claimed)
         if not any(claimed) and len(axes.shape) == 1:

@@ -24,7 +24,7 @@ from ..libhdf5.attributes import attribute_names, holds_references, read_attribu
 from ._headers import Header
 from ._image import Damage, Image
 from .attributes import Attributes, ObjectAttributes
-from .datatypes import Form, parse_datatype
+from .datatypes import TypeForm, parse_datatype
 from .reader import Link
 
 _LAYOUTS = {
@@ -189,7 +189,7 @@ def _describe_dataset(dataset: h5d.DatasetID, header: Header) -> None:
     if creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
         datatype = parse_datatype(header.datatype, 0)
         header.fill = b""  # there is one, which `fill_value` gives
-        if datatype.form is Form.PLAIN and datatype.dtype.kind in "biufc":
+        if datatype.form is TypeForm.PLAIN and datatype.dtype.kind in "biufc":
             with contextlib.suppress(*_FAILURES):
                 creation.get_fill_value(element := np.zeros(1, datatype.dtype))
                 header.fill = element.tobytes()

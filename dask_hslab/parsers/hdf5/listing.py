@@ -17,7 +17,7 @@ def members_of(groups: Sequence[Group], tree: HDF5Tree) -> list[Mapping[str, Gro
     resolver = tree.resolver()
 
     def question(visiting: Visit, root: Place) -> list[Mapping[str, GroupMember] | Unreadable]:
-        describer = Describer(visiting, tree, resolver)
+        describer = Describer(visiting, tree.of, resolver)
 
         def members(group: Group) -> Mapping[str, GroupMember] | Unreadable:
             assert group.origin

@@ -32,7 +32,7 @@ class VirtualMapping(NamedTuple):
     selection: Region | None  # None for all of the source
 
 
-class _Selection(NamedTuple):
+class _StoredSelection(NamedTuple):
     """Start, stride, count and block along each axis, or else the first and last corners of boxes."""
 
     kind: int
@@ -60,7 +60,7 @@ def _check_target(target: Region, shape: tuple[int, ...]) -> None:
         raise Damage(f"the {_STRUCTURE} is damaged: a mapping is unlimited along two axes")
 
 
-def _entries(place: Place) -> Iterator[tuple[bytes, bytes, _Selection, _Selection]]:
+def _entries(place: Place) -> Iterator[tuple[bytes, bytes, _StoredSelection, _StoredSelection]]:
     listed, image = place.header.mappings, place.reader.image
     if not isinstance(listed, bytes):  # libhdf5 has listed them
         for file, name, *selections in listed:
@@ -92,11 +92,11 @@ def _text(cursor: Cursor, earlier: list[bytes], is_shared: bool) -> bytes:
     return earlier[number]
 
 
-def _read_selection(cursor: Cursor) -> _Selection:
+def _read_selection(cursor: Cursor) -> _StoredSelection:
     kind, version = cursor.number(4), cursor.number(4)
     if kind in (_NONE, _ALL):
         cursor.skip(8)
-        return _Selection(kind)
+        return _StoredSelection(kind)
     if kind != _HYPERSLABS or not 1 <= version <= 3:
         raise cursor.damage("a selection in it is of an unknown kind")
     is_regular = version > 1 and cursor.number(1) & 1
@@ -109,14 +109,14 @@ def _read_selection(cursor: Cursor) -> _Selection:
     if width not in (2, 4, 8) or not 0 < rank <= _MOST_AXES:
         raise cursor.damage("a selection in it has an impossible rank or width")
     if is_regular:
-        return _Selection(kind, regular=[_read_axis(cursor, width) for _ in range(rank)])
+        return _StoredSelection(kind, regular=[_read_axis(cursor, width) for _ in range(rank)])
 
     count = cursor.number(width)
     stored = cursor.take(min(count * 2 * rank * width, cursor.left() + 1))
     boxes = np.frombuffer(stored, f"<u{width}").reshape(count, 2, rank)
     if (boxes >= 2**60).any() or (boxes[:, 0] > boxes[:, 1]).any():
         raise cursor.damage("a selection in it has an impossible box")
-    return _Selection(kind, boxes=boxes.astype(np.int64)) if count else _Selection(_NONE)
+    return _StoredSelection(kind, boxes=boxes.astype(np.int64)) if count else _StoredSelection(_NONE)
 
 
 def _read_axis(cursor: Cursor, width: int) -> tuple[int, int, int | None, int | None]:
@@ -130,7 +130,7 @@ def _read_axis(cursor: Cursor, width: int) -> tuple[int, int, int | None, int | 
     return start, stride, count, block
 
 
-def _region(selection: _Selection, element: tuple[Pattern, ...]) -> Region | None:
+def _region(selection: _StoredSelection, element: tuple[Pattern, ...]) -> Region | None:
     """Return None for all of a dataset."""
     if selection.regular:
         return Product((*(_pattern(*axis) for axis in selection.regular), *element))

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from ...manifest.model import Dimension, Group, GroupMember, Unreadable, Variable
-from ...manifest.tree import Location
+from ...manifest.tree import Location, Tree
 from ...storage.cache import CACHE
+from ...storage.file import File
 from ...storage.rounds import map_in_one_round
 from ._image import Damage
-from .datatypes import Form, parse_datatype
+from .datatypes import TypeForm, parse_datatype
 from .reader import Link, Place
 from .virtual import Resolver
 from .visit import MEMBER_FAULTS, Visit, link_text, unreadable
-
-if TYPE_CHECKING:
-    from .tree import HDF5Tree
 
 _MANY_LINKS = 256  # the names of so many are kept, so that opening each member does not list them again
 
@@ -36,33 +35,56 @@ def is_netcdf(dataset: Place) -> bool:
 
 def named_type(place: Place) -> GroupMember:
     datatype = parse_datatype(place.header.datatype, place.reader.address_size)
-    return Unreadable(datatype.cause, has_values=False) if datatype.form is Form.UNKNOWN else datatype.dtype
+    if datatype.form is TypeForm.UNKNOWN:
+        return Unreadable(datatype.cause, has_values=False)
+    return datatype.dtype
+
+
+class TreeOfGroups(Tree, Protocol):
+    def members(self, name: str, path: str) -> Mapping[str, GroupMember]:
+        """Return the members of the group `name`, which the user reached by `path`."""
 
 
 class Describer:
     """Makes the model of the objects that one visit meets."""
 
-    def __init__(self, visiting: Visit, tree: HDF5Tree, resolver: Resolver) -> None:
-        self._visit, self._tree, self._resolver = visiting, tree, resolver
+    def __init__(self, visiting: Visit, tree_of: Callable[[File], TreeOfGroups], resolver: Resolver) -> None:
+        self._visit = visiting
+        self._tree_of = tree_of
+        self._resolver = resolver
         self._dimensions: dict[tuple[str, int], Dimension] = {}
 
     def describe(self, place: Place, path: str, link: str = "") -> Variable | Group:
         """`path` is that by which the object was reached."""
         values, scales = place.attributes
         if place.header.kind == "group":
-            tree = self._tree.of(place.reader.file)
+            tree = self._tree_of(place.reader.file)
             path = posixpath.join("/", path)
             members = tree.members(place.name, path)
             origin = Location(tree, place.name)
             return Group(
-                path, values, members, {}, place.where, place.identity, link, values.unreadable, origin
+                path=path,
+                attrs=values,
+                members=members,
+                subject=place.where,
+                identity=place.identity,
+                link=link,
+                unreadable_attrs=values.unreadable,
+                origin=origin,
             )
         if place.header.kind != "dataset":
             raise ValueError(f"{place.where}: this is a named type, not a dataset")
         source = self._resolver.resolve(self._visit, place)
         dims = self._attached_dimensions(place, scales, source.shape) if scales else ()
         return Variable(
-            dims, source, values, {}, place.where, is_netcdf(place), link, values.unreadable, place.identity
+            dims=dims,
+            source=source,
+            attrs=values,
+            subject=place.where,
+            is_netcdf=is_netcdf(place),
+            link=link,
+            unreadable_attrs=values.unreadable,
+            identity=place.identity,
         )
 
     def members(self, group: Place, path: str, links: dict[str, Link]) -> dict[str, GroupMember]:
@@ -103,7 +125,9 @@ class Describer:
         key = "names", group.identity
         names: dict[Link, str] | None = CACHE.get(key)
         if names is None:
-            names = {link: name for name, link in reversed([*group.reader.links(group.header).items()])}
+            names = {}
+            for name, link in group.reader.links(group.header).items():
+                names.setdefault(link, name)
             if len(names) > _MANY_LINKS and not group.reader.file.may_change:
                 CACHE.put(key, names, 200 * len(names), self._visit.settings.index_cache_size)
         return names.get(address)

@@ -7,8 +7,8 @@ into only if a variable needs something of it.
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +18,19 @@ from ...errors import MissingGroupError, RefusedError, message_of
 from ...manifest.dataset import StoredDataset
 from ...manifest.model import NOT_A_COORDINATE, Dimension, Group, GroupMember, Unreadable, Variable
 from ...manifest.mosaic import Source, padded
-from ...manifest.tree import Location
+from ...manifest.tree import Location, Tree
 from ...manifest.types import is_string
+from ...storage.file import File
 from ...storage.rounds import map_in_one_round
 from .datasets import fill_element
-from .dimensions import Axes, AxisNames, Numbering, Scope, fits
+from .dimensions import Axes, AxisNames, DimensionScope, Numbering, fits
 from .hdfeos import hdfeos_axis_names
 from .members import is_netcdf, named_type
 from .nexus import nexus_axis_names
 from .reader import ObjectReader, Place
-from .scales import Dataset, Listing
+from .scales import Dataset, GroupContents
 from .virtual import Resolver
 from .visit import Visit, link_text, places_below
-
-if TYPE_CHECKING:
-    from .tree import HDF5Tree
 
 # Links can make a few groups appear under very many paths.
 _MOST_REPEATS = 10_000
@@ -40,7 +38,7 @@ _DEEPEST = 100
 
 
 def netcdf_group(
-    tree: HDF5Tree,
+    tree_of: Callable[[File], Tree],
     visiting: Visit,
     resolver: Resolver,
     root: Place,
@@ -48,6 +46,7 @@ def netcdf_group(
     nested: bool,
     phony_dims: str | None,
 ) -> Group:
+    """Answer `Tree.netcdf_group`. `tree_of` gives the Tree of a file that a link leads to."""
     path = posixpath.normpath("/" + path.lstrip("/"))
     if path != "/":
         try:
@@ -56,7 +55,7 @@ def netcdf_group(
             raise MissingGroupError(message_of(error)) from None
         if place.header.kind != "group":
             raise RefusedError(f"{place.where}: this is not a group")
-    file = _NetCDFFile(tree, visiting, resolver, root, path, nested, phony_dims)
+    file = _NetCDFFile(tree_of, visiting, resolver, root, path, nested, phony_dims)
     if phony_dims == "sort":
         file.number_up_to(file.node_at("/"))
     return file.node_at(path).model()
@@ -71,7 +70,7 @@ class _NetCDFFile:
 
     def __init__(
         self,
-        tree: HDF5Tree,
+        tree_of: Callable[[File], Tree],
         visiting: Visit,
         resolver: Resolver,
         root: Place,
@@ -79,16 +78,21 @@ class _NetCDFFile:
         nested: bool,
         phony_dims: str | None,
     ) -> None:
-        self.tree, self.visit, self.resolver, self.nested = tree, visiting, resolver, nested
+        self.tree_of = tree_of
+        self.visit = visiting
+        self.resolver = resolver
+        self.nested = nested
         self.follows_conventions = phony_dims not in ("access", "sort")
         self.numbering = Numbering(count_real=phony_dims == "sort")
-        self._root, self._path, self._sorts = root, path, phony_dims == "sort"
-        self._nodes: dict[str, _Node] = {}
+        self._root = root
+        self._path = path
+        self._sorts = phony_dims == "sort"
+        self._nodes: dict[str, _NetCDFGroup] = {}
         self._everything: dict[ObjectReader, dict[int, Place]] = {}
         self._foreign: dict[tuple[str, int], Dimension] = {}
         self._distinct: set[Hashable] = set()
 
-    def node_at(self, path: str, place: Place | None = None) -> _Node:
+    def node_at(self, path: str, place: Place | None = None) -> _NetCDFGroup:
         if path not in self._nodes:
             parent = None if path == "/" else self.node_at(posixpath.dirname(path))
             place = place or self.visit.follow(self._root, path)
@@ -98,10 +102,10 @@ class _NetCDFFile:
                     f"{place.where}: groups nest over {_DEEPEST} deep, or recur over {_MOST_REPEATS} times"
                 )
             is_listed_whole = self._sorts or path == self._path or (self.nested and _within(path, self._path))
-            self._nodes[path] = _Node(self, parent, place, path, is_listed_whole)
+            self._nodes[path] = _NetCDFGroup(self, parent, place, path, is_listed_whole)
         return self._nodes[path]
 
-    def number_up_to(self, node: _Node) -> bool:
+    def number_up_to(self, node: _NetCDFGroup) -> bool:
         """Name the axes in all groups that netCDF meets before the wanted one. Tell if it is reached."""
         node.name_axes()
         if node.path == self._path:
@@ -135,25 +139,31 @@ class _NetCDFFile:
         return self._foreign.setdefault(scale.identity, dimension)
 
 
-class _Node:
+class _NetCDFGroup:
     """One group, under one of its paths."""
 
-    def __init__(self, file: _NetCDFFile, parent: _Node | None, place: Place, path: str, whole: bool) -> None:
-        self._file, self._parent, self._place, self.path, self._whole = file, parent, place, path, whole
+    def __init__(
+        self, file: _NetCDFFile, parent: _NetCDFGroup | None, place: Place, path: str, whole: bool
+    ) -> None:
+        self.path = path
+        self._file = file
+        self._parent = parent
+        self._place = place
+        self._whole = whole
         self._dimensions: dict[str, tuple[Dimension, ...]] | None = None
-        self._listing: Listing | None = None
-        self._scope: Scope | None = None
+        self._listing: GroupContents | None = None
+        self._scope: DimensionScope | None = None
 
     @property
-    def listing(self) -> Listing:
+    def listing(self) -> GroupContents:
         if self._listing is None:
-            self._listing = Listing(
+            self._listing = GroupContents(
                 self._file.visit, self._file.resolver, self._place, self.path, self._whole
             )
         return self._listing
 
-    def lineage(self) -> Iterator[_Node]:
-        node: _Node | None = self
+    def lineage(self) -> Iterator[_NetCDFGroup]:
+        node: _NetCDFGroup | None = self
         while node:
             yield node
             node = node._parent
@@ -169,14 +179,15 @@ class _Node:
             if isinstance(found, Place) and found.header.kind == "group"
         ]
 
-    def name_axes(self) -> Scope:
+    def name_axes(self) -> DimensionScope:
         """Find the dimensions of every dataset, which may add some to the group."""
         if self._scope is not None:
             return self._scope
         listing = self.listing
         claims = {name: self._claimed(name, dataset) for name, dataset in listing.datasets.items()}
-        scope = Scope(self.path, dict(listing.dimensions), self._parent_scope, self._file.numbering)
-        self._dimensions, unsettled = {}, []
+        scope = DimensionScope(self.path, dict(listing.dimensions), self._parent_scope, self._file.numbering)
+        self._dimensions = {}
+        unsettled = []
         for name, claimed in claims.items():
             dataset = listing.datasets[name]
             if all(map(fits, claimed, dataset.source.shape)):
@@ -194,7 +205,7 @@ class _Node:
         self._scope = scope
         return scope
 
-    def _parent_scope(self) -> Scope | None:
+    def _parent_scope(self) -> DimensionScope | None:
         return self._parent.name_axes() if self._parent else None
 
     def _claimed(self, name: str, dataset: Dataset) -> list[Dimension | None]:
@@ -223,7 +234,7 @@ class _Node:
                 return dimension
         return self._file.scale_anywhere(reader, address)
 
-    def _conventional_names(self, scope: Scope) -> tuple[dict[str, AxisNames], Scope]:
+    def _conventional_names(self, scope: DimensionScope) -> tuple[dict[str, AxisNames], DimensionScope]:
         """Return the names that NeXus or HDF-EOS give to axes, and the scope to which they belong."""
         if not self._file.follows_conventions:
             return {}, scope
@@ -236,7 +247,9 @@ class _Node:
             return nexus_axis_names(attributes, fields), scope
         # The groups of fields in one swath or grid share its dimensions.
         named = hdfeos_axis_names(self._file.visit, self._place)
-        return named, (self._parent_scope() if named else None) or scope
+        if not named:
+            return {}, scope
+        return named, self._parent_scope() or scope
 
     def model(self, link: str = "") -> Group:
         scope, listing, place = self.name_axes(), self.listing, self._place
@@ -256,9 +269,17 @@ class _Node:
         for (name, _), group in zip(below, map_in_one_round(self._subgroup, below), strict=True):
             members[name] = group
         attrs = place.attributes.values.public
-        origin = Location(self._file.tree.of(place.reader.file), place.name)
+        origin = Location(self._file.tree_of(place.reader.file), place.name)
         return Group(
-            self.path, attrs, members, scope.own, place.where, place.identity, link, attrs.unreadable, origin
+            path=self.path,
+            attrs=attrs,
+            members=members,
+            dims=scope.own,
+            subject=place.where,
+            identity=place.identity,
+            link=link,
+            unreadable_attrs=attrs.unreadable,
+            origin=origin,
         )
 
     def _subgroup(self, member: tuple[str, Place]) -> Group | Unreadable:
@@ -278,12 +299,21 @@ class _Node:
             padding = _padding(dataset, by_netcdf)
             if padding is None:
                 return Unreadable("it is short, and its fill value is unreadable")
-            encoding["unpadded"], source = source, padded(source, shape, padding)
+            encoding["unpadded"] = source
+            source = padded(source, shape, padding)
         if type_name := self._type_name(dataset.source, by_netcdf):
             encoding["type_name"] = type_name
         link = link_text(self.listing.links[name])
         return Variable(
-            dims, source, attrs, encoding, place.where, by_netcdf, link, attrs.unreadable, place.identity
+            dims=dims,
+            source=source,
+            attrs=attrs,
+            encoding=encoding,
+            subject=place.where,
+            is_netcdf=by_netcdf,
+            link=link,
+            unreadable_attrs=attrs.unreadable,
+            identity=place.identity,
         )
 
     def _type_name(self, source: Source, by_netcdf: bool) -> str | None:
@@ -303,7 +333,9 @@ class _Node:
             for name, found in node.listing.members.items():
                 if isinstance(found, Place) and found.header.kind == "type":
                     yield name, found
-        for place in self._file.everything(self._place.reader).values() if anywhere else ():
+        if not anywhere:
+            return
+        for place in self._file.everything(self._place.reader).values():
             if place.header.kind == "type":
                 yield posixpath.basename(place.name), place
 

@@ -78,19 +78,19 @@ class Place(NamedTuple):
         return self.reader.attributes(self.header)
 
 
-class Superblock(NamedTuple):
+class FileStart(NamedTuple):
     root: int
     version: int
     is_marked: bool  # as open for writing
 
 
-def open_image(file: File, name: str, settings: Settings) -> tuple[Image, Superblock]:
+def open_image(file: File, name: str, settings: Settings) -> tuple[Image, FileStart]:
     """For a remote file, this and all use of the image must be `in_rounds`."""
     image = Image(file.page_reader(name, settings), file.size, file.page_size)
     superblock = read_superblock(image)
     if superblock is None:
         raise file.not_hdf5(name, settings)
-    return image, Superblock(*superblock)
+    return image, FileStart(*superblock)
 
 
 class DirectReader:

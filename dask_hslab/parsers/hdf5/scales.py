@@ -34,7 +34,7 @@ class Dataset(NamedTuple):
         return self.attributes.axis_ids if self.scales is None or self.is_scale else None
 
 
-class Listing:
+class GroupContents:
     """What the links of a group lead to. Unless it is `whole`, the groups in it may be left out."""
 
     def __init__(self, visiting: Visit, resolver: Resolver, group: Place, path: str, whole: bool) -> None:
@@ -103,22 +103,16 @@ class Listing:
         longest = scale.source.shape[0]
         if scale.place.header.limits[0] is not None:
             return longest
-        reader, address, number = (
-            scale.place.reader,
-            scale.place.header.address,
-            scale.attributes.dimension_id,
-        )
+        address = scale.place.header.address
+        number = scale.attributes.dimension_id
+        lengths = [longest]
         for dataset in self.datasets.values():
-            if dataset.place.reader is reader:
-                shape = dataset.source.shape
-                longest = max(
-                    [
-                        longest,
-                        *_along(address, dataset.scales, shape),
-                        *_along(number, dataset.axis_ids, shape),
-                    ]
-                )
-        return longest if self._is_alone else max(longest, self._longest_elsewhere(scale))
+            if dataset.place.reader is scale.place.reader:
+                lengths += _along(address, dataset.scales, dataset.source.shape)
+                lengths += _along(number, dataset.axis_ids, dataset.source.shape)
+        if not self._is_alone:
+            lengths.append(self._longest_elsewhere(scale))
+        return max(lengths)
 
     def _longest_elsewhere(self, scale: Dataset) -> int:
         reader, _, header = scale.place

@@ -36,7 +36,7 @@ class HDF5Tree:
         resolver = self.resolver()
 
         def question(visiting: Visit, root: Place) -> list[Variable | Group]:
-            describer = Describer(visiting, self, resolver)
+            describer = Describer(visiting, self.of, resolver)
 
             def describe(name: str) -> Variable | Group:
                 try:
@@ -47,13 +47,15 @@ class HDF5Tree:
 
             return map_in_one_round(describe, names)
 
-        return visit(self.file, names[0], self.settings, question) if names else []
+        if not names:
+            return []
+        return visit(self.file, names[0], self.settings, question)
 
     def netcdf_group(self, path: str, nested: bool = False, phony_dims: str | None = None) -> Group:
         resolver = self.resolver()
 
         def question(visiting: Visit, root: Place) -> Group:
-            return netcdf_group(self, visiting, resolver, root, path, nested, phony_dims)
+            return netcdf_group(self.of, visiting, resolver, root, path, nested, phony_dims)
 
         return visit(self.file, path, self.settings, question)
 
@@ -150,9 +152,8 @@ class _Members(Mapping[str, GroupMember]):
 
         def question(visiting: Visit, root: Place) -> dict[str, GroupMember]:
             group = visiting.follow(root, self._name)
-            return Describer(visiting, self._tree, resolver).members(
-                group, self._path, _links_of(group, only)
-            )
+            describer = Describer(visiting, self._tree.of, resolver)
+            return describer.members(group, self._path, _links_of(group, only))
 
         return visit(self._tree.file, self._name, self._tree.settings, question)
 
@@ -178,7 +179,9 @@ class _Members(Mapping[str, GroupMember]):
         return isinstance(name, str) and bool(self._links(name))
 
     def __getitem__(self, name: str) -> GroupMember:
-        return (self._described(name) if self._all is None else self._all)[name]
+        if self._all is not None:
+            return self._all[name]
+        return self._described(name)[name]
 
     def items(self) -> ItemsView[str, GroupMember]:
         return self._everything().items()

@@ -10,31 +10,31 @@ from numpy.typing import NDArray
 
 from ...manifest.types import decode, native
 from ._image import Image
-from .datatypes import Datatype, Form
+from .datatypes import Datatype, TypeForm
 
 
 def elements_of(datatype: Datatype, stored: bytes, image: Image) -> NDArray[Any]:
     """Return a new vector of whole elements. Strings of variable length are `bytes`. None is a reference."""
     count, form = len(stored) // datatype.size, datatype.form
-    if form in (Form.PLAIN, Form.UNKNOWN):
+    if form in (TypeForm.PLAIN, TypeForm.UNKNOWN):
         return np.frombuffer(bytearray(stored), datatype.dtype)
-    if form in (Form.TERMINATED, Form.SPACED):
+    if form in (TypeForm.TERMINATED, TypeForm.SPACED):
         return _fixed_strings(datatype, stored)
-    if form is Form.ODD:
+    if form is TypeForm.ODD:
         from ..libhdf5.converting import converted
 
         return converted(datatype.message, stored, datatype.dtype)
 
     elements = np.zeros(count, datatype.dtype)
-    if form is Form.TEXT:
+    if form is TypeForm.TEXT:
         elements[:] = [item.partition(b"\0")[0] for item in image.variable_items(stored, 1)]
-    elif form is Form.RECORD:
+    elif form is TypeForm.RECORD:
         rows = np.frombuffer(stored, np.uint8).reshape(count, datatype.size)
         for name, offset, field in datatype.fields:
             elements[name] = elements_of(field, rows[:, offset : offset + field.size].tobytes(), image)
-    elif form is Form.ARRAY and datatype.item:
+    elif form is TypeForm.ARRAY and datatype.item:
         elements[...] = elements_of(datatype.item, stored, image).reshape(elements.shape)
-    elif form is Form.SEQUENCE and datatype.item:
+    elif form is TypeForm.SEQUENCE and datatype.item:
         _fill_sequences(elements, datatype.item, image.variable_items(stored, datatype.item.size), image)
     else:
         raise TypeError("only libhdf5 reads references")
@@ -48,7 +48,7 @@ def as_text(strings: Sequence[bytes], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _fixed_strings(datatype: Datatype, stored: bytes) -> NDArray[Any]:
     strings = [stored[at : at + datatype.size] for at in range(0, len(stored), datatype.size)]
-    if datatype.form is Form.SPACED:
+    if datatype.form is TypeForm.SPACED:
         return np.array([string.rstrip(b" ") for string in strings], datatype.dtype)
     return np.array([string.partition(b"\0")[0] for string in strings], datatype.dtype)
 

@@ -76,7 +76,9 @@ class Resolver:
     def __init__(
         self, tree_of: Callable[[File], ChunkLocator], settings: Settings, fill_missing: bool
     ) -> None:
-        self._tree_of, self._settings, self._fill_missing = tree_of, settings, fill_missing
+        self._tree_of = tree_of
+        self._settings = settings
+        self._fill_missing = fill_missing
         self._known: dict[tuple[str, bytes, str, str], tuple[Source | Missing, _Attributes]] = {}
         self._mosaics: dict[tuple[str, str], Mosaic] = {}
         self._under_way: list[tuple[str, str]] = []
@@ -116,7 +118,8 @@ class Resolver:
             return list(self._endless_tiles(holder, mapping, axis))
 
         tiles = list(itertools.chain.from_iterable(map_in_one_round(tiles_of, mappings)))
-        growing = {axis for mapping in mappings if (axis := _endless_axis(mapping.target)) is not None}
+        endless = [_endless_axis(mapping.target) for mapping in mappings]
+        growing = {axis for axis in endless if axis is not None}
         lengths = list(virtual.shape)
         for axis in growing:
             lengths[axis] = _reach([tile.target[axis] for tile in tiles], holder.access)
@@ -127,14 +130,17 @@ class Resolver:
 
     def _look_up_together(self, holder: _Holder, numbered: Iterable[tuple[VirtualMapping, int]]) -> None:
         """Leave this run to describe many sources at once, if that gains more than starting again loses."""
-        keys = {_key(holder, *each): each for each in numbered if each[0].file != "."}
-        unknown = [each for key, each in keys.items() if key not in self._known]
+        keys = {}
+        for mapping, number in numbered:
+            if mapping.file != ".":
+                keys[_key(holder, mapping, number)] = mapping, number
+        unknown = [wanted for key, wanted in keys.items() if key not in self._known]
         file, under_way = holder.file, list(self._under_way)
 
-        def look_up(each: tuple[VirtualMapping, int]) -> None:
+        def look_up(wanted: tuple[VirtualMapping, int]) -> None:
             own = copy.copy(self)  # it shares what is known
             own._under_way, own._resolved = list(under_way), 0
-            in_rounds(lambda: own._source(holder, *each))
+            in_rounds(lambda: own._source(holder, *wanted))
 
         if len(unknown) >= max(_FEWEST_TOGETHER, self._resolved // 4) and not file.fallback_reason:
             request = partial(fan_out, look_up, unknown, self._settings.concurrency)
@@ -149,10 +155,8 @@ class Resolver:
             if not isinstance(source, Missing) and len(source.shape) == len(selection.patterns):
                 length = selection.patterns[source_axis].rank(source.shape[source_axis])
                 yield _in_place(_misfit(source), _window(target, axis, length, ENDLESS).patterns)
-                target, selection = (
-                    _window(target, axis, 0, length),
-                    _window(selection, source_axis, 0, length),
-                )
+                target = _window(target, axis, 0, length)
+                selection = _window(selection, source_axis, 0, length)
             elif isinstance(source, Missing):
                 self._refuse_unknown_length(holder, source)
             yield from self._tiles(source, target, selection)
@@ -191,7 +195,9 @@ class Resolver:
             return list(itertools.takewhile(exists, itertools.count()))
         listed = sorted(self._listed_numbers(holder, reference, name))
         self._look_up_together(holder, [(mapping, number) for number in listed])
-        ahead = max(holder.access.virtual_printf_gap, _LOOK_AHEAD * holder.file.remote)
+        ahead = holder.access.virtual_printf_gap
+        if holder.file.remote:
+            ahead = max(ahead, _LOOK_AHEAD)
         end = 0
         while (number := next(filter(exists, range(end, end + ahead + 1)), None)) is not None:
             end = number + 1
@@ -226,8 +232,9 @@ class Resolver:
         return [_in_place(misfit, target.patterns)]
 
     def _source(self, holder: _Holder, mapping: VirtualMapping, number: int) -> Source | Missing:
-        key = *_, reference, name = _key(holder, mapping, number)
+        key = _key(holder, mapping, number)
         if key not in self._known:
+            *_, reference, name = key
             try:
                 self._known[key] = self._ask(holder, reference, name, self._describe_source)
             except (KeyError, NotHDF5Error) as error:
@@ -300,7 +307,10 @@ def _describe_virtual(
 
 
 def _endless_axis(region: Region) -> int | None:
-    return next((axis for axis, pattern in enumerate(region.patterns) if pattern.length == ENDLESS), None)
+    for axis, pattern in enumerate(region.patterns):
+        if pattern.length == ENDLESS:
+            return axis
+    return None
 
 
 def _window(region: Region, axis: int, start: int, stop: int) -> Product:
@@ -361,11 +371,13 @@ def _fitting_tiles(source: Source, target: Region, selection: Region) -> list[Ti
 
     axes = _pair_axes(target, selection)
     if axes is None or 0 in available:
-        fits = available == [taken.length for taken in selection.patterns]
-        return [_in_place(Reshaped(source, target, selection) if fits else misfit, target.patterns)]
+        if available != [taken.length for taken in selection.patterns]:
+            return [_in_place(misfit, target.patterns)]
+        return [_in_place(Reshaped(source, target, selection), target.patterns)]
     tiles = []
     for axis, partner in enumerate(axes):
-        if partner is not None and available[partner] < (length := target.patterns[axis].length):
+        length = target.patterns[axis].length
+        if partner is not None and available[partner] < length:
             tiles.append(_in_place(misfit, _window(target, axis, available[partner], length).patterns))
             target = _window(target, axis, 0, available[partner])
             selection = _window(selection, partner, 0, available[partner])

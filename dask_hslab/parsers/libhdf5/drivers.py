@@ -82,7 +82,8 @@ def may_have_writer(file: File, name: str, settings: Settings) -> bool:
 
 def inodes_written_here() -> frozenset[int]:
     handles = filter(is_writable, map(h5i.get_file_id, h5f.get_obj_ids(h5f.OBJ_ALL, _HOLDING_A_FILE)))
-    return frozenset(os.fstat(each).st_ino for each in map(descriptor_of, handles) if each is not None)
+    descriptors = map(descriptor_of, handles)
+    return frozenset(os.fstat(descriptor).st_ino for descriptor in descriptors if descriptor is not None)
 
 
 def open_with_driver(path: str, driver: str | None, settings: Settings) -> h5f.FileID:

@@ -45,7 +45,7 @@ def _read_pending(
 ) -> None:
     """Take each piece off `pending` once it is read, so that a second attempt goes on from there."""
     with open_dataset(stored, settings) as dataset:
-        reader = _Reader(_same_dataset(dataset, stored), stored, dtype)
+        reader = _DatasetReader(_same_dataset(dataset, stored), stored, dtype)
         while pending:
             try:
                 reader.read(pending[0])
@@ -63,11 +63,13 @@ def _same_dataset(dataset: h5d.DatasetID, stored: StoredDataset) -> h5d.DatasetI
     return in_raw_folder(dataset, stored)
 
 
-class _Reader:
+class _DatasetReader:
     """Reads an open dataset into arrays of `dtype`."""
 
     def __init__(self, dataset: h5d.DatasetID, stored: StoredDataset, dtype: np.dtype[Any]) -> None:
-        self._dataset, self._stored, self._file_space = dataset, stored, dataset.get_space()
+        self._dataset = dataset
+        self._stored = stored
+        self._file_space = dataset.get_space()
         self._element_shape = stored.shape[stored.rank :]
         if dtype == native(stored.stored_dtype):
             self._dtype, self._memory_type = stored.stored_dtype, type_info(dataset.get_type()).memory
@@ -84,7 +86,8 @@ class _Reader:
         )
 
     def read(self, destination: Destination) -> None:
-        (patterns, out), rank = destination, self._stored.rank
+        patterns, out = destination
+        rank = self._stored.rank
         inner = [
             (axis, pattern.listed())
             for axis, pattern in enumerate(patterns[rank:], rank)
@@ -94,15 +97,14 @@ class _Reader:
         if self._dtype.hasobject and not all(isinstance(pattern, Runs) for pattern in patterns[:rank]):
             self._read_points(patterns[:rank], inner, out)
             return
-        for call in itertools.product(
-            *(requests(self._stored, axis, patterns[axis]) for axis in range(rank))
-        ):
+        by_axis = [requests(self._stored, axis, patterns[axis]) for axis in range(rank)]
+        for call in itertools.product(*by_axis):
             if call:
-                start, stride, count, block = zip(*(each.slab for each in call), strict=True)
+                start, stride, count, block = zip(*(request.slab for request in call), strict=True)
                 self._file_space.select_hyperslab(start, count, stride, block)
-            outer = [(axis, each.keep) for axis, each in enumerate(call) if each.keep is not None]
-            part = out[view_key(each.positions for each in call)]
-            self._read_selected(tuple(each.slab.length for each in call), outer + inner, part)
+            outer = [(axis, request.keep) for axis, request in enumerate(call) if request.keep is not None]
+            part = out[view_key(request.positions for request in call)]
+            self._read_selected(tuple(request.slab.length for request in call), outer + inner, part)
 
     def _read_points(self, patterns: Sequence[Pattern], inner: _Keeps, out: NDArray[Any]) -> None:
         points = np.stack(np.meshgrid(*(pattern.listed() for pattern in patterns), indexing="ij"), axis=-1)
@@ -125,7 +127,7 @@ class _Reader:
 
 
 def _explain(
-    error: Exception, reader: _Reader, stored: StoredDataset, destination: Destination
+    error: Exception, reader: _DatasetReader, stored: StoredDataset, destination: Destination
 ) -> HslabError:
     for used in stored.filters:
         if not h5z.filter_avail(used.id):
@@ -145,9 +147,7 @@ def _explain(
             try:
                 reader.read(element)
             except OSError:
-                corner = [
-                    p.first // length * length
-                    for p, length in zip(element.patterns, stored.chunks, strict=True)
-                ]
+                along = zip(element.patterns, stored.chunks, strict=True)
+                corner = [pattern.first // length * length for pattern, length in along]
                 return stored.corrupt_chunk(corner, f"cannot be read by HDF5: {error}")
     return HslabError(f"{stored.where}: HDF5 cannot read it: {error}")

@@ -24,7 +24,7 @@ def _register(number: int) -> None:
         import hdf5plugin
 
         registered = hdf5plugin.get_config().registered_filters
-        for name, each in hdf5plugin.FILTERS.items():
+        for name, plugin in hdf5plugin.FILTERS.items():
             # A filter that another package provides is listed with the path "unknown".
-            if each == number and registered.get(name, "unknown") == "unknown":
+            if plugin == number and registered.get(name, "unknown") == "unknown":
                 hdf5plugin.register(name, force=True)

@@ -20,7 +20,7 @@ _MOST_CHUNKS = 256
 _MOST_BYTES = 16 * 2**20
 
 
-class Request(NamedTuple):
+class AxisRequest(NamedTuple):
     """One axis of one call: the indices of `slab`, or those at `keep` among them, go to `positions`."""
 
     slab: Hyperslab
@@ -47,12 +47,12 @@ def pieces(stored: StoredDataset, destination: Destination) -> Iterator[Destinat
     yield from map(destination.cut, itertools.product(*spans))
 
 
-def requests(stored: StoredDataset, axis: int, pattern: Pattern) -> Iterator[Request]:
+def requests(stored: StoredDataset, axis: int, pattern: Pattern) -> Iterator[AxisRequest]:
     """Yield the requests of one axis. There is a call for every combination with those of the others."""
     if isinstance(pattern, Runs):
         start = 0
         for slab in hyperslabs(pattern):
-            yield Request(slab, slice(start, start + slab.length), None)
+            yield AxisRequest(slab, slice(start, start + slab.length), None)
             start += slab.length
         return
     # Copying what lies between scattered indices costs less than a call for each, which decodes a chunk anew.
@@ -61,4 +61,4 @@ def requests(stored: StoredDataset, axis: int, pattern: Pattern) -> Iterator[Req
     for start, stop in itertools.pairwise([0, *gaps.tolist(), len(indices)]):
         first, length = int(indices[start]), int(indices[stop - 1] - indices[start]) + 1
         keep = None if length == stop - start else indices[start:stop] - first
-        yield Request(Hyperslab(first, length, 1, length), slice(start, stop), keep)
+        yield AxisRequest(Hyperslab(first, length, 1, length), slice(start, stop), keep)

@@ -38,7 +38,7 @@ class VariableEntry(NamedTuple):
     address: int
 
 
-class Header(NamedTuple):
+class ClassicHeader(NamedTuple):
     """The variables on the `unlimited` dimension take turns: a record of each every `record_size` bytes."""
 
     dimensions: dict[str, int]
@@ -49,7 +49,7 @@ class Header(NamedTuple):
     length: int  # of the header itself
 
 
-def parse_header(head: Callable[[int], bytes], file_size: int, subject: str) -> Header:
+def parse_header(head: Callable[[int], bytes], file_size: int, subject: str) -> ClassicHeader:
     """`head` returns so many of the file's first bytes. All the data of the result lies inside the file."""
     return _Parser(head, file_size, subject).parse()
 
@@ -69,7 +69,7 @@ class _Parser:
         self._lengths: dict[str, int] = {}
         self._numbered: list[str] = []
 
-    def parse(self) -> Header:
+    def parse(self) -> ClassicHeader:
         records = self._count()
         self._lengths = self._list(_DIMENSIONS, self._count)
         self._numbered = list(self._lengths)
@@ -80,7 +80,9 @@ class _Parser:
         attributes = self._list(_ATTRIBUTES, self._attribute)
         variables = self._list(_VARIABLES, self._variable)
 
-        recorded = {name: each for name, each in variables.items() if each.dimensions[:1] == (unlimited,)}
+        recorded = {
+            name: variable for name, variable in variables.items() if variable.dimensions[:1] == (unlimited,)
+        }
         sizes = [self._size(variable) for variable in recorded.values()]
         record_size = sizes[0] if len(sizes) == 1 else sum(map(_padded, sizes))
         if records == 2 ** (8 * self._count_size) - 1:
@@ -89,7 +91,7 @@ class _Parser:
             raise self._damaged("a dimension is impossibly long")
         self._check_extents(variables, recorded, records, record_size)
         dimensions = {name: length or records for name, length in self._lengths.items()}
-        return Header(dimensions, unlimited, attributes, variables, record_size, self._position)
+        return ClassicHeader(dimensions, unlimited, attributes, variables, record_size, self._position)
 
     def _damaged(self, cause: str) -> RefusedError:
         return RefusedError(f"{self._subject}: the netCDF-3 header is damaged: {cause}")

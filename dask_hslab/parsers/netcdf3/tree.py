@@ -20,7 +20,7 @@ from ...manifest.types import native
 from ...selection.patterns import Indices
 from ...storage.cache import CACHE
 from ...storage.file import File
-from .header import Attribute, Header, parse_header
+from .header import Attribute, ClassicHeader, parse_header
 
 _GROWTH = 8  # a parsed header takes about this many times its bytes
 
@@ -52,10 +52,10 @@ class NetCDF3Tree:
                 return fresh
         raise file.changed(stored.name)
 
-    def _header(self, name: str) -> Header:
+    def _header(self, name: str) -> ClassicHeader:
         file, settings = self.file, self.settings
         key = "netCDF-3 header", file.token
-        header: Header | None = CACHE.get(key)
+        header: ClassicHeader | None = CACHE.get(key)
         if header is None:
             header = parse_header(
                 lambda size: file.head(size, name, settings), file.size, where(file.path, name)
@@ -76,7 +76,7 @@ class NetCDF3Tree:
         path = self.file.path
         return Group("/", _arrays(header.attributes), variables, dimensions, where(path, "/"), path)
 
-    def _stored(self, header: Header, name: str) -> StoredDataset:
+    def _stored(self, header: ClassicHeader, name: str) -> StoredDataset:
         variable = header.variables[name]
         shape = tuple(header.dimensions[dimension] for dimension in variable.dimensions)
         takes_turns = (

@@ -16,7 +16,7 @@ from ...manifest.model import Group
 from ...manifest.tree import Tree
 from ...manifest.types import encode, is_null
 from ...parsers.netcdf3 import header as parsing
-from ...parsers.netcdf3.header import Attribute, Header, VariableEntry
+from ...parsers.netcdf3.header import Attribute, ClassicHeader, VariableEntry
 from ..variables import values_of
 
 SIGNATURES = {
@@ -32,7 +32,7 @@ _TYPE_CODES = {
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12  # the tags of lists
 # The most bytes in a variable or in a record of it, unless it comes last. So many can a dimension count.
 _LARGEST = {b"CDF\x01": 2**31 - 4, b"CDF\x02": 2**32 - 4, b"CDF\x05": 2**63 - 4}
-_NO_HEADER = Header({}, None, {}, {}, 0, 0)
+_NO_HEADER = ClassicHeader({}, None, {}, {}, 0, 0)
 
 
 class Sections(NamedTuple):
@@ -46,24 +46,24 @@ class NetCDF3Layout(NamedTuple):
     """`encoded` is the new `header`. The file has had the `old` one, or is empty."""
 
     encoded: bytes
-    header: Header
+    header: ClassicHeader
     sections: Sections
-    old: Header
+    old: ClassicHeader
 
     @property
     def file_size(self) -> int:
         return self.sections.records + record_count(self.header) * self.header.record_size
 
 
-def record_count(header: Header) -> int:
+def record_count(header: ClassicHeader) -> int:
     return header.dimensions[header.unlimited] if header.unlimited else 0
 
 
-def is_in_records(header: Header, variable: VariableEntry) -> bool:
+def is_in_records(header: ClassicHeader, variable: VariableEntry) -> bool:
     return variable.dimensions[:1] == (header.unlimited,)
 
 
-def _size(header: Header, variable: VariableEntry) -> int:
+def _size(header: ClassicHeader, variable: VariableEntry) -> int:
     """Return the bytes in a variable, or in one record of it."""
     lengths = [header.dimensions[name] for name in variable.dimensions if name != header.unlimited]
     return math.prod(lengths) * variable.dtype.itemsize
@@ -73,7 +73,7 @@ def _padded(size: int) -> int:
     return size + -size % 4
 
 
-def sections_of(header: Header) -> Sections:
+def sections_of(header: ClassicHeader) -> Sections:
     fixed = [entry for entry in header.variables.values() if not is_in_records(header, entry)]
     recorded = [entry for entry in header.variables.values() if is_in_records(header, entry)]
     start = min((entry.address for entry in fixed), default=header.length)
@@ -98,7 +98,7 @@ def lay_out(path: str, root: Group, format: str, added_to: Tree | None) -> NetCD
     return NetCDF3Layout(_Encoder(signature).header(header), header, sections, old)
 
 
-def _with_dimensions(path: str, old: Header, root: Group) -> Header:
+def _with_dimensions(path: str, old: ClassicHeader, root: Group) -> ClassicHeader:
     lengths, unlimited = dict(old.dimensions), old.unlimited
     used = [dimension for variable in root.variables.values() for dimension in variable.dims]
     for dimension in *root.dims.values(), *used:
@@ -116,7 +116,7 @@ def _with_dimensions(path: str, old: Header, root: Group) -> Header:
     return old._replace(dimensions=lengths, unlimited=unlimited)
 
 
-def _with_variables(path: str, header: Header, root: Group, signature: bytes) -> Header:
+def _with_variables(path: str, header: ClassicHeader, root: Group, signature: bytes) -> ClassicHeader:
     variables = dict(header.variables)
     for name, variable in root.variables.items():
         subject = where(path, f"/{name}")
@@ -156,7 +156,7 @@ def _updated(
     return attributes
 
 
-def _with_addresses(header: Header, old: Header) -> tuple[Header, Sections]:
+def _with_addresses(header: ClassicHeader, old: ClassicHeader) -> tuple[ClassicHeader, Sections]:
     before = sections_of(old)
     start = max(before.fixed.start, header.length)
     addresses = {}
@@ -187,7 +187,7 @@ def _with_addresses(header: Header, old: Header) -> tuple[Header, Sections]:
     return placed, Sections(range(start, fixed_stop), records)
 
 
-def _check_limits(path: str, header: Header, signature: bytes) -> None:
+def _check_limits(path: str, header: ClassicHeader, signature: bytes) -> None:
     largest = _LARGEST[signature]
     way_out = 'for this format; use format="NETCDF4" or "NETCDF3_64BIT_DATA"'
     for name, length in header.dimensions.items():
@@ -207,7 +207,7 @@ class _Encoder:
         self._signature = signature
         self._count_size, self._address_size, _ = parsing.SIGNATURES[signature]
 
-    def header(self, header: Header) -> bytes:
+    def header(self, header: ClassicHeader) -> bytes:
         dimensions = {
             name: self._count(0 if name == header.unlimited else length)
             for name, length in header.dimensions.items()
@@ -243,7 +243,7 @@ class _Encoder:
         }
         return self._list(_ATTRIBUTES, items)
 
-    def _variable(self, header: Header, entry: VariableEntry, numbers: Mapping[str, int]) -> bytes:
+    def _variable(self, header: ClassicHeader, entry: VariableEntry, numbers: Mapping[str, int]) -> bytes:
         return (
             self._count(len(entry.dimensions))
             + b"".join(self._count(numbers[name]) for name in entry.dimensions)
