@@ -159,25 +159,27 @@ class KnownFilter(NamedTuple):
     stage: Callable[[Parameters], Stage] | None = None
     # Tells whether the stage also writes with these parameters. Without it, the stage always does.
     encodes: Callable[[Parameters], bool] | None = None
+    # Whether all values are known to read back as they were written, so that a copy may encode them again.
+    lossless: bool = False
 
 
 # By the number registered with The HDF Group.
 FILTERS = {
-    1: KnownFilter("gzip", _gzip),
-    2: KnownFilter("shuffle", _shuffle),
-    3: KnownFilter("fletcher32", _fletcher32),
-    4: KnownFilter("szip", _szip),
+    1: KnownFilter("gzip", _gzip, lossless=True),
+    2: KnownFilter("shuffle", _shuffle, lossless=True),
+    3: KnownFilter("fletcher32", _fletcher32, lossless=True),
+    4: KnownFilter("szip", _szip, lossless=True),
     5: KnownFilter("nbit"),
     6: KnownFilter("scaleoffset"),
     305: KnownFilter("lzo"),
-    307: KnownFilter("bzip2", _bzip2, _bzip2_encodes),
-    32000: KnownFilter("lzf", _lzf),
-    32001: KnownFilter("blosc", _blosc, _blosc_encodes),
-    32004: KnownFilter("lz4", _lz4),
-    32008: KnownFilter("bitshuffle", _bitshuffle),
+    307: KnownFilter("bzip2", _bzip2, _bzip2_encodes, lossless=True),
+    32000: KnownFilter("lzf", _lzf, lossless=True),
+    32001: KnownFilter("blosc", _blosc, _blosc_encodes, lossless=True),
+    32004: KnownFilter("lz4", _lz4, lossless=True),
+    32008: KnownFilter("bitshuffle", _bitshuffle, lossless=True),
     32013: KnownFilter("zfp", _zfp),
-    32015: KnownFilter("zstd", _zstd),
-    32026: KnownFilter("blosc2", _blosc2, _blosc2_encodes),
+    32015: KnownFilter("zstd", _zstd, lossless=True),
+    32026: KnownFilter("blosc2", _blosc2, _blosc2_encodes, lossless=True),
 }
 
 
@@ -185,6 +187,11 @@ def filter_name(used: Filter) -> str:
     if used.id in FILTERS:
         return FILTERS[used.id].name
     return f"{used.name or 'filter'} ({used.id})"
+
+
+def is_lossless(filters: tuple[Filter, ...]) -> bool:
+    """Tell whether values that pass through these filters are known to stay as they are."""
+    return all(used.id in FILTERS and FILTERS[used.id].lossless for used in filters)
 
 
 def make_stage(used: Filter) -> Stage:
