@@ -123,11 +123,11 @@ def open_mfdataset(
                 chunks = chunks_after(before, files[0].dataset, chunks)
             combiner = Combiner(settings, combine_attrs if needs_attributes else None)
             dataset = combiner.reindexed(files, spec) if spec.reindexes else combiner.joined(files, spec)
-            archives = combiner.archives
+            _warn_of_defaults(defaults, combiner.archives, given)
             attributes = {file.file.path: file.dataset.attrs for file in files}
         else:
             tree = open_archive(paths, spec, settings, storage, errors, needs_attributes or bool(attrs_file))
-            archives = [tree.archive]
+            _warn_of_defaults(defaults, [tree.archive], given)
             dataset = group_dataset(tree.archive.root, tree.file.path, settings, spec.dropped, decoding)
             if needs_attributes:
                 combine_attributes(dataset, tree.archive, combine_attrs)
@@ -135,7 +135,6 @@ def open_mfdataset(
     except UnalignedError as error:
         raise xr.AlignmentError(f"cannot align objects with join={spec.join!r}: {error}") from None
 
-    _warn_of_defaults(defaults, archives, given)
     _put_labels(dataset, spec, concat_dim)
     if attrs_file is not None:
         dataset.attrs = _attributes_in(attrs_file, attributes)

@@ -24,7 +24,7 @@ from dask_hslab.storage.cache import CACHE
 
 from ..archives import PACKED, archive, assert_identical, by_xarray, days, save
 from ..oracle import assert_same
-from .index_samples import VERSION_1, VERSION_1_UNLIKE
+from .index_samples import VERSION_1, VERSION_1_UNLIKE, VERSION_2
 
 
 @pytest.fixture
@@ -289,6 +289,22 @@ def test_version_1_of_files_that_differ(tmp_path):
     assert hs.open_array(index, "limited", mask=True).read().tolist() == [3, None, 3, 7]
     levels = xr.concat(list(map(xr.load_dataset, paths[:1:-1])), "level", data_vars="all")
     assert_identical(hs.open_mfdataset(tmp_path / "stacked.hslab"), levels)
+
+
+def test_version_2_opens_and_can_be_updated(tmp_path, only_direct):
+    paths, index = unpacked(VERSION_2, tmp_path), tmp_path / "all.hslab"
+    assert_identical(hs.open_mfdataset(index), by_xarray(paths))
+    labels = xr.DataArray(np.array(["a", "b"], object), dims="member")
+    members = xr.concat([xr.load_dataset(paths[0])] * 2, labels, data_vars="all")
+    xr.testing.assert_identical(hs.open_mfdataset(tmp_path / "members.hslab").compute(), members)
+    hs.save_index(index, index)
+    assert_identical(hs.open_mfdataset(index), by_xarray(paths))
+
+
+def test_an_update_gives_a_new_first_file_its_attributes(paths, index):
+    paths.pop(0).unlink()
+    hs.save_index(paths, index)
+    assert hs.open_mfdataset(index).attrs == {"title": "from day 2"}
 
 
 def test_an_index_among_the_paths_adds_its_files(paths, index, opened):
