@@ -55,9 +55,8 @@ def in_order(count: int, layout: Layout) -> list[int]:
     return sorted(range(count), key=lambda number: [along.get(number, math.inf) for along in starts])
 
 
-def families_of(files: Sequence[Extent]) -> list[frozenset[str]]:
-    """Return for each file the largest set of variables that some file has, and that includes its own."""
-    kinds = [frozenset(file.fields) for file in files]
+def families_of(kinds: Sequence[frozenset[Any]]) -> list[frozenset[Any]]:
+    """Return for each file's set of variables the largest that some file has, and that includes it."""
     by_size = sorted(dict.fromkeys(kinds), key=len, reverse=True)
     widest = {kind: next(other for other in by_size if kind <= other) for kind in by_size}
     return [widest[kind] for kind in kinds]
@@ -68,10 +67,11 @@ class Arranger:
 
     def __init__(self, files: Sequence[Extent], precisions: Mapping[str, float], spec: ConcatSpec) -> None:
         self.files, self._precisions, self._spec = files, precisions, spec
-        self._families = families_of(files)
+        self._families = families_of([frozenset(file.fields) for file in files])
         self._dimensions = dict.fromkeys(name for file in files for name in file.sizes)
         self._labelled = dict.fromkeys(name for file in files for name in file.labels)
         self._layout: Layout = {}
+        self._users: dict[int, dict[str, list[str]]] = {}
 
     def arrange(self) -> Layout:
         """Return the dimensions along which the files are joined."""
@@ -80,11 +80,9 @@ class Arranger:
             self._follow_in_other_groups()
             return self._layout
         names = self.chosen()
-        for name in sorted(names, key=lambda name: name not in self._labelled):
-            if name in self._labelled or not self._layout:
-                self._place(name)
-            else:
-                self._follow(name)
+        for name in [name for name in names if name in self._labelled] or names[:1]:
+            self._place(name)
+        self._follow([name for name in names if name not in self._layout])
         if not self._spec.dimensions:
             self._separate_crowds()
         self._follow_in_other_groups()
@@ -108,16 +106,15 @@ class Arranger:
 
     def _differs(self, name: str) -> bool:
         """Tell whether the labels of a dimension differ for some variable, or differ and are unlimited."""
-        files = [file for file in self.files if name in file.labels and name in file.sizes]
-        if len({id(file.labels[name]) for file in files}) < 2:
+        files = {n: file for n, file in enumerate(self.files) if name in file.labels and name in file.sizes}
+        if len({id(file.labels[name]) for file in files.values()}) < 2:
             return False
         firsts: dict[str, NDArray[Any]] = {}
         compared = set()
-        for file in files:
-            labels = file.labels[name]
-            users = [field for field, dimensions in file.fields.items() if name in dimensions]
+        for number, file in files.items():
+            labels, users = file.labels[name], self._fields_on(name, number)
             if name in file.unlimited or not users:
-                users.append("")
+                users = [*users, ""]
             for user in users:
                 first = firsts.setdefault(user, labels)
                 pair = id(first), id(labels)
@@ -126,12 +123,20 @@ class Arranger:
                 compared.add(pair)
         return False
 
+    def _fields_on(self, name: str, number: int) -> list[str]:
+        if number not in self._users:
+            self._users[number] = defaultdict(list)
+            for field, dimensions in self.files[number].fields.items():
+                for dimension in dimensions:
+                    self._users[number][dimension].append(field)
+        return self._users[number][name]
+
     def _separates(self, name: str) -> bool:
-        """Tell whether files with the same variables have the same labels, or else labels that lie apart."""
+        """Tell whether the files of each family have the same labels, or else labels that lie apart."""
         stretches: dict[frozenset[str], dict[int, NDArray[Any]]] = defaultdict(dict)
-        for file in self.files:
+        for file, family in zip(self.files, self._families, strict=True):
             if name in file.labels:
-                stretches[frozenset(file.fields)][id(file.labels[name])] = file.labels[name]
+                stretches[family][id(file.labels[name])] = file.labels[name]
         return all(are_apart(arrays.values()) for arrays in stretches.values())
 
     def _separate_crowds(self) -> None:
@@ -199,15 +204,16 @@ class Arranger:
             )
         self._layout[name] = Placement(lengths[0], starts, name not in self._dimensions)
 
-    def _follow(self, name: str) -> None:
-        """Place the files along a dimension without labels in the order that other dimensions give them."""
-        numbers = [n for n in in_order(len(self.files), self._layout) if name in self.files[n].sizes]
-        self._place_in_rows(name, {number: self._families[number] for number in numbers})
+    def _follow(self, names: Sequence[str]) -> None:
+        """Place the files along dimensions without labels in the order that other dimensions give them."""
+        order = in_order(len(self.files), self._layout) if names else []
+        for name in names:
+            self._place_in_rows(name, {n: self._families[n] for n in order if name in self.files[n].sizes})
 
     def _follow_in_other_groups(self) -> None:
         """A group with no variable on a joined dimension goes along its own unlimited one."""
         candidates = self._unlabelled_and_unlimited()
-        if not candidates or any(along.new for along in self._layout.values()):
+        if not (candidates and self._layout) or any(along.new for along in self._layout.values()):
             return
         joined_groups = {
             posixpath.dirname(field)
@@ -216,10 +222,8 @@ class Arranger:
             if not self._layout.keys().isdisjoint(dimensions)
         }
         joined_groups.update(map(posixpath.dirname, self._layout))
-        for name in candidates:
-            if self._layout and posixpath.dirname(name) not in joined_groups:
-                joined_groups.add(posixpath.dirname(name))
-                self._follow(name)
+        firsts = {posixpath.dirname(name): name for name in reversed(candidates)}
+        self._follow([name for group, name in reversed(firsts.items()) if group not in joined_groups])
 
     def _ways_out(self, name: str, number: int, other: int) -> list[WayOut]:
         """Advise on two files whose labels do not line up."""

@@ -57,7 +57,7 @@ def _arranger(
             path=file.file.path,
             position=file.position,
             sizes={name: dimension.size for name, dimension in listing.dimensions.items()},
-            unlimited=[name for name, dimension in listing.dimensions.items() if dimension.unlimited],
+            unlimited={name for name, dimension in listing.dimensions.items() if dimension.unlimited},
             fields={path: axes for path, axes in listing.axes.items() if path not in others},
             labels={name: arrays[number] for name, arrays in labels.items() if number in arrays},
         )
@@ -83,6 +83,9 @@ class _Join:
         self._token = hashlib.sha256(ascii(versions).encode()).hexdigest()
         self._sizes = self._checked_sizes()
         self._groups = ResultGroups([self._gatherer.listings[number] for number in self._order], self._sizes)
+        self._gainable = dict(reversed(self._layout.items()))  # a later dimension goes before an earlier one
+        if {spec.data_vars, spec.coords} <= {None, "minimal"}:
+            self._gainable = {name: along for name, along in self._gainable.items() if along.new}
         self._known_places: dict[Hashable, Places] = {}
 
     def archive(self) -> Archive:
@@ -201,9 +204,7 @@ class _Join:
 
     def _joined(self, variable: VariableParts) -> tuple[Variable, Recipe] | None:
         """Return None for a variable that compat="minimal" leaves out."""
-        added = tuple(
-            name for name, along in reversed(self._layout.items()) if self._gains(variable, name, along)
-        )
+        added = tuple(name for name, along in self._gainable.items() if self._gains(variable, name, along))
         axes = self._axes(variable, added)
         shape = tuple(size for _, size in axes)
         joined = {axis: name for axis, (name, _) in enumerate(axes) if name in self._layout}

@@ -52,16 +52,20 @@ def kinds_among(parts: Mapping[int, Variable], names: Container[str] = DECIDING)
     """
     kinds: dict[Hashable, int] = {}
     seen = set()  # files that are alike share their attributes, or at least most of the values
+    keys: dict[int, Hashable] = {}
     for number, part in parts.items():
         dtype, attrs = part.source.dtype, part.attrs
         if (id(attrs), id(dtype)) in seen:
             continue
         seen.add((id(attrs), id(dtype)))
-        said = [
-            (name, _type_of(value) if name in SCALING else _exactly(value))
-            for name, value in attrs.items()
-            if name in names
-        ]
+        said = []
+        for name, value in attrs.items():
+            if name in SCALING:
+                said.append((name, _type_of(value)))
+            elif name in names:
+                if id(value) not in keys:
+                    keys[id(value)] = _exactly(value)
+                said.append((name, keys[id(value)]))
         kinds.setdefault((dtype, str(dtype.metadata), part.is_netcdf, *said), number)
     return {number: parts[number] for number in kinds.values()}
 

@@ -246,7 +246,9 @@ def _regular_grid(starts: Indices, lengths: Indices, steps: Indices, size: int) 
     """Return the grid of tiles that are each cut every so many `steps` from their start."""
     if (lengths == size).all() and (steps == steps[0]).all():
         return Grid(int(steps[0]))
-    starts, lengths, steps = np.unique([starts, lengths, steps], axis=1)
+    if not (np.diff(starts) > 0).all():  # many tiles may share a span
+        spans = set(zip(starts.tolist(), lengths.tolist(), steps.tolist(), strict=True))
+        starts, lengths, steps = np.array(sorted(spans), np.int64).T
     seams = np.unique(np.concatenate([[0, size], starts, starts + lengths]))
     steps = steps * (1 + size // steps // MOST_CHUNKS)
     counts = -(-lengths // steps)

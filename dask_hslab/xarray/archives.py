@@ -10,22 +10,22 @@ from typing import Any
 
 import xarray as xr
 
-from ..api.archives import Listed, as_lists, open_archive, visit_with_spec, without_indexes
+from ..api.archives import as_lists, open_archive, visit_with_spec, without_indexes
 from ..archive.inputs import read_group
 from ..archive.spec import ConcatSpec
 from ..archive.tree import Archive
 from ..cf.attributes import CELL_BOUNDS, as_netcdf_shows
 from ..cf.refusals import UnalignedError
 from ..errors import near_matches
-from ..hints import Settings, resolve_hints
+from ..hints import resolve_hints
 from ..manifest.model import Group
 from ..storage.urls import without_secrets
 from . import DECODING_OPTIONS
-from .arrays import view_of
 from .attributes import combine_attributes
-from .blocks import as_dask, chunked, chunks_after, indexed
-from .combining import Combiner, FileDataset
+from .blocks import chunked, chunks_after
+from .combining import Combiner
 from .datasets import group_dataset
+from .preprocessing import file_datasets, preprocessed
 from .protection import closable
 
 _OMITTED: Any = ...
@@ -43,7 +43,6 @@ _LINKS_TO_COORDINATES = (
     *("coordinates", *CELL_BOUNDS, "grid_mapping", "geometry", "node_coordinates", "node_count"),
     *("part_node_count", "interior_ring", "cell_measures", "formula_terms"),
 )
-_SHORT = 4096  # elements of a file's variable that are read at once, since a graph for them costs more
 
 
 @closable
@@ -117,9 +116,9 @@ def open_mfdataset(
     try:
         if preprocess or spec.reindexes:
             listed, spec, reader = visit_with_spec(paths, spec, _group_reader, settings, storage, errors)
-            files = _file_datasets(without_indexes(listed, reader), spec, settings, decoding, chunks)
+            files = file_datasets(without_indexes(listed, reader), spec, settings, decoding, chunks)
             if preprocess:
-                before, files = files[0].dataset.copy(), [_preprocessed(file, preprocess) for file in files]
+                before, files = files[0].dataset.copy(), [preprocessed(file, preprocess) for file in files]
                 chunks = chunks_after(before, files[0].dataset, chunks)
             combiner = Combiner(settings, combine_attrs if needs_attributes else None)
             dataset = combiner.reindexed(files, spec) if spec.reindexes else combiner.joined(files, spec)
@@ -214,59 +213,6 @@ def _put_labels(dataset: xr.Dataset, spec: ConcatSpec, concat_dim: Any) -> None:
 
 def _group_reader(spec: ConcatSpec) -> Callable[[Any], Group]:
     return partial(read_group, spec=spec)
-
-
-def _file_datasets(
-    files: list[Listed[Group]],
-    spec: ConcatSpec,
-    settings: Settings,
-    decoding: Mapping[str, Any],
-    chunks: Any,
-) -> list[FileDataset]:
-    def decoded(options: Mapping[str, Any]) -> list[xr.Dataset]:
-        return [
-            group_dataset(group, tree.file.path, settings, spec.dropped, options) for tree, _, group in files
-        ]
-
-    datasets = decoded(decoding)
-    if "use_cftime" not in decoding and decoding.get("decode_times", True) is True and _mix_dates(datasets):
-        datasets = decoded({**decoding, "use_cftime": True})
-    return [
-        FileDataset(_with_dask_arrays(dataset, chunks), file.tree.file, file.position)
-        for file, dataset in zip(files, datasets, strict=True)
-    ]
-
-
-def _preprocessed(file: FileDataset, preprocess: Callable[[xr.Dataset], xr.Dataset]) -> FileDataset:
-    result = preprocess(file.dataset)
-    if isinstance(result, xr.DataArray):
-        result = result.to_dataset()
-    if not isinstance(result, xr.Dataset):
-        raise TypeError(f"{file.file.path!r}: preprocess must return a Dataset, not {type(result).__name__}")
-    return file._replace(dataset=result)
-
-
-def _mix_dates(datasets: Sequence[xr.Dataset]) -> bool:
-    """Tell whether a time is of NumPy's dates in some files, and lies beyond their range in others."""
-    kinds = {
-        (name, variable.dtype.kind)
-        for dataset in datasets
-        for name, variable in dataset.variables.items()
-        if "units" in variable.encoding
-    }
-    return len(kinds) > len(dict(kinds))
-
-
-def _with_dask_arrays(dataset: xr.Dataset, chunks: Any) -> xr.Dataset:
-    """Short variables that xarray decodes are read at once."""
-    for name, variable in dataset.variables.items():
-        if variable.dims == (name,):
-            continue
-        if view_of(variable) or variable.size > _SHORT:
-            variable.data = as_dask(variable, "auto" if chunks is None else chunks).data
-        else:
-            variable.data = variable.values
-    return indexed(dataset)
 
 
 def _attributes_in(attrs_file: str | os.PathLike[str], attributes: Mapping[str, Mapping[str, Any]]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import xarray as xr
 
@@ -22,6 +22,7 @@ def combine_attributes(dataset: xr.Dataset, archive: Archive, how: Any) -> None:
         _merged(groups, "identical", archive.shown)
     if how != "override":
         dataset.attrs = _merged(groups, how, archive.shown)
+    kinds = [frozenset(file.group.members) for file in archive.files]
     for name, joined in archive.root.variables.items():
         recipe = archive.recipes[name]
         if name not in dataset.variables or not recipe.parts:
@@ -34,7 +35,7 @@ def combine_attributes(dataset: xr.Dataset, archive: Archive, how: Any) -> None:
         if is_repeated and archive.spec.nested and all(archive.spec.dimensions):
             continue  # concatenating leaves these as they are in the first file
         if is_repeated:
-            attributes = _first_of_each_kind(attributes, archive)
+            attributes = _first_of_each_kind(attributes, kinds)
         if how != "override":
             variable.attrs = _merged(list(attributes.values()), how, joined.subject) | _by_form(
                 variable, recipe
@@ -58,8 +59,14 @@ def _of_each_file(
     gone.update(recipe.form.void, _by_form(variable, recipe))
     if recipe.form.change != "store":
         gone.update(STORAGE, VALID_RANGE, ["actual_range"])
-    own = {number: archive.files[number].group.members[name] for number in recipe.parts}
-    return {number: _without(part.attrs, gone) for number, part in own.items() if isinstance(part, Variable)}
+    shown: dict[int, dict[str, Any]] = {}  # files that are alike share their attributes
+    attributes = {}
+    for number in recipe.parts:
+        own = cast(Variable, archive.files[number].group.members[name]).attrs
+        if id(own) not in shown:
+            shown[id(own)] = _without(own, gone)
+        attributes[number] = shown[id(own)]
+    return attributes
 
 
 def _by_form(variable: xr.Variable, recipe: Recipe) -> dict[str, Any]:
@@ -71,12 +78,12 @@ def _by_form(variable: xr.Variable, recipe: Recipe) -> dict[str, Any]:
 
 
 def _first_of_each_kind(
-    attributes: Mapping[int, dict[str, Any]], archive: Archive
+    attributes: Mapping[int, dict[str, Any]], kinds: Sequence[frozenset[str]]
 ) -> dict[int, dict[str, Any]]:
     """xarray concatenates the files that have the same variables, and then merges those."""
     firsts: dict[frozenset[str], int] = {}
     for number in attributes:
-        firsts.setdefault(frozenset(archive.files[number].group.members), number)
+        firsts.setdefault(kinds[number], number)
     return {number: attributes[number] for number in firsts.values()}
 
 
@@ -85,6 +92,8 @@ def _without(attrs: Mapping[str, Any], names: set[Any]) -> dict[str, Any]:
 
 
 def _merged(attributes: Sequence[dict[str, Any]], how: Any, subject: str) -> dict[Any, Any]:
+    if not callable(how):
+        attributes = list({id(attrs): attrs for attrs in attributes}.values())
     try:
         return xr.merge([xr.Dataset(attrs=attrs) for attrs in attributes], combine_attrs=how).attrs
     except xr.MergeError as error:

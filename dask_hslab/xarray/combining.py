@@ -6,7 +6,7 @@ Each dataset goes back into the model, with its decoded values, and then through
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd  # type: ignore[import-untyped]
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..archive.arranging import families_of
 from ..archive.forms import STORAGE
 from ..archive.inputs import InputFile
 from ..archive.joining import join_files, joined_dimensions
@@ -62,15 +63,21 @@ class Combiner:
 
     def reindexed(self, files: Sequence[FileDataset], spec: ConcatSpec) -> xr.Dataset:
         """Join the files that continue each other, and then merge those. xarray aligns before either."""
-        merged, joined = list[FileDataset](), set[str]()
-        for row in _rows(files, spec):
-            dimensions = joined_dimensions([_as_input(file) for file in row], _for_row(spec), self._settings)
-            dataset = self.joined(_aligned(row, spec.join, dimensions, dimensions), _for_row(spec))
-            merged.append(FileDataset(dataset, row[self.archives[-1].order[0]].file, (len(merged),)))
-            joined.update(self.archives[-1].joined)
+        rows, joined = _rows(files, spec), dict[str, None]()
+        results = {}
+        for number in sorted(range(len(rows)), key=lambda number: len(rows[number]) == 1):
+            row, own = rows[number], spec._replace(dimensions=tuple(filter(None, spec.dimensions)))
+            if len(row) == 1 and not (own.dimensions or own.nested):  # it goes along what the others do
+                own = own._replace(dimensions=tuple(name for name in joined if name in row[0].dataset.dims))
+            dimensions = joined_dimensions([_as_input(file) for file in row], own, self._settings)
+            dataset = self.joined(_aligned(row, spec.join, dimensions, dimensions), own)
+            results[number] = FileDataset(dataset, row[self.archives[-1].order[0]].file, (number,))
+            joined |= dict.fromkeys(self.archives[-1].joined)
+        merged = [results[number] for number in range(len(rows))]
         if len(merged) == 1:
             return merged[0].dataset
-        merging = ConcatSpec(spec.group, dimensions=(None,), nested=True, compat=spec.compat)
+        compat = "no_conflicts" if spec.compat == "equals" else spec.compat  # reindexing has left gaps
+        merging = ConcatSpec(spec.group, dimensions=(None,), nested=True, compat=compat)
         return self.joined(_aligned(merged, spec.join, (), joined), merging)
 
 
@@ -79,6 +86,8 @@ def _rows(files: Sequence[FileDataset], spec: ConcatSpec) -> list[list[FileDatas
     rows: dict[Hashable, list[FileDataset]] = defaultdict(list)
     if not spec.nested:
         kinds = [frozenset(file.dataset.data_vars) for file in files]
+        if spec.join == "outer":  # a file that lacks a variable leaves a gap, as in the join itself
+            kinds = families_of(kinds)
         for kind, file in zip(kinds, files, strict=True):
             rows[kind].append(file)
         return list(rows.values())
@@ -91,12 +100,8 @@ def _rows(files: Sequence[FileDataset], spec: ConcatSpec) -> list[list[FileDatas
     return list(rows.values())
 
 
-def _for_row(spec: ConcatSpec) -> ConcatSpec:
-    return spec._replace(dimensions=tuple(filter(None, spec.dimensions)))
-
-
 def _aligned(
-    files: Sequence[FileDataset], join: Any, excluded: Sequence[str], exact: Sequence[str] | set[str]
+    files: Sequence[FileDataset], join: Any, excluded: Sequence[str], exact: Collection[str]
 ) -> list[FileDataset]:
     """Reindex all but the `excluded` dimensions. Round-off is no difference, but along `exact` ones."""
     datasets = [file.dataset for file in files]

@@ -65,7 +65,7 @@ def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
     if isinstance(source, Values):
         return {}
     chunks, filters = None, tuple[Filter, ...]()
-    if source.leaves and not getattr(source, "virtual", None):
+    if source.leaves and (isinstance(source, StoredDataset) or not source.virtual):
         chunks, filters = source.leaves[0].chunks, source.leaves[0].filters
     if chunks and len(chunks) < len(source.shape):  # files are stacked along the first axes
         chunks = (1,) * (len(source.shape) - len(chunks)) + chunks

@@ -1,6 +1,7 @@
 """Any archive, opened with any arguments, is what xarray makes of it, but for what the manual lists."""
 
 import itertools
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from hypothesis import event, given, note
+from hypothesis import assume, event, given, note
 from hypothesis import strategies as st
 
 import dask_hslab as hs
@@ -136,11 +137,11 @@ def calls(archive, paths):
         "coords": st.sampled_from(["minimal", "all", "different"]),
         "compat": st.sampled_from(["equals", "no_conflicts", "broadcast_equals", "override", "identical"]),
         "join": st.sampled_from(["exact", "outer", "inner", "left", "right", "override"]),
-        "combine_attrs": st.sampled_from(["override", "drop", "drop_conflicts", "no_conflicts"]),
+        "combine_attrs": st.sampled_from(["override", "drop", "drop_conflicts", "no_conflicts", "identical"]),
         "attrs_file": st.sampled_from(flat(paths)),
         "preprocess": st.sampled_from(list(PREPROCESS)),
         "drop_variables": st.sampled_from(["land", ["height", "absent"]]),
-        "decode_coords": st.sampled_from([True, "all"]),
+        "decode_coords": st.sampled_from([True, False, "all"]),
         "chunks": st.sampled_from([None, {}, -1, {"y": 1}]),
         "parallel": st.just(False),
         "errors": st.just("warn"),
@@ -177,33 +178,52 @@ def outcome(open_mfdataset, paths, options):
                 return dataset.compute(scheduler="synchronous")
         except ValueError as error:
             return error
+        except NotImplementedError:
+            assume(open_mfdataset is not xr.open_mfdataset)  # dask chooses no blocks for cftime's dates
+            raise
+
+
+def lacks_a_year(archive):
+    parts = flat(archive.rows)
+    return "b" in parts[0] and "b" not in parts[-1] and len(archive.concat_dim) == 1
+
+
+def is_shifted(archive):
+    return len({float(part.x[-1]) for part in flat(archive.rows)}) > 1
 
 
 def is_needless(refusal, archive):
     """Tell whether the manual says that we open what xarray has refused."""
-    parts = flat(archive.rows)
-    lacks_a_year = "b" in parts[0] and "b" not in parts[-1] and len(archive.concat_dim) == 1
-    is_stacked = "time" not in parts[0].dims
+    is_stacked = "time" not in flat(archive.rows)[0].dims
     return (
         "Cannot specify both coords='different'" in str(refusal)  # which is only its default
-        or (lacks_a_year and "cannot align" in str(refusal))
+        or (lacks_a_year(archive) and re.search("cannot align|conflicting values", str(refusal)))
+        or (is_shifted(archive) and "conflicting values" in str(refusal))  # xarray joins along x too
         or (is_stacked and "conflicting values for variable 'edges'" in str(refusal))
     )
+
+
+def without_differences(options, archive):
+    """Keep clear of the calls for which the manual promises another result than xarray's."""
+    if options.get("combine") == "nested":
+        return options
+    if is_shifted(archive):
+        options = options | {"data_vars": "minimal", "coords": "minimal"}
+    if lacks_a_year(archive) and options.get("compat") == "override":
+        options = options | {"compat": "no_conflicts"}
+    return options
 
 
 @examples(200)
 @given(st.data(), archives(), st.sampled_from([None, None, "g/h"]))
 def test_the_result_is_xarrays(tmp_path, data, archive, group):
     paths = written(data.draw, archive, Path(tempfile.mkdtemp(dir=tmp_path)), group)
-    options = data.draw(calls(archive, paths)) | {"group": group}
+    options = without_differences(data.draw(calls(archive, paths)), archive) | {"group": group}
     if options.get("combine") != "nested":
         paths = flat(paths)
         if "y" not in archive.concat_dim:  # we keep names in the order given, where xarray sorts them
             paths = sorted(paths, key=lambda path: -int(Path(path).stem) % 3)
     note(f"{paths}")
-    if len({float(part.x[-1]) for part in flat(archive.rows)}) > 1 and options.get("combine") != "nested":
-        # xarray concatenates along labels that overlap too, and would give that dimension to all variables.
-        options |= {"data_vars": "minimal", "coords": "minimal"}
     ours = outcome(hs.open_mfdataset, paths, options)
     theirs = outcome(xr.open_mfdataset, paths, in_xarrays_words(options))
     if isinstance(theirs, ValueError):
