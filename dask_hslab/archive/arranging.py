@@ -75,21 +75,26 @@ class Arranger:
 
     def arrange(self) -> Layout:
         """Return the dimensions along which the files are joined."""
+        self.place_by_labels()
+        if not (self._spec.dimensions or self._spec.nested):
+            self._separate_crowds()
+        self._follow_in_other_groups()
+        if not self._spec.nested:
+            self._check_overlaps()
+        return self._layout
+
+    def place_by_labels(self) -> Layout:
+        """Take the first step: along the dimensions that were named, or whose labels differ."""
         if self._spec.nested:
             self._place_as_listed()
-            self._follow_in_other_groups()
             return self._layout
-        names = self.chosen()
+        names = self._chosen()
         for name in [name for name in names if name in self._labelled] or names[:1]:
             self._place(name)
         self._follow([name for name in names if name not in self._layout])
-        if not self._spec.dimensions:
-            self._separate_crowds()
-        self._follow_in_other_groups()
-        self._check_overlaps()
         return self._layout
 
-    def chosen(self) -> list[str]:
+    def _chosen(self) -> list[str]:
         """Return the dimensions that were named, or else those whose labels differ."""
         if self._spec.dimensions:
             return [name for given in self._spec.dimensions if given for name in self._called(given)]

@@ -35,10 +35,13 @@ def join_files(files: Sequence[InputFile], spec: ConcatSpec, settings: Settings)
     return _Join(files, spec, settings).archive()
 
 
-def joined_dimensions(files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> list[str]:
-    """Return the dimensions whose labels put the files in their places, and so are not to be aligned."""
+def before_aligning(
+    files: Sequence[InputFile], spec: ConcatSpec, settings: Settings
+) -> tuple[list[str], list[int]]:
+    """Return the dimensions that put the files in their places, which are not aligned; and that order."""
     gatherer = Gatherer(files, spec, settings)
-    return _arranger(files, gatherer, gatherer.variables(range(len(files))), spec).chosen()
+    layout = _arranger(files, gatherer, gatherer.variables(range(len(files))), spec).place_by_labels()
+    return list(layout), in_order(len(files), layout)
 
 
 def _arranger(

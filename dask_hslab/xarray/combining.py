@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..archive.arranging import families_of
 from ..archive.forms import STORAGE
 from ..archive.inputs import InputFile
-from ..archive.joining import join_files, joined_dimensions
+from ..archive.joining import before_aligning, join_files
 from ..archive.labels import precision_of, same_labels
 from ..archive.spec import ConcatSpec
 from ..archive.tree import Archive, Recipe
@@ -69,7 +69,8 @@ class Combiner:
             row, own = rows[number], spec._replace(dimensions=tuple(filter(None, spec.dimensions)))
             if len(row) == 1 and not (own.dimensions or own.nested):  # it goes along what the others do
                 own = own._replace(dimensions=tuple(name for name in joined if name in row[0].dataset.dims))
-            dimensions = joined_dimensions([_as_input(file) for file in row], own, self._settings)
+            dimensions, order = before_aligning([_as_input(file) for file in row], own, self._settings)
+            row = [row[place] for place in order]  # "left" and "right" are the ends of this order
             dataset = self.joined(_aligned(row, spec.join, dimensions, dimensions), own)
             results[number] = FileDataset(dataset, row[self.archives[-1].order[0]].file, (number,))
             joined |= dict.fromkeys(self.archives[-1].joined)

@@ -80,7 +80,7 @@ def archives(draw):
     def in_time(part):
         return [part.isel(time=span) for span in spans]
 
-    layout = draw(st.sampled_from(["series", "variables", "tiles", "members", "steps", "shifted", "ragged"]))
+    layout = draw(st.sampled_from(["variables", "tiles", "members", "steps", "shifted", "ragged", "series"]))
     event(layout)
     is_alike = draw(st.booleans())
     if layout == "variables":
