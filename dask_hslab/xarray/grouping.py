@@ -22,9 +22,9 @@ from ..reducing.anomalies import subtract_by_group
 from ..reducing.graph import reduce
 from ..reducing.tally import Reduction
 from ..selection.patterns import Indices
-from .accessor import Labelled
 from .groups import Groups, groups_of
-from .reductions import are_known, dask_arrays, statistic_of, variables_of, with_data
+from .labelled import Labelled, variables_of, with_data
+from .reductions import are_known, dask_arrays, loaded_like, statistic_of
 
 if TYPE_CHECKING:
     from xarray.core.types import Dims
@@ -58,14 +58,15 @@ class Grouping(Generic[Labelled]):
         if groups is not None and are_known(name, options):
             call = _Call(name, self._listed(dim, groups), options)
             if groups.dimension in call.dims and (arrays := _arrays_along(self._data, groups)):
-                return self._completed(_reduce(self._data, arrays, groups, call), groups)
+                result = _reduce(self._data, arrays, groups, call)
+                return loaded_like(self._data, self._completed(result, groups))
         theirs: Labelled = getattr(self._theirs, name)(dim, **options)
         return theirs
 
     def anomaly(self) -> Labelled:
         groups = self._groups
         if groups is not None and (arrays := _arrays_along(self._data, groups)):
-            return _anomaly(self._data, arrays, groups)
+            return loaded_like(self._data, _anomaly(self._data, arrays, groups))
         theirs: Labelled = self._theirs - self._theirs.mean()
         return theirs
 

@@ -14,13 +14,14 @@ import numpy as np
 import xarray as xr
 from dask.array.core import Array
 from dask.array.utils import meta_from_array
+from dask.base import compute
 
 from ..read.graph import to_dask
 from ..reducing.graph import reduce
 from ..reducing.statistics import Statistic
 from ..reducing.tally import Reduction
-from .accessor import Labelled
 from .arrays import view_of
+from .labelled import Labelled, variables_of, with_data
 
 if TYPE_CHECKING:
     from xarray.core.types import Dims
@@ -29,25 +30,55 @@ _FLOATS = (np.float32, np.float64)
 
 
 def reduce_plainly(data: Labelled, name: str, dim: Dims, options: dict[str, Any]) -> Labelled:
-    arrays = dask_arrays(data) if are_known(name, options) else {}
-    theirs: Labelled = getattr(with_data(data, arrays), name)(dim, **options)
-    given, results = variables_of(data), variables_of(theirs)
+    """Return what xarray's method `name` would."""
+    arrays = {}
+    if are_known(name, options):
+        arrays = dask_arrays(data)
+    method = getattr(with_data(data, arrays), name)
+    theirs: Labelled = method(dim, **options)
+
+    given = variables_of(data)
+    results = variables_of(theirs)
     ours = {}
     for key, array in arrays.items():
         if axes := _reduced_axes(given[key], results[key]):
             statistic = statistic_of(name, array.dtype, results[key].dtype, options)
             ours[key] = reduce(array, Reduction(statistic, axes))
-    return with_data(theirs, ours)
+    return loaded_like(data, with_data(theirs, ours))
 
 
 def reduce_with_weights(
     data: Labelled, weights: xr.DataArray, name: str, dim: Dims, options: dict[str, Any]
 ) -> Labelled:
+    """Return what the method `name` of `data.weighted(weights)` would."""
+    result = _weighted_lazily(data, weights, name, dim, options)
+    if weights.chunks is not None:
+        return result
+    return loaded_like(data, result)
+
+
+def loaded_like(data: Labelled, result: Labelled) -> Labelled:
+    """Compute the variables of a result that were no dask arrays in `data`: xarray's would be loaded."""
+    given = variables_of(data)
+    arrays = {}
+    for name, variable in variables_of(result).items():
+        if given[name].chunks is None and variable.chunks is not None:
+            arrays[name] = variable.data
+    if not arrays:
+        return result
+    # Not on a cluster, to which the values would have to be sent.
+    values = compute(*arrays.values(), scheduler="threads")
+    return with_data(result, dict(zip(arrays, values, strict=True)))
+
+
+def _weighted_lazily(
+    data: Labelled, weights: xr.DataArray, name: str, dim: Dims, options: dict[str, Any]
+) -> Labelled:
+    given = variables_of(data)
     arrays = {}
     for key, array in dask_arrays(data).items():
-        if _is_weighted_in_floats(array.dtype, weights.dtype) and set(weights.dims) <= set(
-            variables_of(data)[key].dims
-        ):
+        has_their_dimensions = set(weights.dims) <= set(given[key].dims)
+        if has_their_dimensions and _is_weighted_in_floats(array.dtype, weights.dtype):
             arrays[key] = array
     data = with_data(data, arrays)
     weighted = data.weighted(weights)
@@ -59,13 +90,15 @@ def reduce_with_weights(
     if weight_array is None:
         return theirs
 
-    given, results = variables_of(data), variables_of(theirs)
+    aligned = variables_of(data)
+    results = variables_of(theirs)
     ours = {}
     for key in arrays:
-        variable, result = given[key], results[key]
-        if variable.size and (axes := _reduced_axes(variable, result)):
+        variable = aligned[key]
+        axes = _reduced_axes(variable, results[key])
+        if variable.size and axes:
             spread = xr.Variable(weights.dims, weight_array).set_dims(variable.dims)
-            statistic = statistic_of(name, variable.dtype, result.dtype, options, is_weighted=True)
+            statistic = statistic_of(name, variable.dtype, results[key].dtype, options, is_weighted=True)
             ours[key] = reduce(variable.data, Reduction(statistic, axes), weights=spread.data)
     return with_data(theirs, ours)
 
@@ -95,6 +128,7 @@ def statistic_of(
     options: Mapping[str, Any],
     is_weighted: bool = False,
 ) -> Statistic:
+    """Return the statistic that xarray's options ask for, of values of the type `given`."""
     skipna = options.get("skipna")
     if skipna is None:
         skipna = given.kind == "f"
@@ -108,22 +142,6 @@ def statistic_of(
         ddof=int(options.get("ddof", 0)),
         is_weighted=is_weighted,
     )
-
-
-def variables_of(data: Labelled) -> dict[Hashable, xr.Variable]:
-    """Return the data variables by name."""
-    if isinstance(data, xr.DataArray):
-        return {data.name: data.variable}
-    return {name: data.variables[name] for name in data.data_vars}
-
-
-def with_data(data: Labelled, arrays: Mapping[Hashable, Array]) -> Labelled:
-    """Return a copy in which some data variables have other values."""
-    copy = data.copy(deep=False)
-    for name, variable in variables_of(copy).items():
-        if name in arrays:
-            variable.data = arrays[name]
-    return copy
 
 
 def dask_arrays(data: Labelled) -> dict[Hashable, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
 from hypothesis import given
 from hypothesis import strategies as st
 from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler
@@ -41,9 +42,13 @@ def plain_xarray():
         yield
 
 
-def is_ours(variable):
-    """Tell whether our loop computes a variable."""
-    return any(str(key[0]).startswith("tally-") for key in variable.data.dask)
+def is_ours(keys):
+    """Tell whether our loop is among the tasks with these keys."""
+    return any("tally-" in str(key) for key in keys)
+
+
+def main_variable(data):
+    return data["x"] if isinstance(data, xr.Dataset) else data
 
 
 def assert_same(ours, theirs):
@@ -73,9 +78,12 @@ def compare(job, data, fast=True):
     except (ValueError, KeyError, AssertionError):
         assert not fast
         return
-    ours = job(data.hslab)
+    computed = []
+    with Callback(start=computed.extend), warnings.catch_warnings(action="ignore"):
+        ours = job(data.hslab)
     if fast:
-        assert is_ours(ours["x"] if isinstance(ours, xr.Dataset) else ours)
+        assert is_ours(main_variable(ours).__dask_graph__() or computed)
+        assert not (computed and isinstance(data, xr.DataArray) and data.chunks)
     with warnings.catch_warnings(action="ignore"):
         assert_same(ours, theirs)
     if fast:
@@ -158,7 +166,7 @@ def methods(draw):
 
 
 def dims_of(data):
-    return (data["x"] if isinstance(data, xr.Dataset) else data).dims
+    return main_variable(data).dims
 
 
 def some_dims(data):
@@ -324,6 +332,31 @@ def test_a_numpy_array_may_change_afterwards():
     total = data.hslab.sum()
     data[0] = 5
     assert total == 4
+
+
+def test_the_mean_of_loaded_values_is_an_item():
+    assert xr.DataArray(np.ones(3)).hslab.mean().item() == 1
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda data: data.mean("time"),
+        lambda data: data.groupby("time.month").max(),
+        lambda data: data.resample(time="MS").count(),
+        lambda data: anomaly(data, "time.month"),
+        lambda data: data.weighted(xr.DataArray([1.0, 2.0, 3.0], dims="lat")).mean("lat"),
+        lambda data: data.weighted(xr.DataArray([1.0, 2.0, 3.0], dims="lat").chunk()).mean("lat"),
+    ],
+)
+def test_a_result_is_lazy_where_xarrays_is(job, tmp_path):
+    series(40).compute().to_netcdf(tmp_path / "x.nc")
+    unread = xr.open_dataarray(tmp_path / "x.nc", engine="hslab")
+    data = xr.Dataset({"lazy": series(40), "loaded": series(40).compute(), "unread": unread})
+    ours, theirs = job(data.hslab), job(data)
+    for name in data:
+        assert type(ours[name].data) is type(theirs[name].data), name
+    assert_same(ours, theirs)
 
 
 def test_blocks_may_be_empty():
