@@ -276,7 +276,7 @@ def _parser() -> argparse.ArgumentParser:
         (("--chunks",), subsets.lengths, "NAME=LENGTH,...", "the storage chunks; -1 is a whole dimension"),
     ):
         copy.add_argument(*flags, type=parse, action="extend", metavar=metavar, help=text)
-    copy.add_argument("--compression", metavar="NAME[:LEVEL]", help="gzip, zstd, bzip2 or none")
+    copy.add_argument("--compression", metavar="NAME[:LEVEL]", help="gzip, zstd, bzip2, bitshuffle or none")
     copy.add_argument("--max-memory", type=byte_size, metavar="SIZE", help="for rechunking (512MiB a core)")
     copy.add_argument("--concat-dim", metavar="NAME", help="the dimension to join along, or a new one")
     copy.add_argument("--group", help="copy only this group, which becomes the root")

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 import dask_hslab as hs
 from dask_hslab.cli import demo, main
 from dask_hslab.cli.info import describe_files
+from dask_hslab.write.compressions import parse_compression
 
 from ..conftest import in_new_process
 
@@ -241,6 +243,16 @@ def test_info_cuts_a_wide_record_type_and_lists_its_fields_by_name(write, capsys
     assert "32 fields: column0, column1," in row and len(row) < 100
     main(["info", path, "x"])
     assert words(capsys)[-1] == [".column31:", "float32"]
+
+
+def test_help_names_every_compression(capsys):
+    with pytest.raises(ValueError, match="compression is one of") as refusal:
+        parse_compression("rar")
+    names = set(re.findall(r"\w{3,}", str(refusal.value))) - {"compression", "one", "and", "not", "rar"}
+    with pytest.raises(SystemExit):
+        main(["copy", "--help"])
+    assert "bitshuffle" in names
+    assert names <= set(re.findall(r"\w+", capsys.readouterr().out))
 
 
 def test_help_and_version_import_nothing_heavy():
