@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
-from ..errors import where
+from ..errors import WHOLE_FILE, about_file
 from ..hints import Settings
 from .copies import CACHES, options_for_archive
 from .file import File
@@ -103,13 +103,13 @@ def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[s
     import fsspec
 
     shown = without_secrets(url)
-    subject = where(shown, name)
+    subject = about_file(shown, name)
     try:
         for protocol in _PROTOCOLS.findall(shown):
             fsspec.get_filesystem_class(protocol)
     except ValueError as error:
         shown = re.split("[?#]", shown)[0]  # "https" may be misspelt
-        raise ValueError(f"{where(shown, name)}: {error}") from None
+        raise ValueError(f"{about_file(shown, name)}: {error}") from None
     except ImportError as error:
         raise ImportError(f"{subject}: {error}; dask-hslab[remote] brings HTTP and S3") from None
     # fsspec changes the options that it is given for a protocol.
@@ -140,7 +140,7 @@ def _file_at(place: str | Transport, name: str, settings: Settings) -> File:
     if isinstance(place, str) or is_local(place.filesystem):
         return _local_file(place if isinstance(place, str) else place.key, name, settings)
     if settings.driver or settings.swmr:
-        raise ValueError(f"{where(place.shown, name)}: the hints driver and swmr are for local files")
+        raise ValueError(f"{about_file(place.shown, name)}: the hints driver and swmr are for local files")
     return RemoteFile.at(place, name, settings)
 
 
@@ -170,7 +170,7 @@ def _remote_places(transport: Transport, name: str, settings: Settings) -> Seque
         return _local_paths(key, name)
 
     def members(folder: str) -> dict[str, bool]:
-        return transport.with_key(folder).members(where(transport.shown, name), settings)
+        return transport.with_key(folder).members(about_file(transport.shown, name), settings)
 
     top = "".join(f"{part}/" for part in parts[: wild[0]])
     matches = in_order(set(matching(top, parts[wild[0] :], members, plain)), transport.shown, name, plain)
@@ -181,14 +181,14 @@ def _local_paths(given: str | bytes | os.PathLike[Any], name: str) -> list[str]:
     path = os.fsdecode(given)
     if path.startswith("~") and not os.path.exists(path):
         path = os.path.expanduser(path)
-    refuse_mangled_url(path, f"{name!r} in")
+    refuse_mangled_url(path, "cannot read" if name in WHOLE_FILE else f"{name!r} in")
     if not WILDCARD.search(path) or os.path.exists(path):
         return [path if os.path.isabs(path) else str(Path(path).absolute())]
     matches = local_matches(path, name)
     if isinstance(given, os.PathLike) and len(matches) == 1 and not re.search(r"[*?]|\[\[\]", path):
         raise FileNotFoundError(
             errno.ENOENT,
-            f"{where(path, name)}: there is no such file; to read {matches[0]!r}, which it matches "
+            f"{about_file(path, name)}: there is no such file; to read {matches[0]!r}, which it matches "
             "as a pattern, give it as a str",
         )
     return matches

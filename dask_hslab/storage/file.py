@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import FileChangedError, NotHDF5Error, where
+from ..errors import FileChangedError, NotHDF5Error, about_file
 from ..hints import Settings
 from ..selection.patterns import Indices
 
@@ -121,7 +121,7 @@ class File(ABC):
 
     def changed(self, name: str, what: str = "the file") -> FileChangedError:
         return FileChangedError(
-            f"{where(self.path, name)}: {what} has changed since the array was made; open it again. "
+            f"{about_file(self.path, name)}: {what} has changed since the array was made; open it again. "
             "Workers with their own copies need the hint check_unchanged=False"
         )
 
@@ -130,4 +130,4 @@ class File(ABC):
         head = self.head(_SIGNATURE_LENGTH, name, settings)
         kinds = (kind for signature, kind in _OTHER_FORMATS.items() if head.startswith(signature))
         kind = next(kinds, "not an HDF5 or netCDF-4 file" if head else "an empty file, not HDF5")
-        return NotHDF5Error(f"{where(self.path, name)}: this is {kind}")
+        return NotHDF5Error(f"{about_file(self.path, name)}: this is {kind}")

@@ -12,7 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from ..errors import warn, where
+from ..errors import about_file, warn
 from .local import LocalFile, system_error
 from .urls import without_secrets
 
@@ -46,7 +46,9 @@ def matching(
 def in_order(matches: set[str], pattern: str, name: str, plain: Callable[[str], str] = str) -> list[str]:
     """Sort the matches of a glob, of which there must be some."""
     if not matches:
-        raise FileNotFoundError(errno.ENOENT, f"{where(without_secrets(pattern), name)}: no file matches")
+        raise FileNotFoundError(
+            errno.ENOENT, f"{about_file(without_secrets(pattern), name)}: no file matches"
+        )
     return by_numbers(matches, plain)
 
 
@@ -132,7 +134,7 @@ def repeats(files: Sequence[LocalFile], name: str) -> set[str]:
             repeated.update(others)
             if others and _links_in(kept) == _links_in(others[0]):
                 warn(
-                    f"{where(kept, name)}: {others[0]!r} is the same file, which is read once; "
+                    f"{about_file(kept, name)}: {others[0]!r} is the same file, which is read once; "
                     "to read it for each of its names, give them as a list"
                 )
     return repeated

@@ -25,7 +25,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..errors import HslabError, where
+from ..errors import HslabError, about_file
 from ..hints import Settings
 from ..selection.patterns import Indices
 from .file import Consumer, File, WriterProbe
@@ -202,7 +202,7 @@ class InterruptedFile(File):
         return self if now is self._marked else now
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
-        raise HslabError(f"{where(self.path, name)}: {self.fallback_reason}")
+        raise HslabError(f"{about_file(self.path, name)}: {self.fallback_reason}")
 
     def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         return self._marked.find(reference, prefixes, name, settings)

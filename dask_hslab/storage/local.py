@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..counting import count
-from ..errors import where
+from ..errors import about_file
 from ..hints import Settings
 from ..selection.patterns import Indices
 from .descriptors import KeepingOpen, OpenFile, current_work, take_kept
@@ -76,7 +76,7 @@ def is_open_as(path: str, descriptor: int) -> bool:
 
 def system_error(number: int | None, path: str, name: str) -> OSError:
     cause = os.strerror(number or errno.EIO)
-    return OSError(number, f"{where(path, name)}: {cause} on host {socket.gethostname()}")
+    return OSError(number, f"{about_file(path, name)}: {cause} on host {socket.gethostname()}")
 
 
 @dataclass(frozen=True, slots=True)

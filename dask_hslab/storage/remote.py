@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from ..errors import where
+from ..errors import about_file
 from ..hints import Settings
 from ..selection.patterns import Indices
 from .cache import CACHE
@@ -52,7 +52,7 @@ class RemoteFile(File):
     @classmethod
     def at(cls, transport: Transport, name: str, settings: Settings) -> RemoteFile:
         """Return the version that the store has now, and keep the first bytes that come with it."""
-        version, data = transport.first_bytes(METADATA_BLOCK, where(transport.shown, name), settings)
+        version, data = transport.first_bytes(METADATA_BLOCK, about_file(transport.shown, name), settings)
         file = cls(transport, version, settings.check_unchanged)
         file.keep(0, data, settings)
         file._new = True
@@ -70,7 +70,7 @@ class RemoteFile(File):
     def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         if settings.check_unchanged or self._openings:
             return self  # each read checks for itself, where it can without another request
-        version = self.transport.version(where(self.path, name), settings)
+        version = self.transport.version(about_file(self.path, name), settings)
         if version == self.version and not self._strict:
             return self
         return RemoteFile(self.transport, version, strict=False)
@@ -97,7 +97,7 @@ class RemoteFile(File):
     def requests(self, name: str, settings: Settings, check: bool = True) -> Iterator[Requests]:
         """Allow requests. With `check`, make sure afterwards that the object is still of this version."""
         version = self.version if self._strict else Version(self.size)
-        requests = Requests(self.transport, version, where(self.path, name), settings)
+        requests = Requests(self.transport, version, about_file(self.path, name), settings)
         try:
             yield requests
         except Changed:

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
 
 import pytest
+import xarray as xr
 
 import dask_hslab as hs
 
@@ -70,3 +72,12 @@ def test_links_on_the_web_may_start_with_a_dot(numbers, server, status):
     server.fail(status, when=lambda request: "*" in request.path)
     server.link = lambda name: f"./{name}"
     assert hs.open_array(f"{server.url}/t/**/*.h5", "x").read().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["none-*.nc", "none.nc", "text.nc"])
+def test_a_message_about_a_whole_file_names_no_group(name, tmp_path):
+    (tmp_path / "text.nc").write_text("time,value\n")
+    path = str(tmp_path / name)
+    for opener in hs.open_mfdataset, hs.open_group, lambda path: xr.open_dataset(path, engine="hslab"):
+        with pytest.raises(OSError, match=rf"^(\[Errno 2\] )?{re.escape(repr(path))}: "):
+            opener(path)
