@@ -26,22 +26,25 @@ class Counters(NamedTuple):
         return Counters(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
-class _Tally:
+class _Totals:
+    """The counts, and the lock that guards them."""
+
     def __init__(self) -> None:
-        self.totals = dict.fromkeys(Counters._fields, 0)
+        self.by_name = dict.fromkeys(Counters._fields, 0)
         self.renew_lock()
 
     def renew_lock(self) -> None:
         self.lock = threading.Lock()
 
 
-_TALLY = _Tally()
-os.register_at_fork(after_in_child=_TALLY.renew_lock)  # another thread may hold it at that moment
+_TOTALS = _Totals()
+os.register_at_fork(after_in_child=_TOTALS.renew_lock)  # another thread may hold it at that moment
 
 
 def count(name: _Name, amount: int = 1) -> None:
-    with _TALLY.lock:
-        _TALLY.totals[name] += amount
+    """Add to one of the counters."""
+    with _TOTALS.lock:
+        _TOTALS.by_name[name] += amount
 
 
 def counters() -> Counters:
@@ -50,9 +53,16 @@ def counters() -> Counters:
     Returns
     -------
     Counters
-        `files_opened` counts the opens of local files, and `requests` and `retries` those to servers.
-        `bytes_read` counts stored bytes, of metadata and of data. `chunks_decoded` counts the storage chunks
-        that went through the direct reader, and `fallbacks` the reads that went through h5py.
+        A named tuple. Subtract an earlier one to see what was done in between.
+
+        - `files_opened`: the opens of local files.
+        - `requests`: the requests to servers.
+        - `bytes_read`: the stored bytes, of metadata and of data.
+        - `chunks_decoded`: the storage chunks that went through the direct reader.
+        - `fallbacks`: the reads that went through h5py.
+        - `retries`: the requests that were sent again.
+
+        The workers of a cluster count for themselves; `client.run(hs.counters)` asks them.
 
     Examples
     --------
@@ -62,5 +72,5 @@ def counters() -> Counters:
     >>> (hs.counters() - before).chunks_decoded
     2
     """
-    with _TALLY.lock:
-        return Counters(**_TALLY.totals)
+    with _TOTALS.lock:
+        return Counters(**_TOTALS.by_name)

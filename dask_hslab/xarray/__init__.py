@@ -1,4 +1,9 @@
-"""The xarray front end. It needs the extra `xarray`, and importing it gives xarray's objects `.hslab`."""
+"""The xarray front end. It needs the extra `xarray`, and importing it gives xarray's objects `.hslab`.
+
+There are three ways in. `backend` is the engine "hslab", `archives` has `open_mfdataset`, and `accessor` has
+the statistics. The first two turn a group of the model into a Dataset with `datasets.group_dataset`, whose
+lazy variables are the views of `arrays`. `blocks` makes dask arrays of those.
+"""
 
 from . import accessor as accessor
 
