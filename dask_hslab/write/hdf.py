@@ -21,9 +21,10 @@ from ..hints import resolve_hints
 from ..manifest.model import Variable
 from ..read.progress import Report
 from ..storage.targets import target_of
+from .frames import OldRecords, attributes_of_fields
 from .hdf_options import checked_options
 from .hdf_variables import NEEDED_TO_APPEND, appended_variable, new_variable
-from .inputs import Input, as_input
+from .inputs import Input, as_input, of_frame
 from .outputs import Output
 from .planning import Reopen, plan_file
 from .pytables import index_folder, marks_of_outdated_indexes
@@ -218,7 +219,12 @@ def _add_dense(additions: _Additions, old: Writer | None, path: str, given: Inpu
     axis = request.append_axis
     if old and axis is not None and (dataset := old.describe(path)):
         known = old.attributes(path, NEEDED_TO_APPEND)
-        additions.variables[path] = appended_variable(given, request.attrs, dataset, known, axis)
+        attrs = request.attrs
+        if given.frame is not None:
+            records = OldRecords(dataset.dtype, old.attributes(path, attributes_of_fields(dataset.dtype)))
+            given = of_frame(given.subject, given.frame, records)
+            attrs = {**given.attributes, **attrs}
+        additions.variables[path] = appended_variable(given, attrs, dataset, known, axis)
         additions.group_attrs |= old.inspect(partial(marks_of_outdated_indexes, table=path))
         return
     variable = new_variable(given, request.attrs, request.options, axis)

@@ -26,6 +26,7 @@ from ..manifest.types import is_text
 from ..read.graph import automatic_origins, to_dask
 from ..read.view import View
 from .datasets import storable
+from .frames import OldRecords, columns_by_name, is_data_frame, plain_columns
 
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic)
 
@@ -43,6 +44,7 @@ class Input:
     chunks: tuple[int, ...] | bool | None = None  # True leaves them to h5py
     filters: tuple[Filter, ...] = ()
     unwritten: Any = None  # what the source holds where it was never written
+    frame: Any = None  # the DataFrame, if the array is its records
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,6 +105,8 @@ def as_input(subject: str, given: Any, look_ahead: bool) -> Input:
     """With `look_ahead`, a dask array counts as masked if any that it is computed from is."""
     if isinstance(given, Slab):
         return _of_slab(subject, given)
+    if is_data_frame(given):
+        return of_frame(subject, given.compute() if is_dask_collection(given) else given)
     labelled = hasattr(given, "dims") and hasattr(given, "data") and hasattr(given, "attrs")  # of xarray
     array = _as_array(subject, given.data if labelled else given)
     like = meta_from_array(array) if isinstance(array, da.Array) else array
@@ -121,6 +125,12 @@ def as_input(subject: str, given: Any, look_ahead: bool) -> Input:
         ]
         found = found.as_masked() if any("MaskedArray" in str(kind) for kind in kinds) else found
     return replace(found, chunks=_chunks_for(array))
+
+
+def of_frame(subject: str, frame: Any, old: OldRecords | None = None) -> Input:
+    """If the records are for a dataset that exists, the attributes are those that change."""
+    columns, attributes = plain_columns(subject, frame, old)
+    return Input(subject, _records(subject, columns, len(frame)), attributes, frame=frame)
 
 
 def _chunks_for(array: da.Array) -> tuple[int, ...] | bool | None:
@@ -245,7 +255,7 @@ def _as_array(subject: str, given: Any) -> Any:
     if is_dask_collection(given):
         return _as_array(subject, given.compute())
     if hasattr(given, "columns"):
-        return _records(subject, given)
+        return _records(subject, columns_by_name(subject, given), len(given))
     if isinstance(given, list | tuple) and not all(
         issubclass(kind, _SCALARS) for kind in set(map(type, given))
     ):
@@ -292,14 +302,9 @@ def _sequences(subject: str, given: Sequence[Any]) -> NDArray[Any]:
     return elements
 
 
-def _records(subject: str, table: Any) -> NDArray[Any]:
-    index = getattr(table, "index", None)
-    if index is not None and (any(index.names) or not np.array_equal(index, np.arange(len(index)))):
-        table = table.reset_index()
-    if len(set(map(str, table.columns))) < len(table.columns):
-        raise ValueError(f"{subject}: some columns have the same name")
-    columns = {str(name): _as_array(subject, table[name]) for name in table.columns}
-    records = np.empty(len(table), [(name, storable(column.dtype)) for name, column in columns.items()])
+def _records(subject: str, given: Mapping[str, Any], length: int) -> NDArray[Any]:
+    columns = {name: _as_array(subject, column) for name, column in given.items()}
+    records = np.empty(length, [(name, storable(column.dtype)) for name, column in columns.items()])
     for name, column in columns.items():
         fill = np.nan if column.dtype.kind == "f" else None
         packing = Packing(f"the column {name!r} of {subject}", records.dtype[name], fill=fill)

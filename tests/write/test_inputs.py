@@ -130,8 +130,9 @@ def test_a_data_frame_becomes_records(tmp_path):
     with h5py.File(path) as file:
         assert file["plain"][0].tolist() == (2**60 + 1, 0.5, "ä".encode(), True)
         assert file["indexed"].dtype.names == ("kind", "id", "e", "ok")
-    with pytest.raises(ValueError, match=r"column 'n'.*masked"):
-        hs.to_hdf(path, "holes", pd.DataFrame({"n": pd.array([1, None], "Int64")}))
+    hs.to_hdf(path, "holes", pd.DataFrame({"n": pd.array([1, None], "Int64")}))
+    with h5py.File(path) as file:
+        assert file["holes"]["n"].tolist() == [1, file["holes"].attrs["n:_FillValue"]]
 
 
 def test_strings_that_are_not_utf8_keep_their_bytes(write, tmp_path):
