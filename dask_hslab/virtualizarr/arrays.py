@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,9 @@ from .attributes import as_json
 from .fills import choose_fill
 from .filters import codecs_for
 from .objects import StoreFile
+
+if TYPE_CHECKING:
+    from zarr.core.metadata import ArrayV3Metadata
 
 _MOST_CHUNKS = 10**8  # a manifest has 32 bytes for each, written or not
 
@@ -63,17 +67,30 @@ def manifest_array(variable: Variable) -> ManifestArray:
     if stored.dtype.kind == "b":
         attributes["dtype"] = "bool"
 
-    metadata = create_v3_array_metadata(
+    element = np.array(fill.element, dtype).tobytes()
+    metadata = _metadata(shape, variable.dim_names, dtype, chunks.shape, chunks.filters, element)
+    assert isinstance(stored.file, StoreFile)
+    return ManifestArray(metadata.update_attributes(attributes), _manifest(stored.file.url, chunks, grid))
+
+
+@lru_cache(maxsize=256)
+def _metadata(
+    shape: tuple[int, ...],
+    dims: tuple[str, ...],
+    dtype: np.dtype[Any],
+    chunks: tuple[int, ...],
+    filters: tuple[Filter, ...],
+    fill: bytes,
+) -> ArrayV3Metadata:
+    """The files of an archive are alike, and Zarr takes longer over this than we do over a file."""
+    return create_v3_array_metadata(
         shape=shape,
         data_type=dtype,
-        chunk_shape=chunks.shape,
-        fill_value=fill.element,
-        codecs=codecs_for(chunks.filters, math.prod(chunks.shape) * dtype.itemsize),
-        attributes=attributes,
-        dimension_names=variable.dim_names,
+        chunk_shape=chunks,
+        fill_value=np.frombuffer(fill, dtype)[0],
+        codecs=codecs_for(filters, math.prod(chunks) * dtype.itemsize),
+        dimension_names=dims,
     )
-    assert isinstance(stored.file, StoreFile)
-    return ManifestArray(metadata, _manifest(stored.file.url, chunks, grid))
 
 
 def _beside_fill_value(variable: Variable, fill_value: Any) -> dict[str, Any]:
