@@ -62,7 +62,8 @@ class Column:
 
     @property
     def token(self) -> str:
-        inputs = [(elements.view.token, elements.field, elements.item) for elements in self.inputs]
+        """All that decides its values, but for the views, which many columns may share."""
+        inputs = [(elements.field, elements.item) for elements in self.inputs]
         return f"{self.name!r}{inputs}{self.meaning}{self.encoding}{self.is_nullable}"
 
     def to_arrow(self, rows: Mapping[View, NDArray[Any]]) -> pa.Array:

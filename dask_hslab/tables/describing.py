@@ -40,14 +40,14 @@ def column_of(
     values: Elements,
     attributes: Mapping[str, Any],
     *,
-    netcdf_fill: bool = False,
+    is_netcdf: bool = False,
     nan_is_missing: bool = False,
     known_meaning: Meaning | None = None,
 ) -> Column:
     """Describe a column by the CF conventions. `known_meaning` replaces what the type of its items says."""
     sample = values.pick(np.empty((0, *values.view.shape[1:]), values.view.dtype))
     stored, axes = sample.dtype, sample.shape[1:]
-    encoding = _encoding(subject, stored, attributes, netcdf_fill)
+    encoding = _encoding(subject, stored, attributes, is_netcdf)
     if values.field is not None and is_text(stored):  # within a record, such strings are bytes
         encoding = replace(encoding, placeholders=tuple(map(encode, encoding.placeholders)))
     decoded = stored if encoding.unpacked is None else encoding.unpacked
@@ -61,7 +61,7 @@ def column_of(
         elif marked_as in ("bool", "boolean") and decoded.kind in "iu":
             meaning = Numbers(np.dtype(bool))
         elif is_string(stored):
-            in_characters = stored == "S1" and bool(axes) and axes[-1] > 0
+            in_characters = is_netcdf and stored == "S1" and bool(axes) and axes[-1] > 0
             meaning = text_in_encoding(text_in(attributes, "_Encoding"), in_characters=in_characters)
             if in_characters:
                 axes = axes[:-1]

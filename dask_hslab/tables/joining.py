@@ -45,16 +45,18 @@ class Part:
     @cached_property
     def token(self) -> str:
         tokens = [column.token for column in self.columns.values()]
+        tokens += [view.token for view in self._views()]
         return hashlib.sha256(f"{tokens!a}{self.index!a}".encode()).hexdigest()
+
+    def _views(self) -> list[View]:
+        views = [elements.view for column in self.columns.values() for elements in column.inputs]
+        return list(dict.fromkeys(views))
 
     def partition_lengths(self) -> Sequence[int]:
         """Cut as for an array whose elements are whole rows, along the chunks of the widest column."""
-        row_costs = {}
-        for column in self.columns.values():
-            for view, _, _ in column.inputs:
-                row_costs[view] = view.element_cost() * math.prod(view.shape[1:])
-        if not (row_costs and self.length):
-            return [self.length]
+        if not self.length:
+            return [0]
+        row_costs = {view: view.element_cost() * math.prod(view.shape[1:]) for view in self._views()}
         widest = max(row_costs, key=row_costs.__getitem__)
         budget = replace(widest.budget(None), itemsize=max(sum(row_costs.values()), 1))
         return auto_sizes([Axis(Runs(0, self.length))], [widest.source.grid(0)], budget, {})[0]

@@ -108,7 +108,7 @@ def _column_of_dataset(
         dataset.subject,
         Elements(view_of(dataset, settings)),
         as_h5py_shows(dataset.attrs),
-        netcdf_fill=has_netcdf_fill(dataset),
+        is_netcdf=has_netcdf_fill(dataset),
         nan_is_missing=nan_is_missing,
     )
 

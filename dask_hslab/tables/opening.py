@@ -49,8 +49,8 @@ def from_table(
     --------
     >>> hs.to_hdf("run.h5", {"events/energy": [1.5, 4.0, 2.5], "events/kind": ["mu", "e", "mu"]})
     >>> events = hs.from_table("run.h5", "events")
-    >>> events.groupby("kind")["energy"].sum().compute().to_dict()
-    {'mu': 4.0, 'e': 4.0}
+    >>> events[events["kind"] == "mu"]["energy"].compute().to_dict()
+    {0: 1.5, 2: 2.5}
     """
     from .frames import to_dask_frame  # a stream needs neither pandas nor dask's frames
 
