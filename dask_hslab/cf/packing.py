@@ -90,7 +90,7 @@ class Packing:
         if self.narrow is not None or self._renumbers():
             return False
         plain = Encoding(native(self.dtype))
-        ours, theirs = (replace(each or plain, unpacked=None) for each in (self.encoding, self.given))
+        ours, theirs = (replace(side or plain, unpacked=None) for side in (self.encoding, self.given))
         checks_members = self.encoding is not None and self.given is None and enum_members(self.dtype)
         return np.can_cast(dtype, self.dtype, "equiv") and ours == theirs and not checks_members
 
@@ -131,7 +131,7 @@ class Packing:
         )
 
     def _has_the_same_scale(self, dtype: np.dtype[Any]) -> bool:
-        scales = [each and (each.compared, each.factor, each.offset) for each in (self.encoding, self.given)]
+        scales = [side and (side.compared, side.factor, side.offset) for side in (self.encoding, self.given)]
         return np.can_cast(dtype, self.dtype, "equiv") and scales[0] == scales[1]
 
     def _cast(
@@ -277,7 +277,7 @@ def _without(mask: Any, exempt: Any) -> Any:
 
 
 def _why_missing(element: Any, encoding: Encoding) -> str:
-    if not any(element == each for each in encoding.placeholders):
+    if not any(element == mark for mark in encoding.placeholders):
         return "is outside the valid range, and would read back as missing; mask it, or change that attribute"
     if isinstance(element, np.generic) and is_netcdf_fill(element):
         return (
@@ -333,7 +333,7 @@ def _encoding(
             subject, native(dtype), attributes, netcdf_fill=netcdf_fill, valid_range=False
         )
     # NaN reads back as NaN, whether or not it is called missing.
-    return replace(encoding, placeholders=tuple(each for each in encoding.placeholders if each == each))
+    return replace(encoding, placeholders=tuple(mark for mark in encoding.placeholders if mark == mark))
 
 
 def check_kinds(subject: str, given: np.dtype[Any], stored: np.dtype[Any]) -> None:

@@ -81,8 +81,7 @@ def save(
         return _LazyWrite(last_key, _with_task(graph, last_key, last, [*own.weights, *shard_keys]))  # type: ignore[no-untyped-call]
 
     weights = own.weights | {key: size for tasks in building for key, size in tasks.weights.items()}
-    contents = [content for file in (plan, *shards) for content in file.contents]
-    arrays: list[Any] = [array for content in contents for array in (content.array, content.head)]
+    arrays: list[Any] = [content.array for file in (plan, *shards) for content in file.contents]
     lazy = list(filter(is_dask_collection, arrays))
     graph = lazy[0].__dask_optimize__(graph, list(weights)) if lazy else graph
     scheduler = None

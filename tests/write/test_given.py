@@ -150,7 +150,8 @@ def test_groups_with_their_own_time_grow_apart_from_the_first_step_on(tmp_path):
         hs.to_netcdf(days(100 + day, 1), path, group="gauge", append_dim="time")
         hs.to_netcdf(days(day, 1)[["sst"]].drop_vars("time"), path, group="bare", append_dim="time")
     np.testing.assert_array_equal(xr.load_dataset(path, group="gauge").time, days(100, 2).time)
-    assert xr.load_dataset(path, group="bare").sizes["time"] == 2
+    for engine in "netcdf4", "h5netcdf", "hslab":
+        assert xr.load_dataset(path, group="bare", engine=engine).sst.shape == (2, 5)
 
 
 @pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])

@@ -22,7 +22,7 @@ from ...cf.packing import Packing, check_kinds, packing_for, stored_encoding
 from ...cf.refusals import JoinError
 from ...hints import Settings
 from ...manifest.model import Group, GroupMember, Variable
-from ...manifest.types import is_string, native, text_of
+from ...manifest.types import enum_members, is_string, native, text_of
 from ...read.joining import whole_view
 from ...xarray.arrays import lazy_data
 from ..datasets import storable
@@ -189,7 +189,8 @@ def _as_numbers(
     packing = packing_for(subject, dtype, attributes, source, netcdf_fill=not to_compare, fills_nan=True)
     packing = with_missing_times(packing, data.dtype, attributes)
     as_read = variable.encoding.get("dtype")  # where xarray keeps the members of an enum
-    packing = replace(packing, given_dtype=as_read if isinstance(as_read, np.dtype) else variable.dtype)
+    is_enum = isinstance(as_read, np.dtype) and enum_members(as_read)
+    packing = replace(packing, given_dtype=as_read if is_enum else variable.dtype)
     if to_compare and packing.fill is None:
         packing = replace(packing, fill=default_fill(dtype))
     elements = map_elements(packing.pack, data, dtype)
@@ -231,7 +232,7 @@ def _check_order(subject: str, stored: xr.Variable, elements: NDArray[Any]) -> N
     """Refuse times that do not lie beyond the file's, as those of a job that is run twice."""
     encoding = packing_for(subject, stored.dtype, stored.attrs, netcdf_fill=True).encoding
     assert encoding is not None
-    old, new = (encoding.unpack(each[~_is_missing(encoding, each)]) for each in (stored.values, elements))
+    old, new = (encoding.unpack(side[~_is_missing(encoding, side)]) for side in (stored.values, elements))
     if not (old.size and new.size):
         return
     backwards = old.size > 1 and np.all(old[1:] < old[:-1])
