@@ -30,7 +30,7 @@ def test_lazy_scalar_strings_are_whole(tmp_path, form, text):
     [
         ("seconds since 1970-01-01", (1_600_000_000_000 + 1001 * np.arange(200)) / 1000),
         ("days since 1850-01-01", (1_440_000 + np.arange(200)) / 24),
-        ("days since 2000-01-01", np.arange(200) / 10),
+        ("days since 2000-01-01", np.arange(-100, 100) / 10),
         ("hours since 1-1-1 00:00:0.0", 17_500_000 + 6.0 * np.arange(9)),
     ],
 )

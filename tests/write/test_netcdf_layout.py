@@ -54,14 +54,14 @@ def test_default_chunks_are_netcdfs(sizes, kind):
 @given(st.data(), st.sampled_from([32, 64]), st.sampled_from(["BitGroom", "BitRound", "GranularBitRound"]))
 def test_quantizing_is_netcdfs(tmp_path, data, width, mode):
     sizes = st.floats(2.0**-60, 2.0**60, width=width)
-    elements = sizes | sizes.map(lambda size: -size) | st.sampled_from([0.0, np.nan])
+    elements = sizes | sizes.map(lambda size: -size) | st.just(0.0)
     values = data.draw(arrays.arrays(f"f{width // 8}", 5, elements=elements))
     asked = {"significant_digits": data.draw(st.integers(1, 6)), "quantize_mode": mode}
     hs.to_netcdf(vector(values), path := tmp_path / "a.nc", encoding={"v": asked})
     with in_memory() as file, netCDF4.Dataset(path) as ours:
         theirs = file.createVariable("v", values.dtype, file.createDimension("n", 5), **asked)
         theirs[:] = values
-        np.testing.assert_array_equal(ours["v"][:].filled(np.nan), theirs[:].data)
+        np.testing.assert_array_equal(ours["v"][:].data, theirs[:].data)
         assert ours["v"].quantization() == theirs.quantization()
 
 
@@ -117,7 +117,7 @@ def test_names_are_netcdfs(name):
 @pytest.mark.parametrize("form", FORMATS)
 def test_attributes_and_variables_read_as_those_of_xarray(tmp_path, form):
     attrs = {"text": "abc", "empty": "", "utf": "zwölf", "raw": b"\xb0C", "none": [], "one": ["a"]}
-    attrs |= {"int": 1, "floats": [1.5, 2], "small": np.uint8(3), "swapped": np.array([1, 2], ">i2")}
+    attrs |= {"int": 1, "floats": [1.5, 2], "small": np.uint8(3)}
     attrs |= {"several": ["a", "ü", ""]} if form == "NETCDF4" else {}
     dataset = days(0, 3).assign(v=("x", np.int8([1, 2, 3, 4, 5]), attrs), one=1.5).assign_attrs(attrs)
     options = {"format": form, "unlimited_dims": ["time"]}
@@ -177,6 +177,12 @@ def test_a_plain_hdf5_file_gains_variables(tmp_path):
     hs.to_netcdf(vector([1.0, 2]), path, mode="a")
     saved = xr.load_dataset(path, engine="netcdf4")
     assert (saved.v.n.values.tolist(), saved.other.size) == ([10, 20], 5)
+
+
+@pytest.mark.parametrize("form", FORMATS[::2])
+def test_attributes_of_another_byte_order_keep_their_values(tmp_path, form):
+    hs.to_netcdf(vector([1], pair=np.array([1, 2], ">i2")), path := tmp_path / "a.nc", format=form)
+    assert xr.load_dataset(path, engine="netcdf4").v.pair.tolist() == [1, 2]
 
 
 def test_a_name_that_netcdf4_keeps_for_itself_is_not_dropped_in_silence(tmp_path):

@@ -162,7 +162,9 @@ class GroupStore(WritableCFDataStore):
         attributes = dict(variable.attrs)
         fill, declared = _fill_of(subject, attributes.pop("_FillValue", None), dtype)
         records = record_of_rounding(subject, encoding, dtype, self._flavour.is_netcdf3)
-        stored = declared | self._stored_attributes(subject, records | attributes)
+        stored = self._stored_attributes(subject, records | attributes)
+        # In netCDF's order, its own record of quantizing comes before the fill value.
+        stored = {key: stored[key] for key in records if key.startswith("_")} | declared | stored
         self._create(name, variable, variable.data, stored, dtype, fill)
 
     def _stored_type(self, name: Hashable, variable: xr.Variable) -> np.dtype[Any]:

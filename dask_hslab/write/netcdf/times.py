@@ -104,10 +104,12 @@ class TimeCoder(NamedTuple):
         The float of a round time comes first, since that is the one that a file will have had.
         """
         step = self.clock.step
-        nearest = whole + rest / step
+        nearest = _as_floats(whole, rest, step)
         if not rest.any():
             return nearest
-        candidates = [whole + np.rint(rest / unit) * unit / step for unit in (_SECOND, 10**6, 10**3)]
+        candidates = [
+            _as_floats(whole, np.rint(rest / unit) * unit, step) for unit in (_SECOND, 10**6, 10**3)
+        ]
         candidates += [nearest, np.nextafter(nearest, np.inf), np.nextafter(nearest, -np.inf)]
         best, is_settled = nearest.copy(), rest == 0
         for floats in candidates:
@@ -174,6 +176,12 @@ class TimeCoder(NamedTuple):
             raise ValueError(
                 f"{self.subject}: the time {times[hits][0]} {cause} the units {self.clock.units!r}"
             )
+
+
+def _as_floats(whole: NDArray[np.int64], rest: NDArray[Any], step: int) -> NDArray[np.float64]:
+    """Before the origin, count towards it. Else a time just before it would lose most of its digits."""
+    borrowed = (whole < 0) & (rest != 0)
+    return np.asarray((whole + borrowed) + (rest - borrowed * step) / step)
 
 
 def same_clock(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
