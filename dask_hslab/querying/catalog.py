@@ -28,8 +28,8 @@ from ..read.anndata import JoinedColumn, join_columns
 from ..read.fields import dataset_of_fields
 from ..read.joining import describe_all, make_view
 from ..read.view import View
-from .columns import Column, item_conversions
-from .nodes import RAGGED
+from .columns import DatasetNode, item_conversions
+from .nodes import RAGGED, Kind
 from .parsing import Mistake, UnknownNameError
 
 _VALUE_OPTIONS = ("mask", "placeholder", "scale", "dtype")
@@ -41,124 +41,174 @@ class Catalog:
     """The files of a query. It opens each dataset once, and checks that all have the same samples."""
 
     def __init__(self, source: Any, group: str, options: Mapping[str, Any]) -> None:
-        for name in options.keys() - _OPTIONS:
-            raise TypeError(f"query() has no option {name!r}{near_matches(name, _OPTIONS)}")
+        for name in options:
+            if name not in _OPTIONS:
+                raise TypeError(f"query() has no option {name!r}{near_matches(name, _OPTIONS)}")
         if not isinstance(group, str):
             raise TypeError(f"group is a str, not {type(group).__name__}")
         self.settings = resolve_hints(options.get("hints"))
         given = {name: options[name] for name in _VALUE_OPTIONS if options.get(name) is not None}
         self._options = replace(ValueOptions(mask=True, scale=True), **given)
-        self._axis, self._stack = options.get("axis", 0), options.get("stack", False)
+        self._axis = options.get("axis", 0)
+        self._stack = options.get("stack", False)
         self._missing_sources = options.get("missing_sources", "raise")
         self._groups = self._locate(source, group, options.get("storage_options"))
-        others = len(self._groups) - 1
-        self.subject = repr(self._groups[0].tree.file.path) + f" and {others} more" * bool(others)
-        self._open = functools.cache(self._open_everywhere)
-        self._lengths: tuple[str, list[int]] | None = None
-        self._held: dict[int, ValueError | None] = {}  # for each placeholder, why no dataset so far holds it
-        self.columns: dict[str, Column] = {}
 
-    def _locate(self, source: Any, group: str, storage_options: Any) -> list[Location]:
+        self.subject = repr(self._groups[0].tree.file.path)
+        if len(self._groups) > 1:
+            self.subject += f" and {len(self._groups) - 1} more"
+        self.columns: dict[str, DatasetNode] = {}  # those that were named so far
+        self._open = functools.cache(self._open_everywhere)
+        # The path of the first column, and its samples in each file.
+        self._lengths: tuple[str, list[int]] | None = None
+        # By the number of a placeholder: why no dataset so far holds it, or None once one does.
+        self._misfits: dict[int, ValueError | None] = {}
+
+    def _locate(self, source: Any, group: str, storage_options: Mapping[str, Any] | None) -> list[Location]:
+        """Return the group in which names are looked up, in each file."""
         if isinstance(source, list | tuple) and source:
-            return [place for item in source for place in self._locate(item, group, storage_options)]
-        # The default must not lead from an open group back to the root.
-        own = group_of(source)
-        source, group = (source, group) if own is None else (own, "" if group == "/" else group)
+            locations = []
+            for item in source:
+                locations += self._locate(item, group, storage_options)
+            return locations
+        open_group = group_of(source)
+        if open_group is not None:
+            source = open_group
+            if group == "/":  # the default must not lead from an open group back to the root
+                group = ""
         return locate(source, group, self.settings, storage_options, self._missing_sources)
 
-    def find(self, names: Sequence[tuple[str, int]]) -> tuple[Column, int]:
+    def find(self, names: Sequence[tuple[str, int]]) -> tuple[DatasetNode, int]:
         """Follow dotted names, each with its position, to a column. Also return how many that took."""
-        path, start = "", names[0][1]
+        _, start = names[0]
+        path, opened, used = self._follow_groups(names)
+        datasets = opened.values
+        if not (datasets[0].source.shape or self._stack):
+            raise Mistake(start, f"{path!r} is a scalar, so it has no axis of samples")
+
+        key = path
+        while fields := datasets[0].source.dtype.names:
+            if used == len(names):
+                raise Mistake(start, f"{path!r} holds records; name a field{near_matches('', fields)}")
+            name, at = names[used]
+            if name not in fields:
+                problem = f"{path!r} has no field {name!r}{near_matches(name, fields)}"
+                raise Mistake(at, problem, UnknownNameError)
+            datasets = [dataset_of_fields(dataset, name, self._options.relied_on) for dataset in datasets]
+            key += f"\0{name}"
+            used += 1
+
+        if key not in self.columns:
+            self.columns[key] = self._column(start, path, opened._replace(values=datasets))
+        return replace(self.columns[key], at=start), used
+
+    def _follow_groups(self, names: Sequence[tuple[str, int]]) -> tuple[str, JoinedColumn, int]:
+        """Return the path to the values that the first names lead to, those values, and how many it took."""
+        path = ""
         for used, (name, at) in enumerate(names, 1):
             path = posixpath.join(path, name)
             try:
                 members, opened = self._open(path)
             except KeyError as error:
                 tree, top = self._groups[0]
-                problem = error.args[0].removeprefix(f"{where(tree.file.path, posixpath.join(top, path))}: ")
-                raise Mistake(at, problem, UnknownNameError) from None
-            if opened and (used == len(names) or names[used][0] not in members):
-                break
-        else:
-            raise Mistake(at, f"{path!r} is a group; name a dataset in it after a dot")
-        datasets, key = opened.values, path
-        if not (datasets[0].source.shape or self._stack):
-            raise Mistake(start, f"{path!r} is a scalar, so it has no axis of samples")
-        while known := datasets[0].source.dtype.names:
-            if used == len(names):
-                raise Mistake(start, f"{path!r} holds records; name a field{near_matches('', known)}")
-            name, at = names[used]
-            if name not in known:
-                problem = f"{path!r} has no field {name!r}{near_matches(name, known)}"
-                raise Mistake(at, problem, UnknownNameError)
-            datasets = [dataset_of_fields(each, name, self._options.relied_on) for each in datasets]
-            key, used = f"{key}\0{name}", used + 1
-        if key not in self.columns:
-            self.columns[key] = self._column(start, path, opened._replace(values=datasets))
-        return replace(self.columns[key], at=start), used
+                subject = where(tree.file.path, posixpath.join(top, path))
+                raise Mistake(at, error.args[0].removeprefix(f"{subject}: "), UnknownNameError) from None
+            # One of AnnData's columns is a group too, whose members may be named.
+            leads_on = used < len(names) and names[used][0] in members
+            if opened and not leads_on:
+                return path, opened, used
+        raise Mistake(at, f"{path!r} is a group; name a dataset in it after a dot")
 
     def check_placeholders(self) -> None:
         """Refuse a placeholder that was offered to datasets, none of which can hold it."""
-        for error in filter(None, self._held.values()):
-            raise error
+        for error in self._misfits.values():
+            if error is not None:
+                raise error
 
     def _open_everywhere(self, path: str) -> tuple[Sequence[str], JoinedColumn | None]:
         """Return the members of `path` if it is a group, and its values in each file if it has any."""
         locations = [Location(tree, posixpath.join(group, path)) for tree, group in self._groups]
-        (info,) = locations[0].tree.describe([locations[0].name])
-        members = list(info.members) if isinstance(info, Group) else ()
-        if first := describe_column(locations[0]):
-            columns = [first, *map(describe_column, locations[1:])]
-            for (tree, name), column in zip(locations, columns, strict=True):
-                if type(column) is not type(first):
-                    kind = type(first).__name__.lower()
-                    raise ValueError(f"{where(tree.file.path, name)}: it is not {kind}, as in the first file")
-            return members, join_columns(list(filter(None, columns)), self.settings)
-        return members, None if isinstance(info, Group) else JoinedColumn(describe_all(locations), [])
+        (described,) = locations[0].tree.describe([locations[0].name])
+        members = list(described.members) if isinstance(described, Group) else []
+        first = describe_column(locations[0])
+        if first is None:
+            if isinstance(described, Group):
+                return members, None
+            return members, JoinedColumn(describe_all(locations), masks=[])
 
-    def _column(self, at: int, path: str, opened: JoinedColumn) -> Column:
+        columns = [first]
+        for location in locations[1:]:
+            column = describe_column(location)
+            if column is None or type(column) is not type(first):
+                subject = where(location.tree.file.path, location.name)
+                kind = type(first).__name__.lower()
+                raise ValueError(f"{subject}: it is not {kind}, as in the first file")
+            columns.append(column)
+        return members, join_columns(columns, self.settings)
+
+    def _column(self, at: int, path: str, opened: JoinedColumn) -> DatasetNode:
+        """Work out what a dataset's values mean, and join its files."""
         datasets, masks, categories = opened
-        first, stored = datasets[0], datasets[0].source.dtype
-        item = None if is_text(stored) else variable_item(stored)  # of a sequence of variable length
-        element = stored if item is None else native(np.dtype(item))
-        text = item is None and is_string(element)
-        if not (text or element.kind in "biuf"):
+        first = datasets[0]
+        item = _sequence_item(first.source.dtype)
+        element = first.source.dtype if item is None else item
+        is_textual = item is None and is_string(element)
+        if not (is_textual or element.kind in "biuf"):
             raise Mistake(at, f"{path!r} holds {element}; a query works on real numbers and strings")
-        if categories is None:
-            classes = None if text else self._classes(first, element)
-            options = self._applicable(first, element, plain=not (text or classes))
-        else:  # they are stored as numbers, but the numbers mean nothing
-            text, classes, options = True, dict(enumerate(categories)), ValueOptions()
 
-        if item is None:
-            view = self._join(datasets, options)
-        else:
-            heeded = [*PACKING] if options.scale else []  # by `inner`
-            heeded += [*PLACEHOLDERS, *VALID_RANGE] if options.mask else []
-            view = self._join([_without(dataset, heeded) for dataset in datasets], ValueOptions())
-        end_to_end = not self._stack and self._axis % len(view.shape) == 0
-        lengths = [dataset.source.shape[0] if end_to_end else 1 for dataset in datasets]
-        self._check_lengths(at, path, lengths if end_to_end else [view.shape[0]])
-        inner, shape = None, view.shape[1:]
+        classes = None
+        if categories is not None:  # they are stored as numbers, but the numbers mean nothing
+            is_textual = True
+            classes = dict(enumerate(categories))
+        elif not is_textual:
+            classes = self._classes(first, element)
+        is_plain = not (is_textual or classes)
+        options = ValueOptions()
+        if categories is None:
+            options = self._applicable(first, element, is_plain)
+
+        join = self._join if item is None else self._join_sequences
+        view = join(datasets, options)
+        lengths = self._count_samples(at, path, datasets, view)
+        shape = view.shape[1:]
+        inner = None
         if item is not None:
-            inner, shape = item_conversions(datasets, lengths, element, options), shape + RAGGED
+            inner = item_conversions(datasets, lengths, item, options)
+            shape += RAGGED
             if len(inner.conversions) > 1 and self._axis % len(view.shape):
                 raise Mistake(at, f"the files of {path!r} differ in their attributes, so join them on axis 0")
 
         dtype = (inner or view).dtype
-        if not text and dtype.kind not in "biuf":
-            raise Mistake(at, f"a query works on real numbers and strings, not on dtype={dtype}")
-        return Column(
+        return DatasetNode(
             at=at,
-            kind="text" if text else "truth" if dtype.kind == "b" else "number",
+            kind="text" if is_textual else _kind_of_numbers(dtype, at),
             shape=shape,
             classes=classes,
             precision=dtype if dtype.kind == "f" and dtype.itemsize < 8 else None,
-            clock=None if text or classes else _clock(first, options),
+            clock=_clock(first, options) if is_plain else None,
             view=view,
             inner=inner,
             missing=self._join(masks, ValueOptions(dtype=bool)) if masks else None,
         )
+
+    def _join_sequences(self, datasets: list[Variable], options: ValueOptions) -> View:
+        """Join sequences of variable length as stored. The options are applied to their items later."""
+        applied_later: list[str] = []
+        if options.scale:
+            applied_later += PACKING
+        if options.mask:
+            applied_later += [*PLACEHOLDERS, *VALID_RANGE]
+        return self._join([_without(dataset, applied_later) for dataset in datasets], ValueOptions())
+
+    def _count_samples(self, at: int, path: str, datasets: list[Variable], view: View) -> list[int]:
+        """Check the samples against the first column's, and return how many each dataset adds to the view."""
+        is_end_to_end = not self._stack and self._axis % len(view.shape) == 0
+        if not is_end_to_end:
+            self._check_lengths(at, path, [view.shape[0]])
+            return [1] * len(datasets)
+        lengths = [dataset.source.shape[0] for dataset in datasets]
+        self._check_lengths(at, path, lengths)
+        return lengths
 
     def _join(self, datasets: list[Variable], options: ValueOptions) -> View:
         return join_datasets(datasets, options, self.settings, self._axis, self._stack)
@@ -170,52 +220,79 @@ class Catalog:
         names = [text_of(name) for name in np.ravel(dataset.attrs.get("class_names", ())).tolist()]
         if not names or not all(isinstance(name, str) for name in names):
             return None
-        # With a flag or a score for each class, the names are those of positions, and not of values.
-        source = dataset.source
-        per_class = len(names) > 1 and source.shape[0 if self._stack else 1 :][-1:] == (len(names),)
-        if per_class and not source.dtype.hasobject:
-            count = 1 + _GLIMPSE // max(math.prod(source.shape[1:]), 1)
-            first = make_view([dataset], ValueOptions(), self.settings).index(slice(count))
-            if element.kind in "bf" or np.isin(first.read(), (0, 1)).all():
-                return None
+        if self._has_one_for_each_class(dataset, len(names)):
+            return None  # the names are those of positions, and not of values
         return dict(enumerate(names))
 
-    def _applicable(self, dataset: Variable, element: np.dtype[Any], plain: bool) -> ValueOptions:
-        """Leave out the options that are meant for other datasets. `plain` are numbers without names."""
+    def _has_one_for_each_class(self, dataset: Variable, class_count: int) -> bool:
+        """Tell whether a sample has a flag or a score for each class, and not labels."""
+        source = dataset.source
+        sample_shape = source.shape if self._stack else source.shape[1:]
+        if class_count < 2 or sample_shape[-1:] != (class_count,) or source.dtype.hasobject:
+            return False
+        row_count = 1 + _GLIMPSE // max(math.prod(source.shape[1:]), 1)
+        first_rows = make_view([dataset], ValueOptions(), self.settings).index(slice(row_count))
+        return source.dtype.kind in "bf" or bool(np.isin(first_rows.read(), (0, 1)).all())
+
+    def _applicable(self, dataset: Variable, element: np.dtype[Any], is_plain: bool) -> ValueOptions:
+        """Leave out the options that are meant for other datasets. Plain are numbers without names."""
         options = self._options
         if options.placeholder is not None:
-            items, fitting = items_of(options.placeholder), []
-            for number, item in enumerate(items):
-                if isinstance(item, str | bytes) == is_string(element):
-                    try:
-                        read_encoding(
-                            dataset.subject,
-                            element,
-                            as_h5py_shows(dataset.attrs),
-                            scale=False,
-                            placeholder=item,
-                        )
-                    except ValueError as error:
-                        self._held.setdefault(number, error)
-                    else:
-                        self._held[number] = None
-                        fitting.append(item)
-            options = replace(
-                options, placeholder=fitting if fitting or not items else None, mask=options.mask or True
-            )
-        if not plain:
+            placeholders = self._fitting_placeholders(dataset, element)
+            options = replace(options, placeholder=placeholders, mask=options.mask or True)
+        if not is_plain:
             return replace(options, mask=bool(options.mask), dtype=None)
-        decodes = options.dtype is not None and np.dtype(options.dtype).kind in "SUT"
-        return replace(options, dtype=None) if decodes else options
+        if options.dtype is not None and np.dtype(options.dtype).kind in "SUT":
+            return replace(options, dtype=None)
+        return options
+
+    def _fitting_placeholders(self, dataset: Variable, element: np.dtype[Any]) -> list[Any] | None:
+        """Return the placeholders that a dataset can hold. With None, its attributes decide."""
+        offered = items_of(self._options.placeholder)
+        fitting = []
+        for number, placeholder in enumerate(offered):
+            if isinstance(placeholder, str | bytes) != is_string(element):
+                continue
+            try:
+                attributes = as_h5py_shows(dataset.attrs)
+                read_encoding(dataset.subject, element, attributes, scale=False, placeholder=placeholder)
+            except ValueError as error:
+                self._misfits.setdefault(number, error)
+            else:
+                self._misfits[number] = None
+                fitting.append(placeholder)
+        if offered and not fitting:
+            return None
+        return fitting
 
     def _check_lengths(self, at: int, path: str, lengths: list[int]) -> None:
         """Compare file by file: equal totals would still pair the wrong samples."""
-        first, expected = self._lengths = self._lengths or (path, lengths)
+        if self._lengths is None:
+            self._lengths = path, lengths
+        first, expected = self._lengths
         for place, ours, theirs in zip(self._groups, lengths, expected, strict=False):
             if ours != theirs:
-                within = f" in {place.tree.file.path!r}" * (len(lengths) > 1)
+                within = f" in {place.tree.file.path!r}" if len(lengths) > 1 else ""
                 counts = f"{path!r} has {ours} samples, and {first!r} has {theirs}"
                 raise Mistake(at, f"the first axes differ in length{within}: {counts}")
+
+
+def _sequence_item(stored: np.dtype[Any]) -> np.dtype[Any] | None:
+    """Return the type of the items, if the elements are sequences of variable length."""
+    if is_text(stored):
+        return None
+    item = variable_item(stored)
+    if item is None:
+        return None
+    return native(np.dtype(item))
+
+
+def _kind_of_numbers(dtype: np.dtype[Any], at: int) -> Kind:
+    if dtype.kind == "b":
+        return "truth"
+    if dtype.kind in "iuf":
+        return "number"
+    raise Mistake(at, f"a query works on real numbers and strings, not on dtype={dtype}")
 
 
 def _without(dataset: Variable, names: Sequence[str]) -> Variable:
@@ -227,4 +304,6 @@ def _clock(dataset: Variable, options: ValueOptions) -> Clock | None:
     if not options.scale and any(name in dataset.attrs for name in SCALING):
         return None
     clock = clock_of(dataset.attrs)
-    return clock if clock and clock.calendar else None
+    if clock and clock.calendar:
+        return clock
+    return None

@@ -18,13 +18,14 @@ from ..manifest.model import Variable
 from ..manifest.types import is_text, native, text_of
 from ..read.view import View
 from ..selection.chunks import touched
-from ..selection.patterns import Indices
+from ..selection.patterns import Indices, Pattern
 from ..selection.selection import Selection
-from .nodes import RAGGED, Node
-from .vectors import Values, bounds_of
+from .nodes import RAGGED, QueryNode
+from .vectors import SampleBatch, bounds_of
 
 # Guesses at the bytes of a variable-length element, to put terms in order.
-_STRING_COST, _SEQUENCE_COST = 32, 256
+_STRING_COST = 32
+_SEQUENCE_COST = 256
 _decoded = np.frompyfunc(text_of, 1, 1)
 
 
@@ -49,23 +50,30 @@ class ItemConversions(NamedTuple):
         if len(self.conversions) == 1:
             return self.conversions[0].apply(np.ascontiguousarray(items))
         starts = rows.searchsorted(self.firsts)
-        borders = np.append(starts if bounds is None else bounds[starts], len(items))
-        values, mask = np.empty(items.shape, self.dtype), np.zeros(items.shape, bool)
+        if bounds is not None:
+            starts = bounds[starts]
+        borders = np.append(starts, len(items))
+        values = np.empty(items.shape, self.dtype)
+        mask = np.zeros(items.shape, bool)
         for number in np.flatnonzero(np.diff(borders)).tolist():
             span = slice(borders[number], borders[number + 1])
             values[span], missing = self.conversions[number].apply(items[span].copy())
             if missing is not None:
                 mask[span] = missing
-        return values, mask if mask.any() else None
+        if not mask.any():
+            return values, None
+        return values, mask
 
 
 def item_conversions(
     datasets: Sequence[Variable], lengths: Sequence[int], item: np.dtype[Any], options: ValueOptions
 ) -> ItemConversions:
     """Return how to convert the items of datasets that have so many samples, each by its own attributes."""
-    found, first = ItemConversions([], []), 0
+    found = ItemConversions(conversions=[], firsts=[])
+    first = 0
     for dataset, length in zip(datasets, lengths, strict=True):
-        conversion = options.conversion(item, Member(dataset.subject, as_h5py_shows(dataset.attrs), False))
+        member = Member(dataset.subject, as_h5py_shows(dataset.attrs), netcdf_fill=False)
+        conversion = options.conversion(item, member)
         if not found.conversions or conversion.token != found.conversions[-1].token:
             found.conversions.append(conversion)
             found.firsts.append(first)
@@ -73,8 +81,16 @@ def item_conversions(
     return found
 
 
+def _length_of_touched_chunks(pattern: Pattern, chunks: int | Indices) -> int:
+    """`chunks` is the length of them all, or their borders."""
+    numbers = touched(pattern, chunks).numbers
+    if isinstance(chunks, int):
+        return len(numbers) * chunks
+    return int(np.diff(chunks)[numbers].sum())
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Column(Node):
+class DatasetNode(QueryNode):
     """A dataset, or one field of it.
 
     The view converts whole elements; for the items of a sequence, `inner` does that.
@@ -87,7 +103,9 @@ class Column(Node):
 
     @cached_property
     def key(self) -> str:
-        return f"{self.view.token}{self.inner and self.inner.token!a}{self.missing and self.missing.token}"
+        inner = self.inner and self.inner.token
+        missing = self.missing and self.missing.token
+        return f"{self.view.token}{inner!a}{missing}"
 
     @cached_property
     def cost(self) -> int:
@@ -99,9 +117,7 @@ class Column(Node):
             cost = _STRING_COST if is_text(source.dtype) else _SEQUENCE_COST
         for axis, pattern in enumerate(self.view.selection.patterns[1:], 1):
             if filtered and pattern.length:
-                grid = source.grid(axis).chunks
-                chunks = touched(pattern, grid).numbers
-                cost *= len(chunks) * grid if isinstance(grid, int) else int(np.diff(grid)[chunks].sum())
+                cost *= _length_of_touched_chunks(pattern, source.grid(axis).chunks)
             else:
                 cost *= pattern.length
         return cost
@@ -110,7 +126,7 @@ class Column(Node):
     def reads(self) -> Mapping[str, int]:
         return {self.key: self.cost}
 
-    def indexed(self, key: tuple[Any, ...]) -> Column:
+    def indexed(self, key: tuple[Any, ...]) -> DatasetNode:
         shape = self.view.shape[1:]
         selection = Selection.everything(shape).index(key)  # so that errors count axes within a sample
         whole = (slice(None), *key)
@@ -121,19 +137,25 @@ class Column(Node):
             shape=selection.shape + self.shape[len(shape) :],
         )
 
-    def read(self, rows: Indices) -> Values:
+    def read(self, rows: Indices) -> SampleBatch:
         """Read the samples at ascending `rows`, of which there is at least one."""
-        first, last = int(rows[0]), int(rows[-1])
-        key = slice(first, last + 1) if last - first < len(rows) else rows
-        block, bounds = self.view.index(key).read_block(), None
+        first = int(rows[0])
+        last = int(rows[-1])
+        has_gaps = last - first >= len(rows)
+        key = rows if has_gaps else slice(first, last + 1)
+        block = self.view.index(key).read_block()
+        bounds = None
         if self.shape == RAGGED:
             sequences = block.tolist()
             bounds = bounds_of(list(map(len, sequences)))
             block = np.concatenate(sequences)
             block = block.astype(native(block.dtype), copy=False)
+        elif self.shape:
+            block = block.reshape(len(rows), math.prod(self.shape))
         else:
-            block = block.reshape((len(rows), math.prod(self.shape)) if self.shape else len(rows))
-        data, mask = np.ma.getdata(block), np.ma.getmask(block)
+            block = block.reshape(len(rows))
+        data = np.ma.getdata(block)
+        mask = np.ma.getmask(block)
         if self.missing:
             mask = mask | self.missing.index(key).read_block().reshape(data.shape)
         missing = mask if isinstance(mask, np.ndarray) else None
@@ -141,4 +163,4 @@ class Column(Node):
             data, missing = self.inner.apply(data, rows, bounds)
         if data.dtype.kind == "S":
             data = _decoded(data)
-        return Values(data, missing, bounds)
+        return SampleBatch(data, missing, bounds)

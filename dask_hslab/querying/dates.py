@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from fractions import Fraction
 
-from .nodes import Constant, Node, constant
+from .nodes import Constant, QueryNode, constant
 from .parsing import QUOTE_THE_DATE, Mistake
 
 
-def period_of(date: Constant, time: Node) -> tuple[Constant, Constant]:
+def period_of(date: Constant, time: QueryNode) -> tuple[Constant, Constant]:
     """Return the numbers at which a date starts and ends, as `time` counts. The end is not within it."""
     assert time.clock
     try:

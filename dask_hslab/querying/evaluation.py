@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..selection.blocks import Sizes
+from ..selection.blocks import Sizes, spans_of
 from ..selection.patterns import Indices
 from ..selection.selection import Selection
 from . import operators
-from .columns import Column
-from .nodes import Constant, Node, Operation, Reduction
+from .columns import DatasetNode
+from .nodes import Constant, Operation, QueryNode, SampleReduction
 from .parsing import Expression
-from .vectors import Flags, Values, concatenate, reduce
+from .vectors import Flags, SampleBatch, concatenate, reduce
 
 # The elements that are worked on at once, so that what is widened stays small and in the CPU's cache.
 _PIECE = 2**19
@@ -31,7 +31,7 @@ class Program:
     `tiles` has the sizes in which to cut the samples of the columns that do not fit a block.
     """
 
-    root: Node
+    root: QueryNode
     expression: Expression
     shape: tuple[int]
     tiles: Mapping[str, tuple[Sizes, ...]]
@@ -44,7 +44,9 @@ class Program:
         selection = Selection.everything(self.shape).index(key)
         rows = selection.patterns[0].listed()
         with self.expression.explaining(), np.errstate(all="ignore"):
-            flags = _Block(self).where(True, self.root, rows) if len(rows) else np.zeros(0, bool)
+            flags = np.zeros(0, bool)
+            if len(rows):
+                flags = _BlockEvaluator(self).where(True, self.root, rows)
         return selection.arrange(flags)
 
     def __dask_tokenize__(self) -> str:
@@ -53,52 +55,73 @@ class Program:
 
 class _Remembered(NamedTuple):
     rows: Indices
-    values: Values
+    values: SampleBatch
 
 
-class _Block:
-    """Rows are ascending sample numbers, and never empty."""
+class _BlockEvaluator:
+    """Evaluates nodes on the samples of one block, and remembers what it read for the terms that follow.
+
+    Rows are ascending sample numbers, and never empty.
+    """
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._memory: dict[Any, _Remembered] = {}
-        self._held = 0
+        self._memory: dict[Hashable, _Remembered] = {}
+        self._held = 0  # the bytes in `_memory`
 
-    def where(self, truth: bool, node: Node, rows: Indices) -> Flags:
+    def where(self, truth: bool, node: QueryNode, rows: Indices) -> Flags:
         """Tell for which rows `node` is `truth`. Asking no more lets an unknown term settle a sample too."""
-        function = node.function if isinstance(node, Operation) else None
-        if function is operators.negation:
-            return self.where(not truth, node.operands[0], rows)
-        if function not in (operators.conjunction, operators.disjunction):
-            flags = operators.known_as(truth, self._values(node, rows))
-            return flags if len(flags) == len(rows) else flags.repeat(len(rows))
-        needs_all = truth == (function is operators.conjunction)
+        if isinstance(node, Operation):
+            if node.function is operators.negation:
+                return self.where(not truth, node.operands[0], rows)
+            if node.function is operators.conjunction:
+                return self._where_terms(truth, node.operands, rows, needs_all=truth)
+            if node.function is operators.disjunction:
+                return self._where_terms(truth, node.operands, rows, needs_all=not truth)
+        flags = operators.known_as(truth, self._values(node, rows))
+        if len(flags) == len(rows):
+            return flags
+        return flags.repeat(len(rows))
+
+    def _where_terms(
+        self, truth: bool, terms: tuple[QueryNode, ...], rows: Indices, needs_all: bool
+    ) -> Flags:
+        """Tell for which rows all the terms are `truth`, or any. Each is asked about the undecided rows."""
         result = np.full(len(rows), not needs_all)
-        positions, undecided = np.arange(len(rows)), np.ones(len(rows), bool)
-        reads: Mapping[str, int] = {}
-        for term in node.operands:
-            worthwhile = term.may_fail or term.reads != reads or sum(reads.values()) > _CHEAP
-            if worthwhile and not undecided.all():
-                positions, rows, undecided = positions[undecided], rows[undecided], undecided[undecided]
+        positions = np.arange(len(rows))
+        undecided = np.ones(len(rows), bool)
+        last_reads: Mapping[str, int] = {}
+        for term in terms:
+            is_cheap = term.reads == last_reads and sum(last_reads.values()) <= _CHEAP
+            if (term.may_fail or not is_cheap) and not undecided.all():
+                positions = positions[undecided]
+                rows = rows[undecided]
+                undecided = undecided[undecided]
             undecided &= self.where(truth, term, rows) == needs_all
-            reads = term.reads
+            last_reads = term.reads
             if not undecided.any():
                 break
         result[positions[undecided]] = needs_all
         return result
 
-    def _values(self, node: Node, rows: Indices) -> Values:
+    def _values(self, node: QueryNode, rows: Indices) -> SampleBatch:
         if isinstance(node, Constant):
             return node.values
         if isinstance(node, Operation):
             return node.apply([self._values(operand, rows) for operand in node.operands])
-        if (values := self._recall(node.key, rows)) is None:
-            assert isinstance(node, Column | Reduction)
-            values = node.read(rows) if isinstance(node, Column) else self._reduce(node, rows)
-            self._remember(node.key, _Remembered(rows, values))
+        values = self._recall(node.key, rows)
+        if values is not None:
+            return values
+        if isinstance(node, DatasetNode):
+            values = node.read(rows)
+        else:
+            assert isinstance(node, SampleReduction)
+            values = self._reduce(node, rows)
+        self._remember(node.key, _Remembered(rows, values))
         return values
 
-    def _recall(self, key: Any, rows: Indices) -> Values | None:
+    def _recall(self, key: Hashable, rows: Indices) -> SampleBatch | None:
+        """Return the values at `rows`, if they are all remembered."""
         if key not in self._memory:
             return None
         known, values = self._memory[key]
@@ -107,48 +130,68 @@ class _Block:
         positions = known.searchsorted(rows)
         if not np.array_equal(known.take(positions, mode="clip"), rows):
             return None
-        return values if len(rows) == len(known) else values.take(positions)
+        if len(rows) == len(known):
+            return values
+        return values.take(positions)
 
-    def _remember(self, key: Any, entry: _Remembered) -> None:
+    def _remember(self, key: Hashable, entry: _Remembered) -> None:
         """Keep the newest entry, and as many before it as fit in twice the block size."""
         if stale := self._memory.pop(key, None):
             self._held -= stale.values.data.nbytes
         self._held += entry.values.data.nbytes
         while self._memory and self._held > 2 * self._program.block_size:
-            self._held -= self._memory.pop(next(iter(self._memory))).values.data.nbytes
+            oldest = next(iter(self._memory))
+            self._held -= self._memory.pop(oldest).values.data.nbytes
         self._memory[key] = entry
 
-    def _reduce(self, node: Reduction, rows: Indices) -> Values:
+    def _reduce(self, node: SampleReduction, rows: Indices) -> SampleBatch:
         hows = ("sum", "count") if node.how == "mean" else (node.how,)
-        totals: list[Values] = []
-        for tile in self._tiles(node.operands[0]):
-            pieces = [[reduce(how, piece) for how in hows] for piece in self._pieces(tile, rows)]
-            parts = list(map(concatenate, zip(*pieces, strict=True)))
-            totals = list(map(_combine, hows, totals, parts)) if totals else parts
-        result = operators.calculate("/", *totals) if node.how == "mean" else totals[0]
-        return result if len(result.data) == len(rows) else result.at(np.zeros(len(rows), int))
+        tiles = self._tiles(node.operands[0])
+        totals = self._reduce_tile(hows, next(tiles), rows)
+        for tile in tiles:
+            parts = self._reduce_tile(hows, tile, rows)
+            totals = list(map(_combine, hows, totals, parts))
+        result = totals[0]
+        if node.how == "mean":
+            result = operators.calculate("/", *totals)
+        if len(result.data) == len(rows):
+            return result
+        return result.at(np.zeros(len(rows), int))  # one value stood for all samples
 
-    def _tiles(self, node: Node) -> Iterator[Node]:
+    def _reduce_tile(self, hows: tuple[str, ...], tile: QueryNode, rows: Indices) -> list[SampleBatch]:
+        """Reduce the same elements in each of these ways."""
+        results: dict[str, list[SampleBatch]] = {how: [] for how in hows}
+        for piece in self._pieces(tile, rows):
+            for how in hows:
+                results[how].append(reduce(how, piece))
+        return [concatenate(results[how]) for how in hows]
+
+    def _tiles(self, node: QueryNode) -> Iterator[QueryNode]:
+        """Yield the parts of its samples in which `node` is read, which most often is one."""
         tiles = self._program.tiles
-        sizes = next((tiles[leaf.key] for leaf in _inputs(node) if leaf.key in tiles), None)
-        if sizes is None:
+        tiled = [
+            tiles[leaf.key] for leaf in _inputs(node) if isinstance(leaf, DatasetNode) and leaf.key in tiles
+        ]
+        if not tiled:
             yield node
             return
-        spans = (itertools.pairwise((0, *itertools.accumulate(along))) for along in sizes)
-        for box in itertools.product(*spans):
+        for box in itertools.product(*map(spans_of, tiled[0])):
             yield node.indexed(tuple(itertools.starmap(slice, box)))
 
-    def _pieces(self, node: Node, rows: Indices) -> Iterator[Values]:
+    def _pieces(self, node: QueryNode, rows: Indices) -> Iterator[SampleBatch]:
         """Read what `node` needs once, and yield its elements a few samples at a time."""
         inputs = {leaf.key or leaf: self._values(leaf, rows) for leaf in _inputs(node)}
         elements = max(1, *(values.data.size for values in inputs.values()))
-        step = max(1, min(_PIECE, self._program.block_size // 8) * len(rows) // elements)
+        at_once = min(_PIECE, self._program.block_size // 8)
+        step = max(1, at_once * len(rows) // elements)
         for start in range(0, len(rows), step):
             values = _piece(node, inputs, start, start + step)
-            yield values if node.shape else values.at(np.s_[:, None])
+            if not node.shape:
+                values = values.at(np.s_[:, None])
+            yield values
 
 
-def _inputs(node: Node) -> Iterator[Node]:
+def _inputs(node: QueryNode) -> Iterator[QueryNode]:
     """Yield the columns and the single values from which the elements of `node` are calculated."""
     if isinstance(node, Operation) and node.shape:
         for operand in node.operands:
@@ -157,13 +200,15 @@ def _inputs(node: Node) -> Iterator[Node]:
         yield node
 
 
-def _piece(node: Node, inputs: Mapping[Any, Values], start: int, stop: int) -> Values:
+def _piece(node: QueryNode, inputs: Mapping[Hashable, SampleBatch], start: int, stop: int) -> SampleBatch:
+    """Calculate the elements of `node` for some samples of its `inputs`."""
     if isinstance(node, Operation) and node.shape:
         return node.apply([_piece(operand, inputs, start, stop) for operand in node.operands])
     return inputs[node.key or node].window(start, stop)
 
 
-def _combine(how: str, first: Values, second: Values) -> Values:
+def _combine(how: str, first: SampleBatch, second: SampleBatch) -> SampleBatch:
     """Merge the reductions of two parts of the same samples."""
-    pairs = concatenate([first, second]).at(np.arange(2 * len(first.data)).reshape(2, -1).T)
+    side_by_side = np.arange(2 * len(first.data)).reshape(2, -1).T
+    pairs = concatenate([first, second]).at(side_by_side)
     return reduce("sum" if how == "count" else how, pairs)

@@ -53,11 +53,15 @@ class Mistake(Exception):
     """A problem at character `at`. Users see it as `kind`, once `Expression.explaining` has placed it."""
 
     def __init__(self, at: int, problem: str, kind: type[ValueError] = ValueError) -> None:
-        self.at, self.problem, self.kind = at, problem, kind
+        self.at = at
+        self.problem = problem
+        self.kind = kind
 
 
 @dataclass(frozen=True, slots=True)
 class Expression:
+    """What the user typed."""
+
     text: str
     subject: str  # names the files, for people
 
@@ -78,22 +82,17 @@ class Expression:
             raise Mistake(at, f"syntax error: {error.msg}{_advice(outline[at:])}") from None
         except (RecursionError, MemoryError):
             raise Mistake(indent, TOO_DEEP) from None
-        pending: list[tuple[ast.AST, int]] = [(tree, 0)]
-        while pending:
-            node, depth = pending.pop()
-            if isinstance(node, ast.expr):
-                node.col_offset, node.end_col_offset = node.col_offset + indent, _end(node) + indent
-                if depth > DEEPEST:
-                    raise Mistake(node.col_offset, TOO_DEEP)
-            pending += ((child, depth + 1) for child in ast.iter_child_nodes(node))
+        _shift_and_check_depth(tree, indent)
         return tree
 
     def name(self, node: ast.Name | ast.Attribute) -> tuple[str, int]:
         """Return the last name in `node` as it was typed, and its position."""
-        start = _end(node) - len(node.id if isinstance(node, ast.Name) else node.attr)
+        outlined = node.id if isinstance(node, ast.Name) else node.attr
+        start = _end(node) - len(outlined)
         return self.text[start : _end(node)].replace("``", "`"), start
 
     def string(self, node: ast.Constant) -> str:
+        """Return the value of a string literal, which the outline has blanked."""
         try:
             literal = ast.parse(f"({self.text[node.col_offset : _end(node)]})", mode="eval").body
         except (SyntaxError, ValueError) as error:
@@ -119,14 +118,38 @@ class Expression:
     def _locate(self, at: int) -> tuple[str, str]:
         """Return a position in words, and its line with a caret below."""
         lines = self.text[:at].split("\n")
-        before, after = lines[-1], self.text[at:].partition("\n")[0].rstrip()
-        place = f"line {len(lines)}, " * ("\n" in self.text) + f"column {len(before) + 1}"
-        before = "..." * (len(before) > _CONTEXT) + printable(before[-_CONTEXT:])
-        after = printable(after[:_CONTEXT]) + "..." * (len(after) > _CONTEXT)
-        width = sum(
-            1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in before
-        )
-        return place, f"    {before}{after}\n    {' ' * width}^"
+        before = lines[-1]
+        after = self.text[at:].partition("\n")[0].rstrip()
+        place = f"column {len(before) + 1}"
+        if "\n" in self.text:
+            place = f"line {len(lines)}, {place}"
+        if len(before) > _CONTEXT:
+            before = f"...{before[-_CONTEXT:]}"
+        if len(after) > _CONTEXT:
+            after = f"{after[:_CONTEXT]}..."
+        before = printable(before)
+        padding = " " * _width_on_screen(before)
+        return place, f"    {before}{printable(after)}\n    {padding}^"
+
+
+def _width_on_screen(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    combining = sum(unicodedata.combining(character) != 0 for character in text)
+    return len(text) + wide - combining
+
+
+def _shift_and_check_depth(tree: ast.expr, indent: int) -> None:
+    """Add the blanks that were stripped to each position. This does not recurse, as a tree may be deep."""
+    pending: list[tuple[ast.AST, int]] = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if isinstance(node, ast.expr):
+            node.col_offset += indent
+            node.end_col_offset = _end(node) + indent
+            if depth > DEEPEST:
+                raise Mistake(node.col_offset, TOO_DEEP)
+        for child in ast.iter_child_nodes(node):
+            pending.append((child, depth + 1))
 
 
 def _end(node: ast.expr) -> int:
@@ -135,10 +158,15 @@ def _end(node: ast.expr) -> int:
 
 def _advice(rest: str) -> str:
     """Return the end of the message for a syntax error at the start of `rest`."""
-    token = match[0] if (match := _TOKEN.match(rest)) else ""
+    match = _TOKEN.match(rest)
+    if match is None:
+        return ""
+    token = match[0]
     if token in _HABITS and not rest.startswith(("==", "!=")):
         return f"; use {_HABITS[token]}"
-    return "; a name that is not an identifier goes in backticks" * (token.isidentifier() or token.isalnum())
+    if token.isidentifier() or token.isalnum():
+        return "; a name that is not an identifier goes in backticks"
+    return ""
 
 
 def _outline(text: str) -> str:
@@ -150,20 +178,23 @@ def _outline(text: str) -> str:
 
     def outline(match: re.Match[str]) -> str:
         nonlocal depth
-        piece, kind = match[0], match.lastgroup
+        piece = match[0]
+        kind = match.lastgroup
+        inside = "_" * (len(piece) - 2)
         if kind == "string":
-            return f"'{'_' * (len(piece) - 2)}'" if len(piece) > 2 else piece
+            return f"'{inside}'" if inside else piece  # '' before a quote would open a long string
         if kind == "name":
-            return f" {'_' * (len(piece) - 2)} "
+            return f" {inside} "
         if kind == "keyword":  # of no use in a query, so free to name a dataset
             return "_" * len(piece)
         if kind == "blank":
             return " " * len(piece)
         if kind == "foreign" and f"_{piece}".isidentifier():
             return "_"
-        if kind in ("foreign", "unclosed"):
-            problem = "is not allowed here" if kind == "foreign" else "opens no complete string or name"
-            raise Mistake(match.start(), f"syntax error: {piece!r} {problem}")
+        if kind == "foreign":
+            raise Mistake(match.start(), f"syntax error: {piece!r} is not allowed here")
+        if kind == "unclosed":
+            raise Mistake(match.start(), f"syntax error: {piece!r} opens no complete string or name")
         depth += 1 if kind == "opening" else -1
         if depth > DEEPEST:
             raise Mistake(match.start(), TOO_DEEP)

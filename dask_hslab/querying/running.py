@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 from collections.abc import Mapping
 from typing import Any, Literal, overload
 
@@ -11,12 +10,12 @@ import dask.array as da
 import numpy as np
 
 from ..read.progress import Report, compute
-from ..selection.blocks import Sizes, read_request
+from ..selection.blocks import Sizes, read_request, spans_of
 from ..selection.patterns import Indices
 from ..selection.selection import Selection
 from .binding import bind
 from .catalog import Catalog
-from .columns import Column
+from .columns import DatasetNode
 from .evaluation import Program
 from .parsing import Expression
 
@@ -98,18 +97,21 @@ def query(
         raise ValueError("with lazy=True nothing is computed, so there is no progress to show")
     program, sizes = _compile(Catalog(source, group, options), expression, chunks)
     if lazy:
-        name, meta = f"hslab-query-{program.token}", np.empty(0, bool)
-        flags: da.Array = da.from_array(program, (sizes,), name=name, meta=meta, asarray=False)
+        name = f"hslab-query-{program.token}"
+        flags: da.Array = da.from_array(program, (sizes,), name=name, meta=np.empty(0, bool), asarray=False)
         return flags
     return _compute(program, sizes, progress)
 
 
 def _compile(catalog: Catalog, text: str, chunks: Any) -> tuple[Program, Sizes]:
+    """Bind the expression, and choose the sizes of the blocks in which to run it."""
     expression = Expression(text, catalog.subject)
     with expression.explaining():
         root = bind(expression, catalog)
     named = list(catalog.columns.values())
-    read = list({node.key: node for node in root.walk() if isinstance(node, Column)}.values())
+    # Those that are read differ from those named: they may be indexed, and `.size` reads nothing.
+    by_key = {node.key: node for node in root.walk() if isinstance(node, DatasetNode)}
+    read = list(by_key.values())
     shape = (named[0].view.shape[0],)
     try:
         fixed, limit = read_request(chunks, Selection.everything(shape))
@@ -118,30 +120,40 @@ def _compile(catalog: Catalog, text: str, chunks: Any) -> tuple[Program, Sizes]:
     block_size = limit or catalog.settings.block_size
     sizes = fixed[0] if fixed else _auto_sizes(read or named, block_size)
     tiles = _tiles(read, sizes, block_size)
-    identity = ascii((text, [(column.key, column.classes, column.clock) for column in named], sizes, tiles))
+    meanings = [(column.key, column.classes, column.clock) for column in named]
+    identity = ascii((text, meanings, sizes, tiles))
     token = hashlib.sha256(identity.encode()).hexdigest()[:32]
-    return Program(root, expression, shape, tiles, block_size, token), sizes
+    program = Program(
+        root=root, expression=expression, shape=shape, tiles=tiles, block_size=block_size, token=token
+    )
+    return program, sizes
 
 
-def _auto_sizes(columns: list[Column], block_size: int) -> Sizes:
+def _auto_sizes(columns: list[DatasetNode], block_size: int) -> Sizes:
     """Cut between the storage chunks of the costliest column."""
     costliest = max(columns, key=lambda column: column.cost)
     view = costliest.view
     # Variable-length data is never compressed, so the files bound its size.
-    heaps = [column.view.source for column in columns if column.view.source.dtype.hasobject]
-    files = {leaf.file.path: leaf.file.size for source in heaps for leaf in source.leaves}
-    needed = max(_WORKING_BYTES, costliest.cost, sum(files.values()) // max(view.shape[0], 1))
-    limit = block_size * max(costliest.cost, 1) // needed
+    file_sizes = {}
+    for column in columns:
+        if column.view.source.dtype.hasobject:
+            for leaf in column.view.source.leaves:
+                file_sizes[leaf.file.path] = leaf.file.size
+    heap_per_sample = sum(file_sizes.values()) // max(view.shape[0], 1)
+    held_per_sample = max(_WORKING_BYTES, costliest.cost, heap_per_sample)
+    limit = block_size * max(costliest.cost, 1) // held_per_sample
     return view.blocks(f"{max(limit, 1)}B")[0]
 
 
-def _tiles(columns: list[Column], sizes: Sizes, block_size: int) -> Mapping[str, tuple[Sizes, ...]]:
+def _tiles(columns: list[DatasetNode], sizes: Sizes, block_size: int) -> Mapping[str, tuple[Sizes, ...]]:
     """Cut up the samples of the columns of which one block is too large, as when a chunk spans many."""
-    return {
-        column.key: column.view.blocks((sizes, *[f"{block_size}B"] * len(column.shape)))[1:]
-        for column in columns
-        if column.shape and column.shape == column.view.shape[1:] and max(sizes) * column.cost > block_size
-    }
+    tiles = {}
+    for column in columns:
+        has_fixed_shape = column.shape and column.shape == column.view.shape[1:]
+        if has_fixed_shape and max(sizes) * column.cost > block_size:
+            within_sample = [f"{block_size}B"] * len(column.shape)
+            tiles[column.key] = column.view.blocks((sizes, *within_sample))[1:]
+    return tiles
 
 
 def _matches(program: Program, start: int, stop: int) -> Indices:
@@ -149,8 +161,12 @@ def _matches(program: Program, start: int, stop: int) -> Indices:
 
 
 def _compute(program: Program, sizes: Sizes, progress: bool | Report) -> Indices:
-    name, held = f"hslab-matches-{program.token}", f"hslab-program-{program.token}"
-    spans = itertools.pairwise((0, *itertools.accumulate(sizes)))
-    tasks: dict[Any, Any] = {(name, number): (_matches, held, *span) for number, span in enumerate(spans)}
-    weights = dict(zip(tasks, sizes, strict=True))
-    return np.concatenate(compute({held: program, **tasks}, weights, progress, "samples"))
+    """The program is one item of the graph, so that it travels to each worker once."""
+    program_key = f"hslab-program-{program.token}"
+    name = f"hslab-matches-{program.token}"
+    graph: dict[Any, Any] = {program_key: program}
+    weights: dict[Any, int] = {}
+    for number, (start, stop) in enumerate(spans_of(sizes)):
+        graph[name, number] = (_matches, program_key, start, stop)
+        weights[name, number] = stop - start
+    return np.concatenate(compute(graph, weights, progress, "samples"))

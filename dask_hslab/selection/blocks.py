@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -254,6 +255,11 @@ def read_request(chunks: Any, selection: Selection) -> tuple[dict[int, Sizes], i
     except (TypeError, ValueError, ZeroDivisionError, OverflowError) as error:
         raise ValueError(f"chunks={chunks!r} does not fit the shape {shape}: {error}") from None
     return fixed, min(limits, default=None)
+
+
+def spans_of(sizes: Sizes) -> Iterator[tuple[int, int]]:
+    """Return the start and the stop of each block."""
+    return itertools.pairwise(itertools.accumulate(sizes, initial=0))
 
 
 def is_automatic(chunks: Any) -> bool:
