@@ -44,25 +44,54 @@ class _DatasetRead(NamedTuple):
 def cost_of(view: View, borders: Sequence[Indices]) -> Cost:
     """Return the cost of reading in blocks with these borders along each shown axis."""
     patterns = view.selection.patterns
-    total = sum(math.prod(leaf.chunk_counts) for leaf in view.source.leaves if leaf.chunks)
-    written = unwritten = 0
+    written = 0
+    unwritten = 0
     notes: dict[str | None, None] = {}
     for read in _dataset_reads(view.source, patterns, [_NO_CUTS] * len(patterns)):
         if read.stored.chunks:
-            wanted, decodes = _count_chunks(read), _count_decodes(read)
-            written, unwritten = written + decodes, unwritten + wanted - decodes
+            found = _count_decodes(read)
+            written += found
+            unwritten += _count_chunks(read) - found
             notes[slow_filter_note(read.stored.filters)] = None
     if unwritten:
         notes[f"{unwritten} of the touched chunks were never written, and read as the fill value"] = None
 
-    decodes = size = 0
+    decodes = 0
+    size = 0
     for patterns, cuts in _block_groups(view.selection, borders):
         for read in _dataset_reads(view.source, patterns, cuts):
             stored = read.stored
-            count = _count_decodes(read) if stored.chunks else 0
-            elements = count * math.prod(stored.chunks) if stored.chunks else _count_elements(read)
-            decodes, size = decodes + count, size + elements * stored.stored_itemsize
-    return Cost(total, written + unwritten, decodes, size, [note for note in notes if note])
+            if stored.chunks:
+                count = _count_decodes(read)
+                decodes += count
+                size += count * math.prod(stored.chunks) * stored.stored_itemsize
+            else:
+                size += _count_elements(read) * stored.stored_itemsize
+    return Cost(
+        total=_count_all_chunks(view.source),
+        touched=written + unwritten,
+        decodes=decodes,
+        size=size,
+        notes=[note for note in notes if note],
+    )
+
+
+def _count_all_chunks(source: Source) -> int:
+    """Count the storage chunks of a source. Of joined files, `leaves` has only one of each kind."""
+    if isinstance(source, Fields | Points):
+        return _count_all_chunks(source.source)
+    if not isinstance(source, Mosaic) or source.outline is None:
+        return sum(math.prod(leaf.chunk_counts) for leaf in source.leaves if leaf.chunks)
+    outline = source.outline
+    in_samples = [_count_all_chunks(sample) for sample in outline.samples]
+    shapes = np.delete(outline.lengths, outline.new_axes, axis=1).tolist()
+    total = 0
+    for number, sample in enumerate(outline.sample_of_each()):
+        if tuple(shapes[number]) == outline.samples[sample].shape:
+            total += in_samples[sample]
+        else:
+            total += _count_all_chunks(outline.source_of(number))
+    return total
 
 
 def _block_groups(
@@ -71,9 +100,13 @@ def _block_groups(
     """Yield patterns, with the positions at which blocks cut them. A shuffled list has one for each block."""
     options = []
     for stored, axis in enumerate(selection.axes):
-        along = borders[selection.shown.index(stored)] if stored in selection.shown else _NO_CUTS
+        along = _NO_CUTS
+        if stored in selection.shown:
+            along = borders[selection.shown.index(stored)]
         if axis.order is None:
-            options.append([(axis.pattern, np.unique(axis.length - along if axis.backwards else along))])
+            if axis.backwards:
+                along = axis.length - along
+            options.append([(axis.pattern, np.unique(along))])
         else:
             spans = itertools.pairwise(along.tolist())
             options.append([(axis.window(*span).pattern, _NO_CUTS) for span in spans])
@@ -84,6 +117,7 @@ def _block_groups(
 def _dataset_reads(
     source: Source | Missing | Reshaped, patterns: Sequence[Pattern], cuts: Sequence[Indices]
 ) -> Iterator[_DatasetRead]:
+    """Follow a read down to the stored datasets that it reaches."""
     if isinstance(source, Missing) or not all(pattern.length for pattern in patterns):
         return
     if isinstance(source, StoredDataset):
@@ -135,12 +169,15 @@ def _count_decodes(read: _DatasetRead) -> int:
     wanted = None
     if math.prod(map(count_touched, read.patterns, stored.effective_chunks)) <= _MOST_LOOKED_UP:
         wanted = combinations([touched(pattern, length).numbers for pattern, length, _ in axes])
-    index = None if stored.file.fallback_reason else stored.tree.chunk_index(stored, wanted)
+    index = None
+    if not stored.file.fallback_reason:
+        index = stored.tree.chunk_index(stored, wanted)
     if index is None or len(index.numbers) == math.prod(index.grid):
-        along = (
-            _blocks_meeting(touched(p, length).numbers, p, length, cuts).sum() for p, length, cuts in axes
-        )
-        return round(read.share * math.prod(map(int, along)))
+        count = 1
+        for pattern, length, cuts in axes:
+            numbers = touched(pattern, length).numbers
+            count *= int(_blocks_meeting(numbers, pattern, length, cuts).sum())
+        return round(read.share * count)
     written = np.unravel_index(index.numbers, index.grid)
     meetings = [_blocks_meeting(numbers, *axis) for numbers, axis in zip(written, axes, strict=True)]
     return round(read.share * int(np.prod(meetings, axis=0).sum()))
@@ -148,5 +185,7 @@ def _count_decodes(read: _DatasetRead) -> int:
 
 def _blocks_meeting(numbers: Indices, pattern: Pattern, chunk_length: int, cuts: Indices) -> Indices:
     """Return for each of these chunks along an axis the number of blocks that take anything from it."""
-    starts, stops = pattern.rank(numbers * chunk_length), pattern.rank((numbers + 1) * chunk_length)
-    return np.where(stops > starts, 1 + cuts.searchsorted(stops) - cuts.searchsorted(starts, "right"), 0)
+    starts = pattern.rank(numbers * chunk_length)
+    stops = pattern.rank((numbers + 1) * chunk_length)
+    cuts_within = cuts.searchsorted(stops) - cuts.searchsorted(starts, "right")
+    return np.where(stops > starts, cuts_within + 1, 0)

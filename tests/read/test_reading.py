@@ -221,3 +221,18 @@ def test_the_plan_counts_unwritten_chunks_apart_and_lists_none(write):
     text = str(hs.open_array(path, "x").plan(-1))
     assert "in 3 decodes" in text
     assert f"{10**9 - 3} of the touched chunks were never written" in text
+
+
+@pytest.mark.parametrize(
+    ("lengths", "stack", "expected"),
+    [
+        ([20, 20, 20, 20], False, "8 of 40 touched"),
+        ([20, 10, 30], False, "6 of 30 touched"),
+        ([20, 20, 20], True, "10 of 30 touched"),
+    ],
+)
+def test_a_plan_counts_the_chunks_of_every_joined_file(write, lengths, stack, expected):
+    paths = [
+        write(np.arange(length), f"scan{number}.h5", chunks=(2,)) for number, length in enumerate(lengths)
+    ]
+    assert expected in str(hs.open_array(paths, "x", stack=stack)[::10].plan())
