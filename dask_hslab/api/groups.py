@@ -80,6 +80,8 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
     up one member does not list the others. Links are followed. What is neither a group nor an array is no
     member: a link that leads nowhere, a named type, a netCDF dimension without values.
 
+    A group needs no closing. It may stand in a `with` statement, as h5py's files do, and stays usable after.
+
     Examples
     --------
     >>> hs.to_hdf("run.h5", "entry/data", np.arange(6), attrs={"units": "counts"})
@@ -96,6 +98,12 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenedGroup, (self._tree, self._path, self._group, self._options)
+
+    def __enter__(self) -> OpenedGroup:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
     @property
     def name(self) -> str:
@@ -196,6 +204,7 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
 
 
 Group = OpenedGroup  # the public name, which in this package is the model's
+Group.__name__ = "Group"  # as Python's own messages and the manual show it
 
 
 def _is_shown(member: GroupMember | None) -> bool:

@@ -316,7 +316,7 @@ class Slab:
     def __format__(self, specification: str) -> str:
         if not specification:
             return repr(self)
-        return _conversion(format)(self, specification)
+        return str(_conversion(format)(self, specification))
 
     def to_dask(self, chunks: Any = "auto") -> da.Array:
         """Return the selection as a dask array.

@@ -173,3 +173,19 @@ def test_names_stay_text(tmp_path):
     parser.feed(root._repr_html_())
     assert tags == {"div", "details", "summary"}
     assert all(re.match("[<├│└ ]", line) and line.isprintable() for line in repr(root).split("\n"))
+
+
+def test_a_group_stands_in_a_with_statement_and_does_not_keep_writers_out(path):
+    with hs.open_group(path) as root:
+        data = root["entry/data"]
+        assert data[0, 0] == 2
+    assert data[1, 1] == 6
+    with h5py.File(path, "r+") as file:
+        file["later"] = [1]
+    with pytest.raises(KeyError), hs.open_group(path) as root:
+        root["absent"]
+
+
+def test_pythons_messages_give_the_public_name(path):
+    with pytest.raises(TypeError, match=r"^'Group' object does not support item assignment"):
+        hs.open_group(path)["new"] = [1]
