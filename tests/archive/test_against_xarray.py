@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from hypothesis import assume, event, given, note
+from hypothesis import Phase, assume, event, given, note, settings
 from hypothesis import strategies as st
 
 import dask_hslab as hs
@@ -214,7 +214,7 @@ def without_differences(options, archive):
     return options
 
 
-@examples(200)
+@settings(examples(200), phases=[Phase.generate])  # shrinking so slow a test takes minutes
 @given(st.data(), archives(), st.sampled_from([None, None, "g/h"]))
 def test_the_result_is_xarrays(tmp_path, data, archive, group):
     paths = written(data.draw, archive, Path(tempfile.mkdtemp(dir=tmp_path)), group)
