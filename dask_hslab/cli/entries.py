@@ -249,26 +249,23 @@ def _scalar(variable: Variable, settings: Settings) -> dict[str, Any]:
 
 def _time_range(variable: Variable, settings: Settings) -> tuple[str, ...]:
     """Return the earliest and the latest time, if the dataset holds any and they can be read."""
-    from ..cf.attributes import calendar_of, text_in
+    from ..cf.attributes import text_in
     from ..cf.units import time_units
 
     units = time_units(text_in(variable.attrs, "units"))
     if not units or math.prod(variable.source.shape) > _MOST_TIMES:
         return ()
 
-    import cftime
-
+    from ..cf.clock import clock_of
     from ..cf.conversion import NOT_A_TIME
 
     try:
         counts = np.ma.compressed(_read(variable, settings, decoded=True))
         counts = counts[np.isfinite(counts) & (counts != np.int64(NOT_A_TIME))]
-        ends = [counts.min().item() * units.multiple, counts.max().item() * units.multiple]
+        ends = np.array([counts.min(), counts.max()])
     except (OSError, TypeError, ValueError):
         return ()
-    text = units.text
-    if units.step == "nanoseconds":  # which cftime lacks
-        ends, text = [end // 1000 for end in ends], f"microseconds since {units.origin}"
-    with contextlib.suppress(OverflowError, TypeError, ValueError):
-        return tuple(map(str, cftime.num2date(ends, text, calendar_of(variable.attrs))))
-    return tuple(f"{end} {text}" for end in ends)
+    if clock := clock_of(variable.attrs):
+        with contextlib.suppress(OverflowError, ValueError):
+            return tuple(map(str, clock.dates(ends)))
+    return tuple(f"{end * units.multiple} {units.text}" for end in ends.tolist())
