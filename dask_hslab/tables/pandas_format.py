@@ -24,6 +24,7 @@ from .pytables import with_whole_booleans
 from .times import Times
 
 _INDEX = "index"  # the field
+_PICKLED_NONE = "N."
 _TIME_TYPE = re.compile(r"(datetime64|timedelta64)(?:\[(s|ms|us|ns)\b.*)?")
 _TABLE_TYPES = ("appendable_frame", "appendable_series", "appendable_multiframe", "appendable_multiseries")
 
@@ -37,7 +38,7 @@ def pandas_table(location: Location, group: Group) -> StoredTable:
         )
     if table_type not in _TABLE_TYPES:
         raise RefusedError(f"{group.subject}: pandas' table type {table_type!r} is no frame or series")
-    return _PandasTable(location, group).describe(has_levels="multi" in table_type)
+    return _PandasTable(location, group).describe()
 
 
 class _PandasTable:
@@ -46,13 +47,15 @@ class _PandasTable:
         self._records = self._below("table").variable()
         self._view = view_of(with_whole_booleans(self._records), location.tree.settings)
         self._notes = notes_by_field(group)
+        has_levels = "multi" in text_in(group.attrs, "table_type")
+        self._level_names = names_in(group, "levels") if has_levels else []
         if _INDEX not in (self._view.dtype.names or ()) or len(self._view.shape) != 1:
             raise RefusedError(f"{self._records.subject}: these are not the records that pandas writes")
 
     def _below(self, *names: str) -> Location:
         return Location(self._location.tree, posixpath.join(self._location.name, *names))
 
-    def describe(self, has_levels: bool) -> StoredTable:
+    def describe(self) -> StoredTable:
         subject = self._group.subject
         places = self._places()
         names = column_names(self._group)
@@ -64,7 +67,7 @@ class _PandasTable:
                 raise RefusedError(f"{column_subject(name, subject)}: no field of the records holds it")
             columns[name] = partial(self._column, name, places[name])
 
-        if has_levels:
+        if self._level_names:
             return StoredTable(subject, columns, self._levels(names))
         level = self._notes.get(_INDEX, FieldNotes()).index_name
         name = _INDEX if level is None else level
@@ -76,7 +79,7 @@ class _PandasTable:
     def _levels(self, names: list[Hashable]) -> dict[Hashable, Hashable]:
         """The levels of a MultiIndex are stored as columns, and those without a name get a number."""
         levels: dict[Hashable, Hashable] = {}
-        for number, name in enumerate(names_in(self._group, "levels")):
+        for number, name in enumerate(self._level_names):
             if name not in names:
                 raise RefusedError(f"{self._group.subject}: no column holds the level {name!r} of the index")
             levels[name] = None if name == f"level_{number}" else name
@@ -103,17 +106,25 @@ class _PandasTable:
         with blaming(subject):
             meaning = self._meaning(field, stored)
         encoding = None
-        if stored.kind == "S":
-            placeholder = text_in(self._group.attrs, "nan_rep") if field != _INDEX else "nan"
-            encoding = Encoding(stored, (self._as_stored(placeholder),))
+        if stored.kind == "S" and (placeholder := self._missing_text(field)) is not None:
+            encoding = Encoding(stored, (placeholder.encode(self._text_encoding(), "replace"),))
         return Column(name, subject, values, meaning, encoding)
 
-    def _as_stored(self, text: str) -> bytes:
-        return text.encode(self._text_encoding(), "replace")
+    def _missing_text(self, field: str) -> str | None:
+        """Return what stands for a missing string. From pandas 3.1 on, a field that needs it has its own."""
+        group = self._group
+        if f"{field}_nan_rep" in self._records.attrs:
+            return text_in(self._records.attrs, f"{field}_nan_rep") or None
+        if field == _INDEX or "nan_rep" not in group.attrs:
+            return "nan"
+        if "mi_level_nan_rep" in {*group.attrs, *group.unreadable_attrs} and field in self._level_names:
+            return None
+        shared = text_in(group.attrs, "nan_rep")
+        return None if shared == _PICKLED_NONE else shared
 
     def _text_encoding(self) -> str:
         encoding = text_in(self._group.attrs, "encoding")
-        return "utf-8" if encoding in ("", "N.") else encoding  # the latter is a pickled None
+        return "utf-8" if encoding in ("", _PICKLED_NONE) else encoding
 
     def _meaning(self, field: str, stored: np.dtype[np.generic]) -> Meaning:
         attributes = self._records.attrs

@@ -139,7 +139,7 @@ class _FieldEncoder:
             return self._times(pd.DatetimeIndex(series) if kind == "M" else pd.TimedeltaIndex(series))
         if "dtype" in self._known and "units" in self._known:
             raise TypeError(f"{self._subject}: its type is {series.dtype}, and the field holds times")
-        is_nullable = not isinstance(series.dtype, np.dtype)
+        is_nullable = hasattr(series.dtype, "numpy_dtype")
         if is_nullable and kind in "biuf" and self._stored is None:
             self.changes["dtype"] = str(pd.array(np.zeros(0, _numpy_type(series))).dtype)
         if kind in "biu" and (is_nullable or _FILL in self._known):

@@ -18,7 +18,7 @@ def with_arrow_strings(frame):
                 with_arrow_strings(frame.index.to_frame(index=False)), names=frame.index.names
             )
         )
-    if frame.index.dtype == object:
+    if pd.api.types.is_string_dtype(frame.index.dtype):
         frame.index = frame.index.astype("string[pyarrow]")
     return frame
 

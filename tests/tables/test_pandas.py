@@ -128,6 +128,24 @@ def test_an_index_of_durations_stays_one(path):
     assert_frame(hs.from_table(path, "t"), frame)
 
 
+@pytest.mark.parametrize("options", [{}, {"data_columns": True}, {"nan_rep": "?"}])
+@pytest.mark.parametrize("index", [["k"], ["k", "n"]])
+def test_the_string_nan_is_missing_where_pandas_takes_it_so(path, index, options):
+    columns = {"k": ["nan", "?", "p"], "n": [1, 2, 3], "gaps": ["nan", None, "x"], "full": ["nan", "", "x"]}
+    check(path, pd.DataFrame(columns).set_index(index), **options)
+
+
+def test_each_field_may_have_its_own_text_for_missing_values(path):
+    """This is how pandas writes from 3.1 on."""
+    frame = pd.DataFrame({"gaps": ["nan", "_nan_"], "full": ["nan", "_nan_"]}, ["nan", "p"])
+    frame.to_hdf(path, key="t", format="table", data_columns=True)
+    with h5py.File(path, "a") as file:
+        file["t"].attrs["nan_rep"] = np.bytes_(pickle.dumps(None, 0))
+        file["t/table"].attrs.update({"gaps_nan_rep": "_nan_", "index_nan_rep": ""})
+    expected = {"index": ["nan", "p"], "gaps": ["nan", None], "full": ["nan", "_nan_"]}
+    assert arrow_table(path, "t").to_pydict() == expected
+
+
 def test_a_series_is_one_column(path):
     check(path, FRAME["s"])
 

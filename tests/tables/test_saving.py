@@ -75,6 +75,11 @@ def test_a_table_that_was_opened_is_saved_again(path, tmp_path):
     assert_frame(hs.from_table(tmp_path / "again.h5", "t"), FRAME)
 
 
+def test_a_sparse_column_is_saved_dense(path):
+    hs.to_hdf(path, "t", pd.DataFrame({"n": pd.arrays.SparseArray([0, 1])}))
+    assert_frame(hs.from_table(path, "t"), pd.DataFrame({"n": [0, 1]}))
+
+
 def test_arrows_types_of_columns(path):
     frame = FRAME[["t", "n", "text", "ok"]]
     hs.to_hdf(path, "t", frame.convert_dtypes(dtype_backend="pyarrow"))
