@@ -123,8 +123,12 @@ class _Cloner:
     def __init__(
         self, tree: Tree, file: h5py.File, original: Group, subset: Subset, request: StorageRequest
     ) -> None:
-        self._tree, self._file, self._request, self._cuts = tree, file, request, subset.cuts
-        self._top, self._members = subset.top, members_in(subset.root)
+        self._tree = tree
+        self._file = file
+        self._request = request
+        self._cuts = subset.cuts
+        self._top = subset.top
+        self._members = members_in(subset.root)
         self._whole = {moved(path, subset.top) for path in subset.asked}
         self._originals = members_in(original)
         self._outside = {
@@ -186,7 +190,8 @@ class _Cloner:
     def _add_link(self, parent: _Source, group: h5py.Group, path: str) -> None:
         """A link stays one if it leads nowhere, or to the same in the copy. Else its target is copied."""
         name = posixpath.basename(path)
-        key, own_path = encode(name), posixpath.join(parent.name, name)
+        key = encode(name)
+        own_path = posixpath.join(parent.name, name)
         with _explaining(where(parent.file.path, own_path)):
             kind = parent.id.links.get_info(key).type
             if kind == h5l.TYPE_HARD:
@@ -231,9 +236,8 @@ class _Cloner:
             self._check_same_cut(source, twin, path)
             group.id.links.create_hard(key, self._file.id, encode(twin))
         elif isinstance(source.id, h5g.GroupID):
-            self._fill_group(
-                source, group.create_group(key, track_order=objects.keeps_order(source.id)), path
-            )
+            subgroup = group.create_group(key, track_order=objects.keeps_order(source.id))
+            self._fill_group(source, subgroup, path)
         else:
             with _explaining(source.where):
                 if isinstance(source.id, h5d.DatasetID):
@@ -292,7 +296,8 @@ class _Cloner:
         shape, dtype = variable.source.shape, variable.source.dtype
         if dtype.hasobject or shape != source.id.shape:
             return False
-        stored_size, original = source.id.get_storage_size(), original_of(variable)
+        stored_size = source.id.get_storage_size()
+        original = original_of(variable)
         is_dense = stored_size * _SPARSE > math.prod(shape) * dtype.itemsize
         is_large = stored_size > _SMALL and is_dense and is_lossless(original.filters if original else ())
         # HDF5's own copy would give a dataset a nameless twin of its type.

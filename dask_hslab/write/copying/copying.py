@@ -58,21 +58,27 @@ def copy(
     path
         The path or URL of the copy.
     variables
-        The variables or groups to copy. Their coordinates come along, and all that their attributes name.
+        The variables or groups to copy. Their coordinates come along, and all that their attributes name:
+        bounds, grid mappings, meshes, the counts of ragged data. Other variables need not fit together in
+        a join. A bare name matches in every group, and `"/ocean/sst"` in one.
     sel
         For some coordinates, a label, a list of labels, or a slice that includes both ends.
     isel
-        For some dimensions, an index, a list of indices or a slice.
+        For some dimensions, an index, a list of indices or a slice. They count within what `sel` has left.
     chunks
-        For some dimensions, the length of a storage chunk, or -1 for all of it.
+        For some dimensions, the length of a storage chunk, or -1 for all of it. Along the others it stays.
     compression
-        `"gzip"`, `"zstd"`, `"bzip2"` or `"none"`. A level may follow, as in `"gzip:6"`.
+        `"gzip"`, `"zstd"` or `"bzip2"`, each after a shuffle, or `"none"`. A level may follow, as in
+        `"gzip:6"`. Every netCDF tool reads gzip; the other two need the extra `codecs` here, and plugins
+        there.
     concat_dim
-        The dimension to join files along, as in `open_mfdataset`.
+        The dimension to join files along, or a new one. They are put in order as by `open_mfdataset`, all
+        groups at once. As in `ncecat`, a new dimension becomes the unlimited one, and bounds do not get it.
     group
-        Copy only this group, which becomes the root.
+        Copy only this group, which becomes the root. What it needs from other groups moves into it, and
+        paths in attributes are corrected.
     mode
-        `"w-"` refuses a file that exists, and `"w"` replaces it.
+        `"w-"` refuses a file that exists, and `"w"` replaces it, even if it is the source.
     progress, hints, storage_options
         As in `to_hdf`. The hint `max_memory` limits what rechunking holds.
 
@@ -83,7 +89,8 @@ def copy(
     >>> hs.open_array("north.nc", "sst").read()
     array([1.5, 2.5])
     """
-    settings, compressors = resolve_hints(hints), parse_compression(compression)
+    settings = resolve_hints(hints)
+    compressors = parse_compression(compression)
     _refuse_zarr(path)
     target = target_of(path, settings, storage_options)
     if mode not in ("w", "w-"):
@@ -98,8 +105,15 @@ def copy(
     names = None if variables is None else list(variables)
     top = posixpath.normpath("/" + (group or "").lstrip("/"))
     wish = Wish(top, names, sel or {}, isel or {}, chunks or {}, concat_dim)
-    options = {"variables": names, "sel": sel, "isel": isel, "chunks": chunks, "compression": compression}
-    options |= {"concat_dim": concat_dim, "group": group}
+    for_history = {
+        "variables": names,
+        "sel": sel,
+        "isel": isel,
+        "chunks": chunks,
+        "compression": compression,
+        "concat_dim": concat_dim,
+        "group": group,
+    }
 
     output = Output(target, mode, settings)
     files = list_files(paths, target, settings, storage_options)
@@ -108,7 +122,7 @@ def copy(
         original = read_original(files, wish)
         request = StorageRequest(_chunk_lengths(original, wish.chunks), compressors)
         subset = subset_of(original, wish)
-        subset = subset._replace(root=with_history(subset.root, original.subject, options))
+        subset = subset._replace(root=with_history(subset.root, original.subject, for_history))
         _write(output, original, subset, request, progress)
     except JoinError as error:
         error.advising(OPTIONS, otherwise=_OTHERWISE if error.ways_out else "")
@@ -125,7 +139,8 @@ def _refuse_zarr(path: Any) -> None:
 
 
 def _chunk_lengths(original: Original, chunks: Mapping[str, int]) -> dict[Dimension, int]:
-    dimensions, lengths = dimensions_in(original.root), {}
+    dimensions = dimensions_in(original.root)
+    lengths = {}
     for name, length in chunks.items():
         for path in named(name, dimensions, "dimension", original.subject):
             lengths[dimensions[path]] = chunk_length(name, length)
@@ -143,8 +158,9 @@ def _write(
         with output.target.temporary() as template:
             with output.target.explaining():
                 root = clone(template, original.tree, original.root, subset, request)
-            save(plan_file(output, root, template=template), True, progress)
+            save(plan_file(output, root, template=template), compute=True, progress=progress)
         return
     root = netcdf_to_write(subset.root, subset.cuts, original.new, request, output.settings)
     is_classic = "_nc3_strict" in original.tree.describe(["/"])[0].attrs and fits_classic_model(root)
-    save(plan_file(output, root, "NETCDF4_CLASSIC" if is_classic else "NETCDF4"), True, progress)
+    format = "NETCDF4_CLASSIC" if is_classic else "NETCDF4"
+    save(plan_file(output, root, format), compute=True, progress=progress)

@@ -26,7 +26,7 @@ from .relations import Relations
 _PHONY = "phony_dim_"
 
 
-class Cuts:
+class DimensionCuts:
     """What stays of each dimension. A cut that leaves all of one, in its order, is none."""
 
     def __init__(self) -> None:
@@ -84,7 +84,12 @@ def is_phony(dimension: Dimension) -> bool:
 
 
 def cut_by_labels(
-    cuts: Cuts, relations: Relations, kept: set[str], sel: Mapping[str, Any], subject: str, settings: Settings
+    cuts: DimensionCuts,
+    relations: Relations,
+    kept: set[str],
+    sel: Mapping[str, Any],
+    subject: str,
+    settings: Settings,
 ) -> None:
     """Cut the dimensions of the `kept` variables where their coordinates have the labels."""
     for name, wanted in sel.items():
@@ -100,7 +105,7 @@ def cut_by_labels(
 
 
 def cut_by_positions(
-    cuts: Cuts, relations: Relations, kept: set[str], isel: Mapping[str, Any], subject: str
+    cuts: DimensionCuts, relations: Relations, kept: set[str], isel: Mapping[str, Any], subject: str
 ) -> None:
     """Cut dimensions at positions among those that are left. Each stays, if only with the length 1."""
     used = relations.dimensions_of(kept)
@@ -122,7 +127,9 @@ def cut_by_positions(
             cuts.narrow(dimension, positions)
 
 
-def _labelled(cuts: Cuts, path: str, coordinate: Variable, wanted: Any, settings: Settings) -> Indices:
+def _labelled(
+    cuts: DimensionCuts, path: str, coordinate: Variable, wanted: Any, settings: Settings
+) -> Indices:
     view = cuts.view(coordinate, settings)
     try:
         return indices_of(posixpath.basename(path), view, coordinate.attrs, wanted)

@@ -11,7 +11,7 @@ import numpy as np
 from ...cf.refusals import JoinError, WayOut
 from ...hints import Settings
 from ...manifest.model import Dimension, Group, Variable
-from .cutting import Cuts, is_phony
+from .cutting import DimensionCuts, is_phony
 from .geotransform import moved_transforms
 from .hdfeos import restated_lengths
 from .paths import lineage, replacing
@@ -20,7 +20,7 @@ from .relations import Bins, Relations
 from .revising import revised
 
 
-def follow(root: Group, cuts: Cuts, joined: Collection[Dimension], settings: Settings) -> Group:
+def follow(root: Group, cuts: DimensionCuts, joined: Collection[Dimension], settings: Settings) -> Group:
     """Cut the dimensions that go with those in `cuts`, and return the tree as it must be to fit them all.
 
     The files were joined along the dimensions `joined`. The variables that are returned are not yet cut.
@@ -44,7 +44,7 @@ def follow(root: Group, cuts: Cuts, joined: Collection[Dimension], settings: Set
     return replacing(root, changed)
 
 
-def _without_old_extent(variable: Variable, cuts: Cuts) -> Variable:
+def _without_old_extent(variable: Variable, cuts: DimensionCuts) -> Variable:
     variable = revised(variable, actual_range=None)
     rows = variable.attrs.get("NROWS")
     if rows is not None and rows.shape == () and rows.dtype.kind in "iu":  # of a table, in PyTables
@@ -70,7 +70,7 @@ def _refuse_joined_places(relations: Relations, joined: Collection[Dimension]) -
             )
 
 
-def _refuse_cut_places(relations: Relations, cuts: Cuts) -> None:
+def _refuse_cut_places(relations: Relations, cuts: DimensionCuts) -> None:
     for path, dimension in relations.counted_along():
         if dimension in cuts:
             raise JoinError(
@@ -96,7 +96,7 @@ def _refuse_stale_index(relations: Relations, path: str) -> None:
             )
 
 
-def _cut_twins(relations: Relations, cuts: Cuts) -> None:
+def _cut_twins(relations: Relations, cuts: DimensionCuts) -> None:
     """Links give one dataset several paths, and in each group it has that group's dimensions."""
     twins: dict[Hashable, list[Variable]] = defaultdict(list)
     for variable in relations.variables.values():
@@ -126,7 +126,7 @@ def _cut_twins(relations: Relations, cuts: Cuts) -> None:
                 )
 
 
-def _cut_alike(cuts: Cuts, dimensions: Collection[Dimension], subject: str) -> set[Dimension]:
+def _cut_alike(cuts: DimensionCuts, dimensions: Collection[Dimension], subject: str) -> set[Dimension]:
     """Give all these dimensions the cut that any of them has, and return those that had none."""
     first = next((dimension for dimension in dimensions if dimension in cuts), None)
     if first is None:
@@ -144,7 +144,7 @@ def _cut_alike(cuts: Cuts, dimensions: Collection[Dimension], subject: str) -> s
     return uncut
 
 
-def _cut_bins_with_edges(relations: Relations, cuts: Cuts, histogram: Bins) -> None:
+def _cut_bins_with_edges(relations: Relations, cuts: DimensionCuts, histogram: Bins) -> None:
     path, bins, edges = histogram
     if bins not in cuts and edges not in cuts:
         return

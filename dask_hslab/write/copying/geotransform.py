@@ -12,7 +12,7 @@ from ...cf.attributes import text_in
 from ...hints import Settings
 from ...manifest.model import Dimension, Variable
 from ...manifest.types import is_string
-from .cutting import Cuts, stored_view
+from .cutting import DimensionCuts, stored_view
 from .relations import Relations
 from .revising import revised, text_like
 
@@ -29,7 +29,7 @@ class _GridAxis(NamedTuple):
 
 
 def moved_transforms(
-    relations: Relations, cuts: Cuts, joined: Collection[Dimension], settings: Settings
+    relations: Relations, cuts: DimensionCuts, joined: Collection[Dimension], settings: Settings
 ) -> dict[str, Variable]:
     """Return the grid mappings whose transform changes.
 
@@ -84,7 +84,11 @@ def _columns_and_rows(relations: Relations, path: str) -> list[_GridAxis]:
 
 
 def _moved(
-    mapping: Variable, axes: list[_GridAxis], cuts: Cuts, joined: Collection[Dimension], settings: Settings
+    mapping: Variable,
+    axes: list[_GridAxis],
+    cuts: DimensionCuts,
+    joined: Collection[Dimension],
+    settings: Settings,
 ) -> tuple[float, ...] | None:
     try:
         numbers = [float(word) for word in text_in(mapping.attrs, _NAME).replace(",", " ").split()]

@@ -12,7 +12,7 @@ from ...hints import Settings
 from ...manifest.derived import Values
 from ...manifest.model import Dimension, Variable
 from ...manifest.types import decode, encode, is_string, is_text, text_of
-from .cutting import Cuts, stored_view
+from .cutting import DimensionCuts, stored_view
 from .relations import Relations
 
 _PART = "/HDFEOS INFORMATION/StructMetadata.{}"
@@ -20,7 +20,7 @@ _STRUCTURE = re.compile(r'(?=\b(?:Swath|Grid|Za|Point)Name\s*=\s*")')
 _FOLDERS = {"SWATHS": "Swath", "GRIDS": "Grid", "ZAS": "Za"}
 
 
-def restated_lengths(relations: Relations, cuts: Cuts, settings: Settings) -> dict[str, Variable]:
+def restated_lengths(relations: Relations, cuts: DimensionCuts, settings: Settings) -> dict[str, Variable]:
     """Return the parts of the text with the lengths that the cuts leave."""
     paths = list(itertools.takewhile(relations.variables.__contains__, map(_PART.format, itertools.count())))
     parts = [relations.variables[path] for path in paths]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -24,23 +25,22 @@ from .longitudes import Circle, is_longitude, may_be_longitude
 _ROUND_OFF = 4  # units in the last place, within which a value is its label
 _YEAR_OR_DAY = re.compile(r"\d{4}|\d{8}")
 _MOST_NAMED = 10
-_NOWHERE: Indices = np.arange(0)
 
 _Period: TypeAlias = tuple[Fraction, Fraction]  # the numbers at which a date starts, and before which it ends
 _Sides: TypeAlias = tuple[Any, Any]  # for each value, whether it is at or after a label, and at or before it
 
 
-def indices_of(name: str, view: View, attrs: Any, wanted: Any) -> Indices:
+def indices_of(name: str, view: View, attrs: Mapping[str, Any], wanted: Any) -> Indices:
     """Return where a coordinate has a label, any of a list, or those of a slice with both its ends."""
-    labels: _Names | _Numbers
+    labels: _NameLabels | _NumberLabels
     if view.dtype.kind in "OS":
-        labels = _Names(view)
+        labels = _NameLabels(view)
     elif time_units(text_in(attrs, "units")):
-        labels = _Times(view, attrs)
+        labels = _TimeLabels(view, attrs)
     elif is_longitude(attrs) or may_be_longitude(name, attrs):
-        labels = _Longitudes(view, attrs)
+        labels = _LongitudeLabels(view, attrs)
     else:
-        labels = _Numbers(view, attrs)
+        labels = _NumberLabels(view, attrs)
 
     if isinstance(wanted, slice):
         indices = labels.between(wanted.start, wanted.stop)[:: wanted.step]
@@ -48,13 +48,15 @@ def indices_of(name: str, view: View, attrs: Any, wanted: Any) -> Indices:
     else:
         listed = wanted if np.ndim(wanted) else [wanted]
         found = [(str(label), labels.between(label, label)) for label in listed]
-    for label, indices in found or [("an empty list", _NOWHERE)]:
+    if not found:
+        raise ValueError(f"nothing is at an empty list; {labels.available()}")
+    for label, indices in found:
         if not indices.size:
             raise ValueError(f"nothing is at {label}; {labels.available()}")
     return np.concatenate([indices for _, indices in found])
 
 
-class _Names:
+class _NameLabels:
     def __init__(self, view: View) -> None:
         values = view.read()
         if values.ndim == 2:
@@ -73,10 +75,10 @@ class _Names:
         return f"there is {', '.join(map(repr, self._names[:_MOST_NAMED]))}{more}"
 
 
-class _Numbers:
+class _NumberLabels:
     _KIND = "a number"
 
-    def __init__(self, view: View, attrs: Any, counts_time: bool = False) -> None:
+    def __init__(self, view: View, attrs: Mapping[str, Any], counts_time: bool = False) -> None:
         decoding = decode_for_xarray(view.subject, view.dtype, as_netcdf_shows(attrs), True, counts_time)
         self._attributes = decoding.attributes
         values = replace(view, conversion=decoding.conversion).read()
@@ -87,7 +89,8 @@ class _Numbers:
         if values.dtype.kind == "f":
             self._values = values.astype(np.float64)
             round_off = _ROUND_OFF * np.finfo(values.dtype).eps * np.abs(self._distinct).max(initial=0)
-            self._slack = float(min(round_off, np.diff(self._distinct).min(initial=np.inf) / 4))
+            least_step = np.diff(self._distinct).min(initial=np.inf)
+            self._slack = float(min(round_off, least_step / 4))
 
     def between(self, first: Any, last: Any) -> Indices:
         return self._inside(self._sides(first), self._sides(last))
@@ -132,7 +135,7 @@ def _as_number(label: Any) -> int | float | None:
         return None
 
 
-class _Longitudes(_Numbers):
+class _LongitudeLabels(_NumberLabels):
     def between(self, first: Any, last: Any) -> Indices:
         on_a_line = super().between(first, last)
         if first is None or last is None or not self._distinct.size:
@@ -152,12 +155,12 @@ class _Longitudes(_Numbers):
         )
 
 
-class _Times(_Numbers):
+class _TimeLabels(_NumberLabels):
     """A label is a date or a stored number. Digits alone can be either."""
 
     _KIND = "a date such as 2020-01-31T12:00"
 
-    def __init__(self, view: View, attrs: Any) -> None:
+    def __init__(self, view: View, attrs: Mapping[str, Any]) -> None:
         super().__init__(view, attrs, counts_time=True)
         self._clock = clock_of(self._attributes)
 
@@ -170,7 +173,8 @@ class _Times(_Numbers):
         if len(numbers) == len(ends):
             return super().between(first, last)
         if len(digits) < len(numbers):
-            self._date_sides(next(label for label in ends if _as_number(label) is None))
+            date = next(label for label in ends if _as_number(label) is None)
+            self._date_sides(date)  # if it is no date either, that is the better error
             raise ValueError(
                 f"{first} to {last} has a date at one end and a stored number at the other; write both as "
                 "dates, as in 2020-01, or both as numbers, as in 15.0"
@@ -238,8 +242,10 @@ def _spelt_as_dates(first: str | None, last: str | None) -> str:
         text = (label or "").strip()
         if len(text) == 8:
             ends.append(f"{text[:4]}-{text[4:6]}-{text[6:]}")
+        elif text:
+            ends.append(f"{text.zfill(4)}-{month}")
         else:
-            ends.append(text and f"{text.zfill(4)}-{month}")
+            ends.append("")
     return "..".join(dict.fromkeys(ends))
 
 

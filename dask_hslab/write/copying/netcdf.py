@@ -14,7 +14,7 @@ from ...manifest.model import Dimension, Group, GroupMember, Variable
 from ...manifest.types import encode, is_null, native
 from ...parsers.netcdf3.tree import NetCDF3Tree
 from ..variables import to_write
-from .cutting import Cuts
+from .cutting import DimensionCuts
 from .paths import assembled
 from .relations import Relations
 from .storing import StorageRequest, original_of
@@ -23,7 +23,7 @@ _CLASSIC_NUMBERS = {"i1", "i2", "i4", "f4", "f8"}
 
 
 def netcdf_to_write(
-    root: Group, cuts: Cuts, new: Sequence[Dimension], request: StorageRequest, settings: Settings
+    root: Group, cuts: DimensionCuts, new: Sequence[Dimension], request: StorageRequest, settings: Settings
 ) -> Group:
     """Return the tree with its cuts made. The files were stacked along the `new` dimensions."""
     relations = Relations(root)

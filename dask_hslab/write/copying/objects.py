@@ -77,21 +77,32 @@ def copy_attribute(attribute: h5a.AttrID, owner: Any, name: bytes, new_type: h5t
 
 def copy_dataset(source: h5d.DatasetID, group: Any, name: bytes, new_type: h5t.TypeID) -> h5d.DatasetID:
     """Copy a dataset without its attributes, onto a type that is named in the new file."""
-    creation, space, stored = source.get_create_plist(), source.get_space(), source.get_type().copy()
+    creation = source.get_create_plist()
+    space = source.get_space()
+    stored = source.get_type().copy()
     for number in range(creation.get_nfilters()):
         provide_filter(creation.get_filter(number)[0])
     copy = h5d.create(group, name, new_type, space, creation)
     shape = source.shape
     if shape is None or not source.get_storage_size() or has_references(source):
         return copy
-    rows = max(_STEP // max(math.prod(shape[1:]) * stored.get_size(), 1), 1)
-    for start in range(0, shape[0] if shape else 1, rows):
-        lengths = (min(rows, shape[0] - start), *shape[1:]) if shape else ()
-        if shape:
-            space.select_hyperslab((start, *[0] * len(shape[1:])), lengths)
+
+    def copy_selected(lengths: tuple[int, ...]) -> None:
         with _raw_buffer(stored, lengths) as values:
             source.read(h5s.create_simple(lengths), space, values, stored)
             copy.write(h5s.create_simple(lengths), space, values, stored)
+
+    if not shape:
+        copy_selected(())
+        return copy
+    row_shape = shape[1:]
+    row_bytes = max(math.prod(row_shape) * stored.get_size(), 1)
+    rows = max(_STEP // row_bytes, 1)
+    for start in range(0, shape[0], rows):
+        corner = (start,) + (0,) * len(row_shape)
+        lengths = (min(rows, shape[0] - start), *row_shape)
+        space.select_hyperslab(corner, lengths)
+        copy_selected(lengths)
     return copy
 
 
@@ -117,7 +128,8 @@ def copy_referring_attribute(
 
 def copy_referring_values(source: h5d.DatasetID, copy: h5d.DatasetID, moved: Callable[[Any], Any]) -> None:
     """Copy a dataset's values with each of their references `moved`."""
-    values, memory = np.zeros(copy.shape, copy.dtype), h5t.py_create(copy.dtype)
+    values = np.zeros(copy.shape, copy.dtype)
+    memory = h5t.py_create(copy.dtype)
     source.read(h5s.ALL, h5s.ALL, values, memory)
     copy.write(h5s.ALL, h5s.ALL, _with_references(values, moved), memory)
 
@@ -141,7 +153,6 @@ def link_names(group: Any) -> list[bytes]:
     """Return the names in a group, in the order of creation where the file keeps that."""
     names: list[bytes] = []
     is_tracked = group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
-    group.links.iterate(
-        names.append, idx_type=h5.INDEX_CRT_ORDER if is_tracked and len(group) else h5.INDEX_NAME
-    )
+    order = h5.INDEX_CRT_ORDER if is_tracked and len(group) else h5.INDEX_NAME
+    group.links.iterate(names.append, idx_type=order)
     return names

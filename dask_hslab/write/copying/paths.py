@@ -63,6 +63,7 @@ def visible(name: str, owner: str, paths: Container[str]) -> str | None:
     """Return the path that a name stands for in an attribute of the variable at `owner`.
 
     As in section 2.7 of the CF conventions, it is looked for in the variable's group and then in those above.
+    So is a relative path, which CF and `archive.inputs.find` follow only from the variable's own group.
     """
     for group in lineage(posixpath.dirname(owner)):
         path = posixpath.normpath(posixpath.join(group, name))

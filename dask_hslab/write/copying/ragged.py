@@ -14,7 +14,7 @@ from ...hints import Settings
 from ...manifest.derived import Values
 from ...manifest.model import Dimension, Variable
 from ...selection.patterns import Indices
-from .cutting import Cuts, stored_view
+from .cutting import DimensionCuts, stored_view
 from .relations import Relations
 from .revising import revised
 
@@ -25,7 +25,7 @@ class RaggedArrays:
     A sample stays only if its place does: its station, its profile or its cell of a grid.
     """
 
-    def __init__(self, relations: Relations, cuts: Cuts, settings: Settings) -> None:
+    def __init__(self, relations: Relations, cuts: DimensionCuts, settings: Settings) -> None:
         self._relations, self._cuts, self._settings = relations, cuts, settings
 
     def follow(self) -> dict[str, Variable]:

@@ -45,7 +45,10 @@ def with_history(root: Group, subject: str, options: Mapping[str, Any]) -> Group
     """Add the command that makes this copy to the attribute `history`."""
     line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: {COMMAND} {subject}"
     for name, value in options.items():
-        if value is not None and (text := _as_argument(value, ".." if name == "sel" else ":")):
+        if value is None:
+            continue
+        between = ".." if name == "sel" else ":"
+        if text := _as_argument(value, between):
             line += f" --{name.replace('_', '-')} {text}"
     old = root.attrs.get("history")
     if old is None or is_null(old):

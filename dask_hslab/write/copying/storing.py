@@ -14,10 +14,11 @@ from ...manifest.dataset import Filter, StoredDataset
 from ...manifest.model import Dimension, Variable
 from ..compressions import BITSHUFFLE, CHECKSUM, SHUFFLE, SZIP, is_lossless, parse_compression
 
-_SMALL_CHUNK, _LARGE_CHUNK = 4 * 2**10, 4 * 2**20
+_SMALL_CHUNK = 4 * 2**10
+_LARGE_CHUNK = 4 * 2**20
 
 
-class Storage(NamedTuple):
+class ChunksAndFilters(NamedTuple):
     chunks: tuple[int, ...] | None
     filters: tuple[Filter, ...]
 
@@ -39,36 +40,47 @@ class StorageRequest:
             return False
         return self.compressors is not None or any(dimension in self.chunks for dimension in variable.dims)
 
-    def storage(self, variable: Variable, shape: tuple[int, ...], unlimited: Sequence[bool]) -> Storage:
+    def storage(
+        self, variable: Variable, shape: tuple[int, ...], unlimited: Sequence[bool]
+    ) -> ChunksAndFilters:
         """Return how to store the copy of a variable, which has this shape."""
-        dtype, original = variable.source.dtype, original_of(variable)
+        dtype = variable.source.dtype
+        original = original_of(variable)
         filters = self._filters(original.filters if original else (), dtype)
         asked = [self.chunks.get(dimension) for dimension in variable.dims]
         own = original.chunks if original else None
-        if not shape or not (own or filters or any(asked) or any(unlimited)):
-            return Storage(None, ())
+        needs_chunks = own or filters or any(asked) or any(unlimited)
+        if not shape or not needs_chunks:
+            return ChunksAndFilters(None, ())
         if own is None or len(own) > len(shape):
             own = _default_chunks(shape, unlimited, dtype.itemsize)
         own = (1,) * (len(shape) - len(own)) + own  # for files that are stacked
         chunks = []
         for wanted, length, size, grows in zip(asked, own, shape, unlimited, strict=True):
-            if wanted:
-                length = size if wanted == -1 else wanted
-            chunks.append(max(length if grows else min(length, size), 1))
+            if wanted == -1:
+                length = size
+            elif wanted:
+                length = wanted
+            if not grows:
+                length = min(length, size)
+            chunks.append(max(length, 1))
         # szip refuses a chunk that has fewer elements than one of its blocks.
         if any(used.id == SZIP and math.prod(chunks) < used.parameters[1] for used in filters):
             filters = ()
-        return Storage(tuple(chunks), filters)
+        return ChunksAndFilters(tuple(chunks), filters)
 
     def _filters(self, own: tuple[Filter, ...], dtype: np.dtype[Any]) -> tuple[Filter, ...]:
         compressors = self.compressors
         if dtype.hasobject:  # filters see only pointers, and HDF5 now refuses a checksum on them
-            return () if compressors == () else tuple(used for used in own if used.id != CHECKSUM)
+            if compressors == ():
+                return ()
+            return tuple(used for used in own if used.id != CHECKSUM)
         if compressors is None:
             if is_lossless(own):
                 return own
             compressors = parse_compression("gzip") or ()
-        filters = [*compressors, *(used for used in own if used.id == CHECKSUM)]
+        checksums = [used for used in own if used.id == CHECKSUM]
+        filters = [*compressors, *checksums]
         if compressors and compressors[0].id != BITSHUFFLE and dtype.itemsize > 1:
             filters.insert(0, Filter(SHUFFLE, (), ""))
         return tuple(filters)
@@ -84,6 +96,8 @@ def _default_chunks(shape: tuple[int, ...], unlimited: Sequence[bool], itemsize:
     """Take whole rows as far as they fit, and along an unlimited dimension only enough to fill a page."""
     lengths: list[int] = []
     for size, grows in zip(reversed(shape), reversed(unlimited), strict=True):
-        room = (_SMALL_CHUNK if grows else _LARGE_CHUNK) // (math.prod(lengths) * max(itemsize, 1))
+        chunk_bytes = _SMALL_CHUNK if grows else _LARGE_CHUNK
+        row_bytes = math.prod(lengths) * max(itemsize, 1)
+        room = chunk_bytes // row_bytes
         lengths.append(max(min(size, room), 1))
     return tuple(reversed(lengths))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...manifest.model import Group
 from .choosing import asked_for, narrowed, needed
-from .cutting import Cuts, cut_by_labels, cut_by_positions
+from .cutting import DimensionCuts, cut_by_labels, cut_by_positions
 from .following import follow
 from .relations import Relations
 from .rooting import rooted_at
@@ -17,7 +17,7 @@ class Subset(NamedTuple):
     """The tree of the copy, whose variables are not yet cut. The paths are those in the source."""
 
     root: Group
-    cuts: Cuts
+    cuts: DimensionCuts
     top: str  # the group that has become the root
     asked: set[str]  # the variables and groups that were named
     kept: set[str]  # those, with all in them and all that they bring along
@@ -32,7 +32,7 @@ def subset_of(original: Original, wish: Wish) -> Subset:
     root = narrowed(relations, kept, top)
     if not (original.is_plain or original.joined):  # HDF5 itself copies what we cannot read
         check_complete(root)
-    cuts = Cuts()
+    cuts = DimensionCuts()
     cut_by_labels(cuts, relations, kept, wish.sel, subject, settings)
     cut_by_positions(cuts, relations, kept, wish.isel, subject)
     root = follow(root, cuts, original.joined, settings)
