@@ -49,7 +49,7 @@ class OutputDataset(NamedTuple):
     shows_fill: bool = True  # whether a chunk that is left out reads as `fill`
 
 
-class Step(Protocol):
+class LayoutStep(Protocol):
     """One change to the object `name`. Unless it `fits_any_version`, it relies on what the file held."""
 
     fits_any_version: ClassVar[bool]
@@ -64,7 +64,7 @@ class Step(Protocol):
 class Layout:
     """All that is done to a file before its data is written. A new one may start as a copy of `template`."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[LayoutStep, ...]
     is_netcdf: bool = False
     template: str | None = None
     old_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of datasets that have values

@@ -21,7 +21,7 @@ from ..storage.descriptors import KeepingOpen
 from ..storage.file import ADDRESS, SIZE
 from .compressions import CHECKSUM
 from .layouts import OutputDataset
-from .writer import Chunks
+from .writer import EncodedChunks
 
 _Chunk = tuple[Indices, int, bytes]  # its corner in the destination, its filter mask and its bytes
 
@@ -44,13 +44,13 @@ def is_stored_alike(stored: StoredDataset, destination: OutputDataset) -> bool:
     )
 
 
-def unchanged_chunks(view: View, destination: OutputDataset, corner: Sequence[int]) -> Chunks | None:
+def unchanged_chunks(view: View, destination: OutputDataset, corner: Sequence[int]) -> EncodedChunks | None:
     """Return the chunks of a view that is to lie at `corner`, or None if it has to be decoded."""
     selection = view.selection
-    in_order = selection.shown == tuple(range(len(selection.axes))) and not any(
-        axis.backwards or axis.order is not None for axis in selection.axes
-    )
-    if not (in_order and view.conversion.keeps(view.source.dtype)) or view.settings.reader == "h5py":
+    has_other_axes = selection.shown != tuple(range(len(selection.axes)))
+    if has_other_axes or any(axis.backwards or axis.order is not None for axis in selection.axes):
+        return None
+    if not view.conversion.keeps(view.source.dtype) or view.settings.reader == "h5py":
         return None
     try:
         axes = range(len(corner))
@@ -61,7 +61,8 @@ def unchanged_chunks(view: View, destination: OutputDataset, corner: Sequence[in
     rows = np.array([(0, len(data), mask) for _, mask, data in found], np.int64).reshape(-1, 3)
     rows[:, 0] = rows[:, 1].cumsum() - rows[:, 1]
     corners = np.array([at for at, _, _ in found], np.int64).reshape(-1, len(corner))
-    return Chunks(destination.name, corners, rows, np.frombuffer(b"".join(each[2] for each in found), "u1"))
+    content = b"".join(data for _, _, data in found)
+    return EncodedChunks(destination.name, corners, rows, np.frombuffer(content, "u1"))
 
 
 def check_sums(view: View) -> None:

@@ -29,7 +29,7 @@ from .lossy import spared_chunks
 from .passthrough import is_stored_alike, unchanged_chunks
 from .rechunking import BlockedArray, Box, Tasks, element_size, rechunked, shape_of, spilled_block_size
 from .spill import BlockRef, SpillStore
-from .writer import Chunks, Piece, Values
+from .writer import EncodedChunks, Piece, PlainValues
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -283,10 +283,10 @@ def _encode(
     destination: OutputDataset,
     start: tuple[int, ...],
     box: Box,
-    block: NDArray[Any] | Chunks,
+    block: NDArray[Any] | EncodedChunks,
 ) -> BlockRef:
     corner = tuple(first + span.start for first, span in zip(start, box, strict=True))
-    return store.put(block if isinstance(block, Chunks) else _piece(destination, corner, block))
+    return store.put(block if isinstance(block, EncodedChunks) else _piece(destination, corner, block))
 
 
 def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Piece:
@@ -298,8 +298,8 @@ def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[A
     ):
         return spared
     if chunks is None or fill is None or encode_fallback_reason(filters) or np.mod(corner, chunks).any():
-        return Values(name, corner, np.require(block, requirements="C"))
+        return PlainValues(name, corner, np.require(block, requirements="C"))
     rows, data = encode_chunks(block, chunks, dtype, filters, fill)
     counts = [-(-size // length) for size, length in zip(block.shape, chunks, strict=True)]
     corners = np.column_stack(np.unravel_index(rows[:, 0], counts)) * chunks + corner
-    return Chunks(name, corners, rows[:, 1:], data)
+    return EncodedChunks(name, corners, rows[:, 1:], data)

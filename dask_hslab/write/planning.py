@@ -22,7 +22,7 @@ from ..manifest.model import HIDDEN, Dimension, Group, Variable
 from ..manifest.types import native
 from . import netcdf3
 from .datasets import Blueprint
-from .layouts import Layout, OutputDataset, Step
+from .layouts import Layout, LayoutStep, OutputDataset
 from .outputs import Output
 from .pieces import Content
 from .saving import FilePlan
@@ -93,11 +93,11 @@ class _Planner:
         self._is_netcdf = format != "HDF5"
         self._has_template = has_template
         self._new: dict[str, tuple[Dimension, ...]] = {}
-        self.steps: list[Step] = []
+        self.steps: list[LayoutStep] = []
         self.contents: list[Content] = []
         self.old_shapes: dict[str, tuple[int, ...]] = {}
 
-    def take(self, step: Step) -> None:
+    def take(self, step: LayoutStep) -> None:
         self._writer.apply(step)
         self.steps.append(step)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
-import shutil
 import tempfile
 import threading
 import uuid
@@ -23,6 +22,7 @@ from typing import Any, BinaryIO, Protocol, TypeAlias
 from ..errors import HslabError
 from ..read.progress import client_of, current_scheduler
 from ..storage.targets import Target
+from .folders import remove_folder
 from .writer import Piece
 
 _READ_AT_ONCE = 8 * 2**20  # up to this size, a second copy costs less than waiting for other threads
@@ -125,9 +125,11 @@ class SpillStore:
                 except OSError:
                     self._drop_spool()  # in a lazy write, no task of ours comes after a failure
                     raise
-            if (folder := self.folder()) is None:
+            folder = self.folder()
+            if folder is None:
                 return Spilled(list(items))
-            with open(path := os.path.join(folder, uuid.uuid4().hex), "xb") as file:
+            path = os.path.join(folder, uuid.uuid4().hex)
+            with open(path, "xb") as file:
                 return Spilled(path, _dump(items, file))
 
     def _drop_spool(self) -> None:
@@ -202,14 +204,6 @@ class Pieces:
         for ref in filter(None, self.refs):
             for number in range(ref.count):
                 yield self.store.get(ref, number)
-
-
-def remove_folder(folder: str) -> None:
-    # Once it has another name, tasks that outlive a failure can add nothing to it.
-    with suppress(OSError):
-        os.rename(folder, folder + "~")
-    for path in folder + "~", folder, folder + "~":
-        shutil.rmtree(path, ignore_errors=True)
 
 
 def _create_for_lazy_write(folder: str, last_key: str) -> None:

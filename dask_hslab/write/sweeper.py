@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
-from .spill import remove_folder
+from .folders import remove_folder
 
 
 class Sweeper(SchedulerPlugin):
@@ -18,7 +18,9 @@ class Sweeper(SchedulerPlugin):
     idempotent = False  # every worker that misses the folder registers one, and waits until it is there
 
     def __init__(self, folder: str, last_key: str) -> None:
-        self.name, self._folder, self._last_key = f"hslab-sweeper-{uuid.uuid4().hex}", folder, last_key
+        self.name = f"hslab-sweeper-{uuid.uuid4().hex}"
+        self._folder = folder
+        self._last_key = last_key
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler

@@ -19,7 +19,7 @@ from ..parsers.libhdf5.types import type_to_write
 from ..storage.journal import write_at
 from ._shield import Shield
 from .editing import Edit, start_write_back
-from .layouts import Layout, OutputDataset, Step, destination_of, find_dataset, is_taken, open_dataset
+from .layouts import Layout, LayoutStep, OutputDataset, destination_of, find_dataset, is_taken, open_dataset
 
 _T = TypeVar("_T")
 
@@ -29,7 +29,7 @@ _COPY_STEP = 2**20
 _NETCDF_OPTIONS = {"libver": ("v108", "latest"), "track_order": True}
 
 
-class Chunks(NamedTuple):
+class EncodedChunks(NamedTuple):
     """Encoded chunks. For each there is its corner, and a row of its offset in `data`, size and mask."""
 
     name: str
@@ -38,7 +38,7 @@ class Chunks(NamedTuple):
     data: NDArray[np.uint8]
 
 
-class Values(NamedTuple):
+class PlainValues(NamedTuple):
     """Elements for HDF5 to store, from `corner` on."""
 
     name: str
@@ -46,7 +46,7 @@ class Values(NamedTuple):
     data: NDArray[Any]
 
 
-Piece: TypeAlias = Chunks | Values
+Piece: TypeAlias = EncodedChunks | PlainValues
 
 
 def _address(buffer: Any) -> int:
@@ -146,11 +146,11 @@ class Writer:
             raise (HslabError if isinstance(error, OSError) else kind)(message) from None
         self._check()
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: LayoutStep) -> None:
         with HDF5_LOCK, self._explaining(step.name):
             step.apply(self._file)
 
-    def create(self, step: Step) -> OutputDataset:
+    def create(self, step: LayoutStep) -> OutputDataset:
         with HDF5_LOCK, self._explaining(step.name):
             step.apply(self._file)
             return destination_of(open_dataset(self._file, step.name), step.name)
@@ -177,11 +177,11 @@ class Writer:
             return {key: attributes[key] for key in wanted if key in attributes}
 
     def put(self, piece: Piece) -> None:
-        """Store a piece. No two may share a chunk, unless both are `Values`."""
+        """Store a piece. No two may share a chunk, unless both are `PlainValues`."""
         with ExitStack() as stack:
             with HDF5_LOCK, self._explaining(piece.name):
                 dataset = self._dataset(piece.name)
-                if isinstance(piece, Values):
+                if isinstance(piece, PlainValues):
                     self._allocate(dataset, piece)
                     _put_values(dataset, piece.corner, piece.data)
                     return
@@ -205,7 +205,7 @@ class Writer:
         for piece in pieces:
             self.put(piece)
 
-    def _allocate(self, dataset: h5py.Dataset, piece: Values) -> None:
+    def _allocate(self, dataset: h5py.Dataset, piece: PlainValues) -> None:
         """Spare contiguous data the fill values that HDF5 would write first. Pieces cover all of it."""
         if dataset.id.get_storage_size() or dataset.size * dataset.dtype.itemsize < _FILL_BUFFER:
             return
@@ -217,7 +217,7 @@ class Writer:
         if not all(start <= stretch.start and stretch.stop <= start + size for stretch in dropped):
             raise RuntimeError("HDF5 wrote outside the dataset while allocating it")
 
-    def _displace_old_chunks(self, dataset: h5py.Dataset, piece: Chunks) -> None:
+    def _displace_old_chunks(self, dataset: h5py.Dataset, piece: EncodedChunks) -> None:
         """HDF5 keeps the filter mask of a chunk that is replaced by one of the same size."""
         if piece.name in self._old_shapes and dataset.id.get_create_plist().get_nfilters():
             old = (piece.corners < self._old_shapes[piece.name]).all(axis=1)
@@ -241,7 +241,7 @@ class Writer:
                 self._check()
 
 
-def _put_chunks(dataset: h5py.Dataset, piece: Chunks) -> None:
+def _put_chunks(dataset: h5py.Dataset, piece: EncodedChunks) -> None:
     write, data = dataset.id.write_direct_chunk, piece.data.data
     for corner, (offset, size, mask) in zip(piece.corners.tolist(), piece.rows.tolist(), strict=True):
         write(corner, data[offset : offset + size], mask)

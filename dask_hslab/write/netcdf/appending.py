@@ -29,7 +29,7 @@ from ..datasets import storable
 from ..pieces import map_elements
 from ..variables import to_write
 from .encoding import filled
-from .nodes import Node
+from .nodes import GivenGroup
 from .numbers import with_missing_times
 from .ranges import limits_as_read, without_invalid
 from .rounding import rounded, rounding_on_record
@@ -40,7 +40,7 @@ from .usertypes import stored_records
 class StoredGroup:
     """A `group` as the file has it, which may be empty, and the `node` that is added to it."""
 
-    def __init__(self, group: Group, node: Node, settings: Settings) -> None:
+    def __init__(self, group: Group, node: GivenGroup, settings: Settings) -> None:
         self.group, self._node = group, node
         given = node.dataset.variables
         undecoded = {
@@ -93,14 +93,15 @@ class StoredGroup:
         return arrays
 
     def _elements(self, name: Hashable, growing: Hashable | None = None, to_compare: bool = False) -> Any:
-        subject, variable, stored = self._node.subject(name), self._given[name], self.variables[name]
-        characters = stored.dtype == "S1" and stored.ndim == variable.ndim + 1
-        dimensions = stored.dims[:-1] if characters else stored.dims
-        if sorted(map(str, dimensions)) != sorted(map(str, variable.dims)) or any(
-            size != stored.sizes[dimension]
-            for dimension, size in variable.sizes.items()
-            if dimension != growing
-        ):
+        """Return a given variable's values as the file stores them. Only `growing` may differ in length."""
+        subject = self._node.subject(name)
+        variable, stored = self._given[name], self.variables[name]
+        dimensions = stored.dims
+        if stored.dtype == "S1" and stored.ndim == variable.ndim + 1:
+            dimensions = dimensions[:-1]  # the last has the characters of a string
+        has_same_dimensions = sorted(map(str, dimensions)) == sorted(map(str, variable.dims))
+        fixed = [dimension for dimension in variable.dims if dimension != growing]
+        if not has_same_dimensions or any(variable.sizes[along] != stored.sizes[along] for along in fixed):
             raise ValueError(
                 f"{subject}: the sizes are {dict(variable.sizes)}, and {dict(stored.sizes)} in the file"
             )
@@ -136,14 +137,15 @@ def _undecoded(variable: Variable, settings: Settings) -> xr.Variable:
 
 def _check_meaning(subject: str, variable: xr.Variable, stored: xr.Variable) -> None:
     """Units are left to the encoding of the values, which can convert those of times."""
-    ours, theirs = (
-        {key: value for key, value in side.attrs.items() if key not in ("units", "calendar")}
-        for side in (stored, variable)
-    )
+    ours, theirs = _without_units(stored.attrs), _without_units(variable.attrs)
     try:
         check_meaning(Meant("the rows in the file", ours), Meant(subject, theirs), partial=True)
     except JoinError as error:
         raise ValueError(error.fact) from None
+
+
+def _without_units(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in attributes.items() if key not in ("units", "calendar")}
 
 
 def _with_shared_units(given: Mapping[Any, xr.Variable]) -> dict[Hashable, xr.Variable]:
@@ -160,7 +162,9 @@ def _as_numbers(
     subject: str, variable: xr.Variable, stored: xr.Variable, asked: Mapping[str, Any], to_compare: bool
 ) -> Any:
     """Return the elements for a variable that the file has, undecoded as `stored`."""
-    data, attributes, source = variable.data, stored.attrs, None
+    data = variable.data
+    attributes = stored.attrs
+    source = None  # the encoding that the given numbers are still in
     dtype = np.dtype(bool) if text_in(attributes, "dtype") == "bool" else native(stored.encoding["dtype"])
     # The range that the values were read with is lost, unless the file has the same.
     has_same_range = all(
@@ -180,7 +184,8 @@ def _as_numbers(
         if stated_units(stored) and not own:
             raise ValueError(f"{subject}: the file has times in {units!r}, and these are plain numbers")
         if stated_units(stored) and stated_units(variable) and not same_clock(variable.attrs, attributes):
-            dates, source = TimeCoder.of(subject, variable.attrs, data.dtype).dates(data, source), None
+            dates = TimeCoder.of(subject, variable.attrs, data.dtype).dates(data, source)
+            source = None
             data = TimeCoder.of(subject, attributes, dates.dtype).counted(dates, dtype, attributes)
         elif units and own and not same_meaning("units", variable.attrs, attributes):
             raise ValueError(f"{subject}: the units are {own!r}, and {units!r} in the file")
@@ -225,7 +230,10 @@ def _as_text(subject: str, variable: xr.Variable, stored: xr.Variable) -> Any:
 
 def _is_missing(encoding: Encoding, elements: NDArray[Any]) -> NDArray[np.bool]:
     marked = replace(encoding, minimum=None, maximum=None).missing(elements)
-    return np.asarray((elements != elements) | (False if marked is None else marked))
+    missing = elements != elements  # NaN
+    if marked is not None:
+        missing = missing | marked
+    return np.asarray(missing)
 
 
 def _check_order(subject: str, stored: xr.Variable, elements: NDArray[Any]) -> None:
@@ -235,9 +243,14 @@ def _check_order(subject: str, stored: xr.Variable, elements: NDArray[Any]) -> N
     old, new = (encoding.unpack(side[~_is_missing(encoding, side)]) for side in (stored.values, elements))
     if not (old.size and new.size):
         return
-    backwards = old.size > 1 and np.all(old[1:] < old[:-1])
-    last, first = (old.min(), new.max()) if backwards else (old.max(), new.min())
-    if first >= last if backwards else first <= last:
+    runs_backwards = old.size > 1 and np.all(old[1:] < old[:-1])
+    if runs_backwards:
+        last, first = old.min(), new.max()
+        overlaps = first >= last
+    else:
+        last, first = old.max(), new.min()
+        overlaps = first <= last
+    if overlaps:
         shown = [f"{number} {stored.attrs['units']}" for number in (first, last)]
         with suppress(OverflowError, ValueError):
             shown = list(Clock.of(stored.attrs, subject).dates(np.array([first, last])))

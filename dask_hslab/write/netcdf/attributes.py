@@ -22,7 +22,9 @@ def netcdf_type(dtype: np.dtype[Any], classic: bool) -> np.dtype[Any]:
     plain = dtype.newbyteorder("=")
     if plain == np.float16:
         plain = np.dtype(np.float32)
-    return np.dtype(_CLASSIC_TYPES.get(dtype.str[1:], plain)) if classic else plain
+    if classic:
+        return np.dtype(_CLASSIC_TYPES.get(dtype.str[1:], plain))
+    return plain
 
 
 def check_attributes(subject: str, attributes: Mapping[Any, Any]) -> None:
@@ -73,8 +75,10 @@ def _text(text: str | bytes, classic: bool) -> NDArray[Any]:
 
 
 def _texts(subject: str, items: list[Any], classic: bool) -> NDArray[Any]:
-    if len(items) <= 1:
-        return _text(items[0] if items else "", classic)
+    if not items:
+        return _text("", classic)
+    if len(items) == 1:
+        return _text(items[0], classic)
     if classic:
         raise ValueError(f"{subject} has several strings, which only the format NETCDF4 holds")
     strings = np.array([str(text_of(item)) for item in items], object)

@@ -19,7 +19,7 @@ from ...cf.units import time_units
 from ...manifest.types import encode, text_of
 from ..pieces import map_elements
 from .attributes import netcdf_type
-from .nodes import Node
+from .nodes import GivenGroup
 from .numbers import STORAGE, reencoded
 from .ranges import is_as_read, limits_as_read
 from .times import TimeCoder, choose_units, families, first_object, is_null, is_time, same_clock, stated_units
@@ -28,7 +28,7 @@ from .times import TimeCoder, choose_units, families, first_object, is_null, is_
 class Context(NamedTuple):
     """What decides how the variables of one group are stored, beside their `encoding`."""
 
-    node: Node
+    node: GivenGroup
     present: Mapping[Hashable, xr.Variable]  # those that the file has, undecoded
     classic: bool
 
@@ -73,13 +73,17 @@ def _counted(
     family: list[Hashable], variables: Mapping[Hashable, xr.Variable], context: Context
 ) -> dict[Hashable, xr.Variable]:
     """Return a time and its bounds as numbers in the same units. Leave out those that are so already."""
-    parent, new = family[0], [name for name in family if name not in context.present]
+    parent = family[0]
+    new = [name for name in family if name not in context.present]
     times = [name for name in new if is_time(variables[name])]
-    shared = {} if parent in times else stated_units(context.present.get(parent, variables[parent]))
+    shared = {}
+    if parent not in times:
+        shared = stated_units(context.present.get(parent, variables[parent]))
     if times and not shared:
         leader = variables[times[0]]
         stated = leader.encoding if leader.dtype.kind == "m" else stated_units(leader)
-        growing, members = context.node.growing in leader.dims, [variables[name] for name in times]
+        growing = context.node.growing in leader.dims
+        members = [variables[name] for name in times]
         shared = choose_units(context.node.subject(times[0]), members, stated, growing, context.classic)
     counted = {}
     for name in new:
@@ -172,8 +176,10 @@ def _text(subject: str, variable: xr.Variable) -> xr.Variable:
         return variable  # which may be a MultiIndex, for xarray to refuse
     if marks and values.dtype.kind == "O":
         fill = next(iter(marks.values()))
-        if wanted.kind in "SU":
-            fill = encode(text_of(fill)) if wanted.kind == "S" else text_of(fill)
+        if wanted.kind == "S":
+            fill = encode(text_of(fill))
+        elif wanted.kind == "U":
+            fill = text_of(fill)
         values = map_elements(partial(filled, fill), values, values.dtype)
 
     width = values.dtype if values.dtype.kind == "S" else None  # a block may come narrower than its array

@@ -21,7 +21,7 @@ class UnknownVariableError(KeyError, ValueError):
     __str__ = message_of
 
 
-class Node(NamedTuple):
+class GivenGroup(NamedTuple):
     """One group to write, in the file that messages call `shown`."""
 
     shown: str
@@ -35,7 +35,9 @@ class Node(NamedTuple):
         return where(self.shown, posixpath.join(self.path, str(name)))
 
 
-def nodes_of(shown: str, given: Any, group: str, encoding: Mapping[Any, Any], unlimited: Any) -> list[Node]:
+def nodes_of(
+    shown: str, given: Any, group: str, encoding: Mapping[Any, Any], unlimited: Any
+) -> list[GivenGroup]:
     """Return the nodes of a Dataset, a DataArray or a DataTree, parents first."""
     if isinstance(given, xr.DataTree):
         return _nodes_of_tree(shown, given, group, encoding, unlimited or {})
@@ -52,7 +54,7 @@ def nodes_of(shown: str, given: Any, group: str, encoding: Mapping[Any, Any], un
 
 def _nodes_of_tree(
     shown: str, tree: xr.DataTree, group: str, encoding: Mapping[str, Any], unlimited: Mapping[str, Any]
-) -> list[Node]:
+) -> list[GivenGroup]:
     if strangers := {*encoding, *unlimited} - set(tree.groups):
         raise ValueError(f"cannot write {shown!r}: the tree has no group {strangers.pop()!r}")
     nodes = []
@@ -75,9 +77,11 @@ def _names(given: Any) -> set[Hashable]:
     return set(given) if isinstance(given, Iterable) and not isinstance(given, str) else {given}
 
 
-def _node(shown: str, group: str, dataset: xr.Dataset, encoding: Mapping[Any, Any], unlimited: Any) -> Node:
+def _node(
+    shown: str, group: str, dataset: xr.Dataset, encoding: Mapping[Any, Any], unlimited: Any
+) -> GivenGroup:
     group = "/" + posixpath.normpath(group).strip("/")
-    node, subject = Node(shown, group, dataset, encoding, _names(unlimited)), where(shown, group)
+    node, subject = GivenGroup(shown, group, dataset, encoding, _names(unlimited)), where(shown, group)
     for part in filter(None, group.split("/")):
         check_name(subject, part)
     check_attributes(subject, dataset.attrs)
@@ -88,7 +92,7 @@ def _node(shown: str, group: str, dataset: xr.Dataset, encoding: Mapping[Any, An
     return node
 
 
-def _check_variable(node: Node, name: Hashable, variable: xr.Variable) -> None:
+def _check_variable(node: GivenGroup, name: Hashable, variable: xr.Variable) -> None:
     if not isinstance(name, str | None):
         raise TypeError(
             f"cannot write {node.shown!r}: the name of a variable is a string or None, not {name!r}"
@@ -118,7 +122,7 @@ def _check_known(
             raise error(f"{subject}: the dataset has no {kind} {name!r}{hint}")
 
 
-def growing_along(dimension: Hashable, nodes: list[Node]) -> list[Node]:
+def growing_along(dimension: Hashable, nodes: list[GivenGroup]) -> list[GivenGroup]:
     if not any(dimension in node.dataset.dims for node in nodes):
         raise ValueError(
             f"cannot write {nodes[0].shown!r}: the dataset has no dimension {dimension!r} to append along"

@@ -22,7 +22,7 @@ from ..planning import Reopen, plan_file
 from ..saving import naming, save
 from ..variables import group_of
 from .appending import StoredGroup, check_nothing_lags
-from .nodes import Node, growing_along, nodes_of
+from .nodes import GivenGroup, growing_along, nodes_of
 from .store import Flavour, describe_groups
 
 _NETCDF4 = ("NETCDF4", "NETCDF4_CLASSIC")
@@ -62,14 +62,24 @@ def to_netcdf(
         A path or an fsspec URL.
     mode
         `"w"` replaces the file, `"a"` adds to it or creates it, and `"w-"` refuses a file that exists.
-        The default is `"w"`, or with `append_dim`, `"a"`.
-    format, group, engine, encoding, unlimited_dims, auto_complex
-        As in xarray's `to_netcdf`. The `engine` only limits the formats.
+        With `"a"`, a variable that the file has gets the new values and attributes, in the file's encoding.
+        The default is `"w"`. With `append_dim` it is `"a"`, and `"w"` is an error.
+    format, group, encoding, unlimited_dims
+        As in xarray's `to_netcdf`. A file that is added to keeps its format.
+    engine
+        As in xarray, it limits the formats, and `"scipy"` means netCDF-3. It does not choose who writes.
+    auto_complex
+        As in xarray, but on by default.
     append_dim
         Extend the file along this dimension, in the file's own encoding. A file or group that does not
         exist is created with the dimension unlimited.
     compute, progress, hints, storage_options
         As in `to_hdf`.
+
+    Returns
+    -------
+    dask.delayed.Delayed or None
+        With `compute=False`, the write that is yet to be computed.
 
     Examples
     --------
@@ -87,7 +97,8 @@ def to_netcdf(
             f'cannot write {shown!r}: mode="w" replaces the file, and append_dim extends it; leave the mode '
             f"out to append, or give unlimited_dims=[{append_dim!r}] to begin a new file that can grow"
         )
-    output = Output(target, mode or ("w" if append_dim is None else "a"), settings)
+    default_mode = "w" if append_dim is None else "a"
+    output = Output(target, mode or default_mode, settings)
     if not isinstance(group, str | None):
         raise ValueError(f"cannot write {shown!r}: group is a str or None, not {group!r}")
     nodes = nodes_of(shown, dataset, posixpath.join("/", group or ""), encoding or {}, unlimited_dims)
@@ -119,7 +130,7 @@ def _format_of(tree: Tree) -> str:
 
 
 def _additions(
-    nodes: Sequence[Node], in_file: Mapping[str, Group], flavour: Flavour, settings: Settings
+    nodes: Sequence[GivenGroup], in_file: Mapping[str, Group], flavour: Flavour, settings: Settings
 ) -> list[Group]:
     """Return what each node adds to the file: rows, if it has begun to grow there, or else variables."""
     stored = {
@@ -145,12 +156,16 @@ def _root_of(groups: Sequence[Group]) -> Group:
 
 
 def _format(path: str, given: str | None, engine: str | None) -> str:
-    formats = _FORMATS.get("netcdf4" if engine in (None, "hslab") else str(engine))
+    if engine in (None, "hslab"):
+        engine = "netcdf4"
+    formats = _FORMATS.get(str(engine))
     if formats is None:
         raise ValueError(f"cannot write {path!r}: the engine is one of {', '.join(_FORMATS)}, not {engine!r}")
-    if given is not None and str(given).upper() not in formats:
+    if given is None:
+        return formats[0]
+    if str(given).upper() not in formats:
         raise ValueError(f"cannot write {path!r}: the format is one of {', '.join(formats)}, not {given!r}")
-    return formats[0] if given is None else given.upper()
+    return given.upper()
 
 
 def _in_the_words_of_netcdf4(encodings: Mapping[Hashable, Mapping[str, Any]]) -> dict[Hashable, Any]:

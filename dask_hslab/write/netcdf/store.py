@@ -29,7 +29,7 @@ from .appending import StoredGroup
 from .attributes import netcdf_type, stored_attribute
 from .encoding import Context, stored_variables
 from .filters import check_encoding, chunks_and_filters
-from .nodes import Node, with_present_coordinates
+from .nodes import GivenGroup, with_present_coordinates
 from .rounding import record_of_rounding
 from .usertypes import has_user_type, stored_elements
 
@@ -64,7 +64,7 @@ class Scope(NamedTuple):
 class GroupStore(WritableCFDataStore):
     """Describes what a node adds to its group, of which the file has what is `stored`."""
 
-    def __init__(self, node: Node, flavour: Flavour, above: Scope, stored: StoredGroup) -> None:
+    def __init__(self, node: GivenGroup, flavour: Flavour, above: Scope, stored: StoredGroup) -> None:
         self._node, self._flavour, self._above, self._stored = node, flavour, above, stored
         self._dims = dict(stored.group.dims)
         self._types = stored.group.types
@@ -281,7 +281,10 @@ def _fill_of(subject: str, given: Any, dtype: np.dtype[Any]) -> tuple[Any, dict[
 
 
 def describe_groups(
-    nodes: Collection[Node], flavour: Flavour, in_file: Mapping[str, Group], stored: Mapping[str, StoredGroup]
+    nodes: Collection[GivenGroup],
+    flavour: Flavour,
+    in_file: Mapping[str, Group],
+    stored: Mapping[str, StoredGroup],
 ) -> list[Group]:
     """Return what each node adds. Parents come first, and `in_file` has the file's groups by path."""
     scopes: dict[str, Scope] = {}

@@ -206,9 +206,27 @@ def families(variables: Mapping[Hashable, xr.Variable]) -> Iterator[list[Hashabl
 
 def stated_units(variable: xr.Variable) -> dict[str, Any]:
     """Return the units and the calendar of dates, whether they are decoded or are still numbers."""
-    stated = variable.encoding if variable.dtype.kind in "MO" else variable.attrs
-    stated = {name: stated[name] for name in ("units", "calendar") if stated.get(name) is not None}
-    return stated if variable.dtype.kind in "MO" or time_units(text_in(stated, "units")) else {}
+    is_decoded = variable.dtype.kind in "MO"
+    holder = variable.encoding if is_decoded else variable.attrs
+    stated = {name: holder[name] for name in ("units", "calendar") if holder.get(name) is not None}
+    if is_decoded or time_units(text_in(stated, "units")):
+        return stated
+    return {}
+
+
+def _known_times(variable: xr.Variable) -> NDArray[Any] | None:
+    """Return the times that are not missing, or None if they are yet to be computed."""
+    if variable.chunks:
+        return None
+    values = variable.values
+    return values[~is_null(values)]
+
+
+def _stated_type(variable: xr.Variable) -> np.dtype[Any] | None:
+    if "dtype" not in variable.encoding:
+        return None
+    dtype: np.dtype[Any] = np.dtype(variable.encoding["dtype"])
+    return dtype
 
 
 def choose_units(
@@ -219,8 +237,9 @@ def choose_units(
     What is left open is as xarray would have it, unless cftime or CDO could not read that, or it would be too
     coarse for what is appended to a `growing` file.
     """
-    first, is_stated = times[0], "units" in stated
-    seen = [None if member.chunks else member.values[~is_null(member.values)] for member in times]
+    first = times[0]
+    is_stated = "units" in stated
+    seen = [_known_times(member) for member in times]
     described = _described(first, seen[0], stated)
     units = str(described["units"])
     names = _steps_to_try(subject, first, described, is_stated, growing, seen)
@@ -230,7 +249,7 @@ def choose_units(
     candidates = [units] if is_stated else []
     candidates += [name + since for name in names]
 
-    dtypes = [np.dtype(member.encoding["dtype"]) if "dtype" in member.encoding else None for member in times]
+    dtypes = [_stated_type(member) for member in times]
     may_float = not is_stated and bool(since) and all(dtype is None or dtype.kind == "f" for dtype in dtypes)
     exact = []  # the times that the units must count whole
     for member, values, dtype in zip(times, seen, dtypes, strict=True):
@@ -266,7 +285,9 @@ def _steps_to_try(
 ) -> list[str]:
     """Return the names of steps, the coarsest first. `seen` has None for values that are not yet known."""
     is_duration = first.dtype.kind == "m"
-    names = list(TIME_STEPS) if is_duration else list(TIME_STEPS)[:-1]
+    names = list(TIME_STEPS)
+    if not is_duration:
+        names.pop()  # cftime cannot read nanoseconds
     if is_stated:
         step = TimeCoder.of(subject, described, first.dtype).clock.step
         return [name for name in names if TIME_STEPS[name] < step]
@@ -291,15 +312,20 @@ def _choose_type(
     are_all_known = values is not None and not growing
     are_whole = not rest.any() and (is_fine or are_all_known)
     fit = not classic or (are_all_known and bool(np.all(np.abs(whole) < 2**31 - 1)))
-    variable.encoding["dtype"] = _INTEGERS if are_whole and fit else _FLOATS
-    if are_whole and fit and values is None and variable.dtype == "M8[ns]":
+    if not (are_whole and fit):
+        variable.encoding["dtype"] = _FLOATS
+        return
+    variable.encoding["dtype"] = _INTEGERS
+    if values is None and variable.dtype == "M8[ns]":
         variable.encoding.setdefault("_FillValue", NOT_A_TIME)  # some may turn out to be missing
 
 
 def _holds(coder: TimeCoder, times: NDArray[Any], may_float: bool) -> bool:
     whole, rest = coder.split(times)
     if may_float and coder.clock.step == _SECOND and rest.any():
-        return bool(((rest == 0) | coder.reads_back(coder.best_floats(whole, rest), whole, rest)).all())
+        floats = coder.best_floats(whole, rest)
+        are_exact = (rest == 0) | coder.reads_back(floats, whole, rest)
+        return bool(are_exact.all())
     return not rest.any()
 
 
@@ -327,8 +353,10 @@ def _described(first: xr.Variable, seen: NDArray[Any] | None, stated: Mapping[st
         return dict(tidied.attrs)
     if seen is None or not seen.size:
         return {"units": "days since 1970-01-01", "calendar": calendar}
-    start = np.array([seen[0].replace(microsecond=0)]) if seen.dtype.kind == "O" else seen[:1].astype("M8[s]")
-    return {
-        "units": CFDatetimeCoder().encode(xr.Variable("time", start)).attrs["units"],
-        "calendar": calendar,
-    }
+    start = seen[:1]
+    if seen.dtype.kind == "O":
+        start = np.array([start[0].replace(microsecond=0)])
+    else:
+        start = start.astype("M8[s]")
+    encoded = CFDatetimeCoder().encode(xr.Variable("time", start))
+    return {"units": encoded.attrs["units"], "calendar": calendar}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...parsers.netcdf3.header import VariableEntry
 from ...storage.journal import write_at
 from ..editing import start_write_back
-from ..writer import Piece, Values
+from ..writer import Piece, PlainValues
 from .layout import NetCDF3Layout, is_in_records, record_count, sections_of
 
 _WINDOW = 2**20  # bytes of the file that are handled at once, so that they stay in the processor's cache
@@ -79,7 +79,7 @@ class NetCDF3Writer:
             self._write(records.reshape(-1), target + first * new_size)
 
     def put(self, piece: Piece) -> None:
-        assert isinstance(piece, Values)
+        assert isinstance(piece, PlainValues)
         entry = self._layout.header.variables[piece.name]
         strides = self._strides(entry)
         offset = entry.address + sum(index * step for index, step in zip(piece.corner, strides, strict=True))
