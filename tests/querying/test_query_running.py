@@ -1,5 +1,7 @@
 """What a query reads, how much it holds, and where it runs."""
 
+import itertools
+import re
 import tracemalloc
 
 import dask
@@ -114,10 +116,12 @@ def test_on_a_cluster(path, client, decoded):
         query(path, "2 ** images.sum > 0", progress=True)
 
 
-def test_the_bar_goes_to_stderr(path, capsys):
+def test_the_bar_goes_to_stderr(path, capsys, monkeypatch):
+    monkeypatch.setattr("tqdm.std.time", itertools.count(1).__next__)  # tqdm skips what follows too soon
     query(path, CONDITION, chunks=50, progress=True)
     out, err = capsys.readouterr()
-    assert (out, err.count("\r")) == ("", 5)
+    drawn = re.findall(r"\r[^\r]* (\d+) of 200", err)
+    assert (out, list(dict.fromkeys(drawn))) == ("", ["0", "50", "100", "150", "200"])
     assert err.endswith("100% 200 of 200 samples\n")
 
 
