@@ -22,19 +22,30 @@ class Axis:
 
     @property
     def length(self) -> int:
-        return self.pattern.length if self.order is None else len(self.order)
+        if self.order is not None:
+            return len(self.order)
+        return self.pattern.length
+
+    @property
+    def ascends(self) -> bool:
+        """Whether the user sees the indices just as they are fetched."""
+        return self.order is None and not self.backwards
 
     def listed(self) -> Indices:
         """Return the indices as the user sees them."""
         if self.order is not None:
             return self.pattern.at(self.order)
-        return self.pattern.listed()[:: -1 if self.backwards else 1]
+        if self.backwards:
+            return self.pattern.listed()[::-1]
+        return self.pattern.listed()
 
     def at(self, positions: Indices) -> Indices:
         """Return the index that the user sees at each position."""
         if self.order is not None:
             return self.pattern.at(self.order[positions])
-        return self.pattern.at(self.length - 1 - positions if self.backwards else positions)
+        if self.backwards:
+            return self.pattern.at(self.length - 1 - positions)
+        return self.pattern.at(positions)
 
     def as_slice(self) -> slice | None:
         """Return the slice that shows the same indices, if there is one."""
@@ -43,7 +54,8 @@ class Axis:
             return None
         if not self.backwards or not pattern.length:
             return slice(pattern.first, pattern.last + 1, pattern.stride)
-        return slice(pattern.last, pattern.first - 1 if pattern.first else None, -pattern.stride)
+        stop = pattern.first - 1 if pattern.first else None
+        return slice(pattern.last, stop, -pattern.stride)
 
     def take(self, positions: Axis) -> Axis:
         """Compose with a selection that `parse_axis` made for this axis's length."""
@@ -54,9 +66,11 @@ class Axis:
         return Axis(self.pattern.take(positions.pattern), positions.backwards, positions.order)
 
     def window(self, start: int, stop: int) -> Axis:
+        """Return what is shown at the positions `start` to `stop`."""
         return self.take(Axis(runs(start, stop - start)))
 
     def _mirrored(self, size: int) -> Axis:
+        """Return the same selection, counted from the other end of an axis of length `size`."""
         pattern = self.pattern
         if self.order is not None or not isinstance(pattern, Runs):
             return from_indices(size - 1 - self.listed())
@@ -65,7 +79,9 @@ class Axis:
         return Axis(mirror, not self.backwards)
 
     def __repr__(self) -> str:
-        return f"Axis({self.pattern}, {self.backwards if self.order is None else fingerprint(self.order)})"
+        if self.order is not None:
+            return f"Axis({self.pattern}, {fingerprint(self.order)})"
+        return f"Axis({self.pattern}, {self.backwards})"
 
 
 def from_indices(indices: Indices) -> Axis:
@@ -83,8 +99,10 @@ def parse_axis(key: Any, size: int, number: int) -> tuple[Axis, bool]:
     """Interpret `key` on axis `number` of length `size`. Also return whether the axis remains."""
     if isinstance(key, slice):
         picked = range(size)[key]
-        ascending = picked if picked.step > 0 else picked[::-1]
-        return Axis(runs(ascending.start, len(ascending), ascending.step), picked.step < 0), True
+        backwards = picked.step < 0
+        if backwards:
+            picked = picked[::-1]
+        return Axis(runs(picked.start, len(picked), picked.step), backwards), True
     h5py = sys.modules.get("h5py")  # slow to import, and whoever has a MultiBlockSlice has done so
     if h5py is not None and isinstance(key, h5py.MultiBlockSlice):
         try:
@@ -93,7 +111,8 @@ def parse_axis(key: Any, size: int, number: int) -> tuple[Axis, bool]:
             raise IndexError(f"{key} does not fit axis {number} {_valid_range(size)}: {error}") from None
         return Axis(runs(start, count * block, stride, block)), True
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
-        return Axis(Runs(checked_index(operator.index(key), size, number), 1)), False
+        index = checked_index(operator.index(key), size, number)
+        return Axis(Runs(index, 1)), False
     return _parse_array(key, size, number)
 
 
@@ -131,12 +150,15 @@ def checked_indices(key: Any, size: int, number: int) -> Indices:
     array = np.asarray(key)
     if np.ma.is_masked(key) or (array.size and array.dtype.kind not in "iu"):
         raise IndexError(f"the indices for axis {number} must be integers, and none may be masked")
-    for extreme in (array.min(), array.max()) if array.size else ():
-        checked_index(int(extreme), size, number)
+    if array.size:
+        checked_index(int(array.min()), size, number)
+        checked_index(int(array.max()), size, number)
     indices = array.astype(np.int64)
     indices[indices < 0] += size
     return indices
 
 
 def _valid_range(size: int) -> str:
-    return f"of length {size} (valid: 0 to {size - 1}, or -{size} to -1)" if size else "of length 0"
+    if not size:
+        return "of length 0"
+    return f"of length {size} (valid: 0 to {size - 1}, or -{size} to -1)"

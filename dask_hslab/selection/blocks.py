@@ -25,7 +25,8 @@ _SHUFFLED_ALLOWANCE = 4
 MOST_CHUNKS = 2**20
 # Blocks may be so many times as large as they should if that makes them equal, and so many times as small
 # if they then divide the files. A year has five blocks of 73 days.
-_LARGER_IF_EQUAL, _SMALLER_IF_DIVIDING = 4, 5
+_LARGER_IF_EQUAL = 4
+_SMALLER_IF_DIVIDING = 5
 _PERIODS_TRIED = 64
 
 
@@ -87,7 +88,10 @@ def equal_sizes(length: int, size: int) -> Sizes:
     if length <= size:
         return (length,)
     count, rest = divmod(length, size)
-    return (size,) * count + ((rest,) if rest else ())
+    sizes = (size,) * count
+    if rest:
+        sizes += (rest,)
+    return sizes
 
 
 def sizes_after(sizes: Sizes, index: Any) -> Sizes:
@@ -105,21 +109,26 @@ def sizes_after(sizes: Sizes, index: Any) -> Sizes:
     if len(sizes) == 1 or not axis.length:
         return (axis.length,)
     ascending = sizes_between(np.unique(axis.pattern.rank(borders_of(sizes))))
-    return ascending[::-1] if axis.backwards else ascending
+    if axis.backwards:
+        return ascending[::-1]
+    return ascending
 
 
-class _Cuts(NamedTuple):
+class _PossibleCuts(NamedTuple):
     """The positions at which an axis may be cut, with the cost in elements up to each."""
 
     positions: Indices
     costs: Indices
-    seams: Indices | None
+    seams: Indices | None  # the numbers of the cuts at which files meet
 
 
-def _cuts(axis: Axis, grid: Grid, whole_chunks: bool) -> _Cuts:
-    pattern, chunks = axis.pattern, grid.chunks
+def _cuts(axis: Axis, grid: Grid, whole_chunks: bool) -> _PossibleCuts:
+    pattern = axis.pattern
+    chunks = grid.chunks
     if isinstance(chunks, int):
-        chunks *= 1 + min((pattern.last - pattern.first) // chunks, pattern.length) // MOST_CHUNKS
+        # Several chunks count as one where there are too many to list.
+        most_touched = min((pattern.last - pattern.first) // chunks, pattern.length)
+        chunks *= 1 + most_touched // MOST_CHUNKS
     numbers, positions = touched(pattern, chunks)
     if not whole_chunks:
         costs = positions
@@ -127,14 +136,18 @@ def _cuts(axis: Axis, grid: Grid, whole_chunks: bool) -> _Cuts:
         costs = np.arange(len(positions)) * chunks
     else:
         costs = np.append(0, np.diff(chunks)[numbers].cumsum())
-    seams = None if grid.seams is None else np.unique(positions.searchsorted(pattern.rank(grid.seams)))
+    seams = None
+    if grid.seams is not None:
+        seams = np.unique(positions.searchsorted(pattern.rank(grid.seams)))
     if axis.backwards:
-        seams = None if seams is None else len(numbers) - seams[::-1]
-        return _Cuts(positions[-1] - positions[::-1], costs[-1] - costs[::-1], seams)
-    return _Cuts(positions, costs, seams)
+        positions = positions[-1] - positions[::-1]
+        costs = costs[-1] - costs[::-1]
+        if seams is not None:
+            seams = len(numbers) - seams[::-1]
+    return _PossibleCuts(positions, costs, seams)
 
 
-def _group(cuts: _Cuts, allowance: float, utmost: float) -> tuple[Sizes, float]:
+def _group(cuts: _PossibleCuts, allowance: float, utmost: float) -> tuple[Sizes, float]:
     """Return block sizes that keep within `allowance` where a chunk does, and the cost of the dearest.
 
     They are equal but for the last, as Zarr needs, if that is possible within `utmost`.
@@ -154,16 +167,19 @@ def _group(cuts: _Cuts, allowance: float, utmost: float) -> tuple[Sizes, float]:
     return sizes_between(positions[chosen]), float(np.diff(costs[chosen]).max())
 
 
-def _period(cuts: _Cuts, utmost: float) -> int | None:
+def _period(cuts: _PossibleCuts, utmost: float) -> int | None:
     """Return the least size of equal blocks that cut no chunk: that of a few chunks, or of a few files."""
     positions, costs, seams = cuts
     ends = np.arange(1, min(len(positions), _PERIODS_TRIED))
     if seams is not None:
         ends = np.union1d(ends, seams[1:_PERIODS_TRIED])
-    sizes = positions[ends[costs[ends] <= max(utmost, costs[1])]]
+    affordable = costs[ends] <= max(utmost, costs[1])
+    sizes = positions[ends[affordable]]
     length = int(positions[-1])
+    # A look at the last cut rules out most sizes.
     last_cuts = (length - 1) // sizes * sizes
-    for size in sizes[positions[positions.searchsorted(last_cuts)] == last_cuts].tolist():
+    promising = positions[positions.searchsorted(last_cuts)] == last_cuts
+    for size in sizes[promising].tolist():
         if length > size * len(positions):  # more blocks than chunks
             continue
         wanted = np.arange(0, length, size)
@@ -172,21 +188,25 @@ def _period(cuts: _Cuts, utmost: float) -> int | None:
     return None
 
 
-def _equal_size(cuts: _Cuts, period: int, allowance: float) -> int:
+def _equal_size(cuts: _PossibleCuts, period: int, allowance: float) -> int:
     """Return a multiple of `period` within the allowance: whole files or an even part of one, if it can."""
     positions, costs, seams = cuts
     length = int(positions[-1])
     ends = np.append(positions.searchsorted(np.arange(0, length, period)), len(positions) - 1)
-    most = period * max(1, int(allowance / np.diff(costs[ends]).max()))
-    file = 0 if seams is None else int(np.gcd.reduce(positions[seams[:-1]]))
-    if file and file % period == 0:
-        if file <= most:
-            period = file
+    dearest_period = np.diff(costs[ends]).max()
+    most = period * max(1, int(allowance / dearest_period))
+    file_length = 0
+    if seams is not None:
+        file_length = int(np.gcd.reduce(positions[seams[:-1]]))
+    if file_length and file_length % period == 0:
+        if file_length <= most:
+            period = file_length
         else:
-            fewest = math.ceil(file / most)
-            for parts in range(fewest, file * _SMALLER_IF_DIVIDING // most + 1):
-                if file % (parts * period) == 0:
-                    return file // parts
+            fewest_parts = math.ceil(file_length / most)
+            most_parts = file_length * _SMALLER_IF_DIVIDING // most
+            for parts in range(fewest_parts, most_parts + 1):
+                if file_length % (parts * period) == 0:
+                    return file_length // parts
     return period * _balanced(math.ceil(length / period), most // period)
 
 
@@ -199,10 +219,17 @@ def _follow_seams(costs: Indices, seams: Indices, allowance: float) -> list[int]
     """Choose cuts so that a block is either a part of one file or several whole files."""
     chosen = [0]
     at_seam = True
-    while (start := chosen[-1]) < len(costs) - 1:
-        reach = max(start + 1, int(costs.searchsorted(costs[start] + int(allowance), "right")) - 1)
+    while chosen[-1] < len(costs) - 1:
+        start = chosen[-1]
+        affordable = int(costs.searchsorted(costs[start] + int(allowance), "right")) - 1
+        reach = max(start + 1, affordable)
         low, high = seams.searchsorted((start, reach), "right")
-        chosen.append(int(seams[high - 1 if at_seam else low]) if low < high else reach)
+        if low == high:  # no file ends within reach
+            chosen.append(reach)
+        elif at_seam:  # as many whole files as fit
+            chosen.append(int(seams[high - 1]))
+        else:  # the rest of this file
+            chosen.append(int(seams[low]))
         at_seam = low < high
     return chosen
 
@@ -216,6 +243,7 @@ def auto_sizes(
         return sizes
     cuts = [_cuts(axis, grid, budget.whole_chunks) for axis, grid in zip(axes, grids, strict=True)]
     totals = [max(int(cut.costs[-1]), axis.length) for cut, axis in zip(cuts, axes, strict=True)]
+    # What a block should cost, and what it may cost if that makes blocks equal, both in elements.
     share = math.prod(totals) * budget.itemsize / (budget.cores * BLOCKS_PER_CORE)
     target = min(budget.block_size, max(share, SMALLEST_SHARE)) / budget.itemsize
     utmost = min(_LARGER_IF_EQUAL * target, budget.leeway * budget.block_size / budget.itemsize)
@@ -247,11 +275,10 @@ def read_request(chunks: Any, selection: Selection) -> tuple[dict[int, Sizes], i
         limits = {parse_bytes(spec) for spec in specs if isinstance(spec, str) and spec != "auto"}
         if len(limits) > 1 or min(limits, default=1) < 1:
             raise ValueError("give one positive size in bytes")
-        fixed = {
-            stored: explicit_sizes(spec, length)
-            for stored, spec, length in zip(selection.shown, specs, shape, strict=True)
-            if not isinstance(spec, str)
-        }
+        fixed = {}
+        for stored, spec, length in zip(selection.shown, specs, shape, strict=True):
+            if not isinstance(spec, str):
+                fixed[stored] = explicit_sizes(spec, length)
     except (TypeError, ValueError, ZeroDivisionError, OverflowError) as error:
         raise ValueError(f"chunks={chunks!r} does not fit the shape {shape}: {error}") from None
     return fixed, min(limits, default=None)
@@ -270,9 +297,11 @@ def is_automatic(chunks: Any) -> bool:
 
 
 def _per_axis(chunks: Any, ndim: int) -> list[Any]:
+    """Return what dask's `chunks` says of each axis."""
     if isinstance(chunks, dict):
-        if unknown := [number for number in chunks if number not in range(-ndim, ndim)]:
-            raise ValueError(f"there is no axis {unknown[0]!r}")
+        for number in chunks:
+            if number not in range(-ndim, ndim):
+                raise ValueError(f"there is no axis {number!r}")
         return [chunks.get(number, chunks.get(number - ndim)) for number in range(ndim)]
     if chunks is None:
         raise ValueError('use "auto", or -1 for one block')

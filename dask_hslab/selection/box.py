@@ -16,7 +16,8 @@ class Box:
     __slots__ = ("items", "shown")
 
     def __init__(self, items: list[Any], shown: list[int]) -> None:
-        self.items, self.shown = items, shown
+        self.items = items
+        self.shown = shown
 
     @classmethod
     def everything(cls, shape: tuple[int, ...]) -> Box:
@@ -38,7 +39,8 @@ class Box:
             keys = keys[:-1]
         if len(keys) > len(self.shown):
             return None
-        items, shown = self.items.copy(), []
+        items = self.items.copy()
+        shown = []
         try:
             for axis, item in zip(self.shown, keys, strict=False):
                 if type(item) is slice and item.step is None:

@@ -31,7 +31,8 @@ class AxisTable(NamedTuple):
 def touched(pattern: Pattern, grid: int | Indices) -> TouchedChunks:
     """Find the chunks that a non-empty pattern touches. `grid` is their length, or all their borders."""
     if isinstance(grid, int):
-        low, high = pattern.first // grid, pattern.last // grid
+        low = pattern.first // grid
+        high = pattern.last // grid
         if high - low >= pattern.length:
             # Fewer indices than chunks in between: going by the indices is the shorter way.
             numbers = pattern.listed() // grid
@@ -39,7 +40,8 @@ def touched(pattern: Pattern, grid: int | Indices) -> TouchedChunks:
             return TouchedChunks(numbers[starts], np.append(starts, pattern.length))
         borders = np.arange(low, high + 2) * grid
     else:
-        low, borders = 0, grid
+        low = 0
+        borders = grid
     ranks = pattern.rank(borders)
     occupied = (ranks[1:] > ranks[:-1]).nonzero()[0]
     return TouchedChunks(occupied + low, np.append(ranks[occupied], pattern.length))
@@ -76,5 +78,8 @@ def axis_table(pattern: Pattern, chunk_length: int) -> AxisTable:
 def plain_pieces(firsts: Indices, bounds: Indices) -> Indices:
     """Return pieces without gaps, of which the i-th fills the output from `bounds[i]` to `bounds[i + 1]`."""
     pieces = np.empty((len(firsts), 6), np.int64)
-    pieces[:, 0], pieces[:, 1], pieces[:, 2], pieces[:, 3:] = firsts, np.diff(bounds), bounds[:-1], (1, 1, 0)
+    pieces[:, 0] = firsts
+    pieces[:, 1] = np.diff(bounds)
+    pieces[:, 2] = bounds[:-1]
+    pieces[:, 3:] = (1, 1, 0)  # stride, block and phase
     return pieces

@@ -28,8 +28,10 @@ def _run(start: int, length: int) -> Hyperslab:
 
 def hyperslabs(pattern: Pattern) -> list[Hyperslab]:
     """Return hyperslabs that, one after another, give the pattern's indices."""
+    if not pattern.length:
+        return []
     if pattern.contiguous:
-        return [_run(pattern.first, pattern.length)] if pattern.length else []
+        return [_run(pattern.first, pattern.length)]
     if isinstance(pattern, Runs):
         head = -pattern.phase % pattern.block
         whole, tail = divmod(pattern.length - head, pattern.block)
@@ -41,11 +43,11 @@ def hyperslabs(pattern: Pattern) -> list[Hyperslab]:
         return [part for part in parts if part.length]
     indices = pattern.listed()
     starts = np.flatnonzero(np.diff(indices, prepend=-2) != 1)
+    lengths = np.diff(starts, append=len(indices))
     slabs: list[Hyperslab] = []
-    for start, length in zip(
-        indices[starts].tolist(), np.diff(starts, append=len(indices)).tolist(), strict=True
-    ):
-        if slabs and (previous := slabs[-1]).block == length:
+    for start, length in zip(indices[starts].tolist(), lengths.tolist(), strict=True):
+        if slabs and slabs[-1].block == length:  # this run may continue the last hyperslab
+            previous = slabs[-1]
             stride = start - previous.start if previous.runs == 1 else previous.stride
             if start == previous.start + previous.runs * stride:
                 slabs[-1] = Hyperslab(previous.start, stride, previous.runs + 1, length)

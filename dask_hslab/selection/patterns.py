@@ -89,12 +89,15 @@ class Runs(Pattern):
     def at(self, position: Index) -> Index:
         if self.stride == 1:
             return position + self.first
-        run, within = (position + self.phase) // self.block, (position + self.phase) % self.block
+        offset = position + self.phase
+        run = offset // self.block
+        within = offset % self.block
         return run * self.stride + within + (self.first - self.phase)
 
     def rank(self, index: Index) -> Index:
         distance = index - (self.first - self.phase)
-        run, within = distance // self.stride, distance % self.stride
+        run = distance // self.stride
+        within = distance % self.stride
         if isinstance(distance, int):
             return min(max(run * self.block + min(within, self.block) - self.phase, 0), self.length)
         below = run * self.block + np.minimum(within, self.block) - self.phase
@@ -125,7 +128,9 @@ class Listed(Pattern):
     length: int
 
     def at(self, position: Index) -> Index:
-        return int(self.indices[position]) if isinstance(position, int) else self.indices[position]
+        if isinstance(position, int):
+            return int(self.indices[position])
+        return self.indices[position]
 
     def rank(self, index: Index) -> Index:
         if isinstance(index, int):
@@ -144,8 +149,10 @@ class Listed(Pattern):
 
 def from_sorted(indices: Indices) -> Pattern:
     """Return the pattern of strictly ascending `indices`."""
-    if len(indices) < 2:
-        return runs(int(indices.sum()), len(indices))
+    if len(indices) == 0:
+        return Runs(0, 0)
+    if len(indices) == 1:
+        return Runs(int(indices[0]), 1)
     steps = np.diff(indices)
     if (steps == steps[0]).all():
         return runs(int(indices[0]), len(indices), int(steps[0]))
@@ -172,7 +179,8 @@ class Ranges(Pattern):
         return int(below) if isinstance(index, int) else cast(Index, below)
 
     def window(self, start: int, stop: int) -> Pattern:
-        low, high = self.bounds.searchsorted(start, "right") - 1, self.bounds.searchsorted(stop)
+        low = self.bounds.searchsorted(start, "right") - 1
+        high = self.bounds.searchsorted(stop)
         bounds = np.clip(self.bounds[low : high + 1], start, stop)
         starts = self.at(bounds[:-1])
         return from_ranges(starts, starts + np.diff(bounds))
@@ -186,11 +194,17 @@ class Ranges(Pattern):
 
 def from_ranges(starts: Indices, stops: Indices) -> Pattern:
     """Return the pattern of ascending ranges that do not overlap."""
-    starts, stops = starts[stops > starts], stops[stops > starts]
+    filled = stops > starts
+    starts = starts[filled]
+    stops = stops[filled]
+    if len(starts) == 0:
+        return Runs(0, 0)
     apart = starts[1:] > stops[:-1]
     if not apart.any():
-        return runs(int(starts[:1].sum()), int((stops - starts).sum()))
-    starts, stops = starts[np.append(True, apart)], stops[np.append(apart, True)]
+        return runs(int(starts[0]), int((stops - starts).sum()))
+    # Ranges that touch become one.
+    starts = starts[np.append(True, apart)]
+    stops = stops[np.append(apart, True)]
     bounds = np.append(0, (stops - starts).cumsum())
     return Ranges(starts, bounds, int(starts[0]), int(bounds[-1]))
 
@@ -223,12 +237,14 @@ def overlap(wanted: Pattern, held: Pattern) -> tuple[Pattern, Pattern]:
         first = max(wanted.first, held.first)
         length = min(wanted.first + wanted.length, held.first + held.length) - first
         return runs(first - wanted.first, length), runs(first - held.first, length)
-    start, stop = wanted.rank(held.first), wanted.rank(held.last + 1)
+    start = wanted.rank(held.first)
+    stop = wanted.rank(held.last + 1)
     candidates = wanted.window(start, stop)
     if held.contiguous or candidates.length == 0:
         return runs(start, stop - start), candidates.shifted(-held.first)
     if candidates.contiguous:
-        low, high = held.rank(candidates.first), held.rank(candidates.last + 1)
+        low = held.rank(candidates.first)
+        high = held.rank(candidates.last + 1)
         return held.window(low, high).shifted(start - candidates.first), runs(low, high - low)
     indices = candidates.listed()
     ranks = held.rank(indices)

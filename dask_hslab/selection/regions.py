@@ -79,18 +79,20 @@ Region: TypeAlias = Product | Rows
 def from_boxes(starts: Indices, stops: Indices) -> Region:
     """Return the union of disjoint boxes, given as one row of corners each."""
     covered = []
-    for along in zip(starts.T, stops.T, strict=True):
-        spans = set(zip(*along, strict=True))
-        covered.append(from_sorted(np.unique(np.concatenate([np.arange(*span) for span in spans]))))
+    for axis in range(starts.shape[1]):
+        spans = set(zip(starts[:, axis], stops[:, axis], strict=True))
+        indices = np.concatenate([np.arange(start, stop) for start, stop in spans])
+        covered.append(from_sorted(np.unique(indices)))
     product = Product(tuple(covered))
     if product.size == (stops - starts).prod(axis=1).sum():
         return product
 
     box = tuple(stops.max(axis=0).tolist())
-    row_starts = [
-        np.ravel_multi_index(np.ix_(*map(np.arange, start[:-1], stop[:-1]), start[-1:]), box).ravel()
-        for start, stop in zip(starts, stops, strict=True)
-    ]
+    row_starts = []
+    for start, stop in zip(starts, stops, strict=True):
+        leading_indices = map(np.arange, start[:-1], stop[:-1])
+        first_elements = np.ix_(*leading_indices, start[-1:])
+        row_starts.append(np.ravel_multi_index(first_elements, box).ravel())
     lengths = np.repeat((stops - starts)[:, -1], [len(rows) for rows in row_starts])
     flat = np.concatenate(row_starts)
     order = flat.argsort()

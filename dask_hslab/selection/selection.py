@@ -14,6 +14,13 @@ from .axis import Axis, checked_indices, parse_axis
 from .patterns import Indices, Pattern, Runs
 
 
+def order_of_axes(arguments: tuple[Any, ...]) -> Iterable[int] | None:
+    """Interpret the arguments of NumPy's `transpose`: several integers, one tuple of them, None or none."""
+    if len(arguments) == 1 and isinstance(arguments[0], Iterable | None):
+        return arguments[0]
+    return arguments or None
+
+
 @dataclass(frozen=True, slots=True)
 class Selection:
     """`axes` has an entry for each stored axis; `shown` lists those in the result, in its order."""
@@ -38,16 +45,19 @@ class Selection:
         """Tell whether it shows all elements of this shape, in their order."""
         if self.shown != tuple(range(len(shape))):
             return False
-        return self.shape == shape and not any(axis.backwards or axis.order is not None for axis in self.axes)
+        return self.shape == shape and all(axis.ascends for axis in self.axes)
 
     def index(self, key: Any) -> Selection:
         """Apply an outer index to the shown axes."""
-        axes, shown = list(self.axes), []
+        axes = list(self.axes)
+        shown = []
         for number, (stored, item) in enumerate(zip(self.shown, self._expand(key), strict=True)):
-            whole, remains = range(axes[stored].length), True
-            if not (isinstance(item, slice) and whole[item] == whole):  # as on most axes of most blocks
-                positions, remains = parse_axis(item, len(whole), number)
-                axes[stored] = axes[stored].take(positions)
+            whole = range(axes[stored].length)
+            if isinstance(item, slice) and whole[item] == whole:  # as on most axes of most blocks
+                shown.append(stored)
+                continue
+            positions, remains = parse_axis(item, len(whole), number)
+            axes[stored] = axes[stored].take(positions)
             if remains:
                 shown.append(stored)
         return Selection(tuple(axes), tuple(shown))
@@ -62,14 +72,13 @@ class Selection:
 
         Return the selection by the former, the stored axes of the latter, and their indices along each.
         """
-        items, arrays = self._expand(key), {}
+        items = self._expand(key)
+        arrays = {}
         for number, (stored, item) in enumerate(zip(self.shown, items, strict=True)):
             if not isinstance(item, slice) and np.ndim(item):
                 axis = self.axes[stored]
-                arrays[stored], items[number] = (
-                    axis.at(checked_indices(item, axis.length, number)),
-                    slice(None),
-                )
+                arrays[stored] = axis.at(checked_indices(item, axis.length, number))
+                items[number] = slice(None)
         if not arrays:
             raise IndexError("vindex needs an array of indices on at least one axis")
         axes = tuple(sorted(arrays))
@@ -85,10 +94,15 @@ class Selection:
     def replacing(self, removed: Sequence[int], leading: Sequence[Axis]) -> Selection:
         """Return the selection from a source with `leading` axes in front, without those `removed`."""
         kept = [stored for stored in range(len(self.axes)) if stored not in removed]
-        shown = [len(leading) + kept.index(stored) for stored in self.shown if stored in kept]
-        return Selection((*leading, *(self.axes[stored] for stored in kept)), (*range(len(leading)), *shown))
+        axes = list(leading) + [self.axes[stored] for stored in kept]
+        shown = list(range(len(leading)))
+        for stored in self.shown:
+            if stored in kept:
+                shown.append(len(leading) + kept.index(stored))
+        return Selection(tuple(axes), tuple(shown))
 
     def _expand(self, key: Any) -> list[Any]:
+        """Return an item for each shown axis."""
         items = list(key) if isinstance(key, tuple) else [key]
         dots = [place for place, item in enumerate(items) if item is Ellipsis]
         if len(dots) > 1:
@@ -132,8 +146,13 @@ class Selection:
         """Return the view of `result` that `arrange` turns into it, unless a list is out of order."""
         if any(axis.order is not None for axis in self.axes):
             return None
-        key = [
-            slice(None, None, -1 if axis.backwards else 1) if stored in self.shown else None
-            for stored, axis in enumerate(self.axes)
-        ]
-        return result.transpose(np.argsort(self.shown).tolist())[(*key, ...)]
+        key: list[slice | None] = []
+        for stored, axis in enumerate(self.axes):
+            if stored not in self.shown:
+                key.append(None)
+            elif axis.backwards:
+                key.append(slice(None, None, -1))
+            else:
+                key.append(slice(None))
+        in_stored_order = result.transpose(np.argsort(self.shown).tolist())
+        return in_stored_order[(*key, ...)]

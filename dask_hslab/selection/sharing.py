@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,15 +24,18 @@ class Coverage(NamedTuple):
 
 def coverage_of(axis: Axis, sizes: Sizes, grid: Grid, length: int) -> Coverage:
     """`sizes` are the blocks of a non-empty axis, which selects from `length` indices."""
-    pattern, chunks = axis.pattern, grid.chunks
+    pattern = axis.pattern
+    chunks = grid.chunks
     if isinstance(chunks, int) and (chunks == 1 or count_touched(pattern, chunks) > MOST_CHUNKS):
-        return Coverage(pattern, sizes, 1, max(sizes))
+        return Coverage(whole=pattern, sizes=sizes, repeats=1, gathered=max(sizes))
 
     numbers, bounds = touched(pattern, chunks)
     if isinstance(chunks, int):
-        starts, stops = numbers * chunks, np.minimum((numbers + 1) * chunks, length)
+        starts = numbers * chunks
+        stops = np.minimum(starts + chunks, length)
     else:
-        starts, stops = chunks[numbers], chunks[numbers + 1]
+        starts = chunks[numbers]
+        stops = chunks[numbers + 1]
     offsets = borders_of(stops - starts)
 
     if axis.order is None:
@@ -42,10 +46,15 @@ def coverage_of(axis: Axis, sizes: Sizes, grid: Grid, length: int) -> Coverage:
         gathered = int(np.diff(bounds[firsts]).max())
     else:
         decodes = _count_meetings(bounds.searchsorted(axis.order, "right"), sizes)
-        firsts = np.append(np.arange(0, len(numbers), -(-len(numbers) // len(sizes))), len(numbers))
+        chunks_per_block = math.ceil(len(numbers) / len(sizes))
+        firsts = np.append(np.arange(0, len(numbers), chunks_per_block), len(numbers))
         gathered = max(sizes)
-    whole = from_ranges(starts, stops)
-    return Coverage(whole, sizes_between(offsets[firsts]), decodes / len(numbers), gathered)
+    return Coverage(
+        whole=from_ranges(starts, stops),
+        sizes=sizes_between(offsets[firsts]),
+        repeats=decodes / len(numbers),
+        gathered=gathered,
+    )
 
 
 def _count_meetings(chunk_of_element: Indices, sizes: Sizes) -> int:
