@@ -18,7 +18,7 @@ from ..manifest.tree import Location
 from ..manifest.types import text_of
 from ..parsers import dense_array, matlab
 from ..parsers.sparse import BIOCONDUCTOR_GROUP, describe_matrix, gene_names
-from ..read.graph import to_dask, transposed
+from ..read.graph import sparse_to_dask, to_dask, transposed
 from ..read.joining import make_view
 from ..read.sources import read
 from ..read.sparse import SparseMatrix, sparse_matrix
@@ -70,7 +70,7 @@ def from_sparse(
             Location(open_tree(file, BIOCONDUCTOR_GROUP, settings), BIOCONDUCTOR_GROUP) for file in files
         ]
     joined = transposed(_joined(locations, axis, dtype, settings), transpose)
-    return joined.index(select).to_dask(chunks, as_matrix=bool(matrix))
+    return sparse_to_dask(joined.index(select), chunks, as_matrix=bool(matrix))
 
 
 def _joined(locations: list[Location], axis: int | None, dtype: Any, settings: Settings) -> SparseMatrix:
@@ -120,7 +120,7 @@ def from_mat(
         advice = "" if "loadmat" in str(error) else "; for MAT files before version 7.3, use scipy.io.loadmat"
         raise NotHDF5Error(f"{error}{advice}") from None
     if isinstance(variable, Group):
-        return _joined([location], None, None, settings).index(select).to_dask(chunks)
+        return sparse_to_dask(_joined([location], None, None, settings).index(select), chunks)
     data, options = matlab.dense_variable(variable, partial(_read_whole, settings=settings))
     return to_dask(make_view([data], options, settings).transpose().index(select), chunks)
 

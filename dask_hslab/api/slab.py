@@ -19,6 +19,7 @@ from ..manifest.dataset import StoredDataset
 from ..read.recent import RecentCells
 from ..read.view import View
 from ..selection.box import Box
+from ..selection.selection import order_of_axes
 
 if TYPE_CHECKING:  # these are slow to import, and a plain read needs neither
     import dask.array as da
@@ -199,10 +200,7 @@ class Slab:
         >>> hs.open_array("cube.h5", "x").transpose(1, 2, 0).shape
         (3, 4, 2)
         """
-        order = axes or None
-        if len(axes) == 1 and isinstance(axes[0], Iterable | None):
-            order = axes[0]
-        return self._derived(self._view.transpose(order))
+        return self._derived(self._view.transpose(order_of_axes(axes)))
 
     @property
     def vindex(self) -> PointIndexer:

@@ -24,8 +24,7 @@ from ..selection.destination import Destination
 from ..selection.patterns import Pattern, Runs
 from ..storage.local import LocalFile
 from .datasets import reason_for_h5py
-from .decoder import element_in_file
-from .direct import make_decoder
+from .direct import make_decoder, strides_of
 from .fields import Fields
 from .sources import read
 
@@ -54,9 +53,12 @@ class AxisCells:
     """The cells along one axis."""
 
     def __init__(self, grid: Grid, length: int) -> None:
-        self._chunks, self._length = grid.chunks, length
-        # Unlike an array, a memoryview gives Python's integers.
-        self._borders: Any = None if isinstance(grid.chunks, int) else np.ascontiguousarray(grid.chunks).data
+        self._chunks = grid.chunks
+        self._length = length
+        self._borders: Sequence[int] = ()
+        if not isinstance(grid.chunks, int):
+            # Unlike an array, a memoryview gives Python's integers.
+            self._borders = np.ascontiguousarray(grid.chunks).data
 
     def extent_at(self, index: int) -> Extent:
         if isinstance(self._chunks, int):
@@ -72,7 +74,8 @@ class AxisCells:
         while at < stop:
             if len(pieces) == most:
                 return []
-            low, high = extent = self.extent_at(at)
+            extent = self.extent_at(at)
+            low, high = extent
             end = min(high, stop)
             pieces.append((extent, slice(at - low, end - low), slice(at - first, end - first)))
             at = end
@@ -94,20 +97,24 @@ class AxisCells:
 
 
 def cells_along_axes(source: Source) -> list[AxisCells]:
+    """The cells are the storage chunks or, of contiguous data, a few whole rows."""
     grids = [source.grid(axis) for axis in range(len(source.shape))]
     if isinstance(source, StoredDataset) and not source.chunks:
         row = math.prod(source.shape[1:]) * source.stored_itemsize
         if row <= SMALLEST_SHARE:
             rows = max(_STRETCH // row, 1)
-            grids = [Grid(1 if source.record_stride and row > _STRETCH // 8 else rows)]
-            grids += map(Grid, source.shape[1:])
+            if source.record_stride and row > _STRETCH // 8:  # other data lies between the rows
+                rows = 1
+            grids = [Grid(length) for length in (rows, *source.shape[1:])]
     return list(map(AxisCells, grids, source.shape))
 
 
 def watchable_file(stored: StoredDataset) -> LocalFile | None:
     """Return the dataset's file, if one look at its stamp shows whether the dataset has changed."""
     file = stored.file
-    return file if isinstance(file, LocalFile) and not (file.fallback_reason or stored.raw_files) else None
+    if not isinstance(file, LocalFile) or file.fallback_reason or stored.raw_files:
+        return None
+    return file
 
 
 def read_cell(source: Source, extents: Sequence[Extent], settings: Settings) -> Cell | None:
@@ -116,8 +123,13 @@ def read_cell(source: Source, extents: Sequence[Extent], settings: Settings) -> 
     datasets = _datasets_under(source, patterns)
     if datasets is None:
         return None
-    files = [file for stored in datasets if (file := watchable_file(current(stored, settings)))]
-    return Cell(read(source, patterns, settings), files) if len(files) == len(datasets) else None
+    files = []
+    for stored in datasets:
+        file = watchable_file(current(stored, settings))
+        if file is None:
+            return None
+        files.append(file)
+    return Cell(read(source, patterns, settings), files)
 
 
 def _patterns_of(extents: Sequence[Extent]) -> list[Pattern]:
@@ -133,7 +145,8 @@ def _datasets_under(source: object, patterns: Sequence[Pattern]) -> list[StoredD
     found: list[StoredDataset] = []
     parts: list[tuple[object, Sequence[Pattern]]]
     if isinstance(source, Mosaic):
-        found = [source.virtual] if source.virtual else []
+        if source.virtual:
+            found.append(source.virtual)
         parts = [(tile.source, selection) for tile, _, selection in source.tile_reads(patterns)]
     elif isinstance(source, Derived) and source.inputs:
         parts = [(inner, patterns) for inner in source.inputs]
@@ -161,12 +174,14 @@ class CellDecoder:
         shape: list[int],
         settings: Settings,
     ) -> None:
-        self._stored, self._files, self._places = stored, (file,), places
+        self._stored = stored
+        self._files = (file,)
+        self._places = places
         lengths = tuple(shape[axis] for axis, _ in places)
         self._buffer = np.zeros(shape, stored.dtype)  # zeros, since a read does not write the gaps in records
         destination = Destination([Runs(0, length) for length in lengths], self._buffer.reshape(lengths))
         self._decoder = make_decoder(stored, stored.chunks or lengths, destination, settings)
-        self._steps = stored.chunks or _strides(stored)
+        self._steps = stored.chunks or strides_of(stored)
         self._chunk_count = math.prod(stored.chunk_counts)
         self._whole_index: ChunkIndex | None = None
 
@@ -176,7 +191,8 @@ class CellDecoder:
         found = _dataset_holding(source, extents)
         if found is None:
             return None
-        stored, places = current(found[0], settings), found[1]
+        stored, places = found
+        stored = current(stored, settings)
         shape = [stop - start for start, stop in extents]
         lengths = [shape[axis] for axis, _ in places]
         file = watchable_file(stored)
@@ -188,7 +204,8 @@ class CellDecoder:
 
     def decode(self, extents: Sequence[Extent]) -> Cell | None:
         """Return None for a cell that is no chunk after all, or that only HDF5 can decide."""
-        stored, decoder = self._stored, self._decoder
+        stored = self._stored
+        decoder = self._decoder
         decoder.undecided.clear()
         if stored.chunks:
             numbers = []
@@ -204,12 +221,14 @@ class CellDecoder:
             for (axis, origin), stride in zip(self._places, self._steps, strict=True):
                 address += (extents[axis][0] - origin) * stride
             decoder.fetch(np.array([[0, address, decoder.chunk_bytes, 0]]))
-        return None if decoder.undecided else Cell(self._buffer.copy(), self._files)
+        if decoder.undecided:
+            return None
+        return Cell(self._buffer.copy(), self._files)
 
     def _read_chunk(self) -> None:
         """Once all chunks are listed, hold on to the list: asking for it takes a tenth of a small read."""
-        stored, decoder = self._stored, self._decoder
-        index = self._whole_index or stored.tree.chunk_index(stored, decoder.chunks)
+        decoder = self._decoder
+        index = self._whole_index or self._stored.tree.chunk_index(self._stored, decoder.chunks)
         if index is None:
             decoder.read_chunks()
             return
@@ -226,11 +245,15 @@ def _dataset_holding(
         return source, [(axis, 0) for axis in range(len(extents))]
     if not isinstance(source, Mosaic) or source.virtual or not source.disjoint:
         return None
-    seams = [source.grid(axis).seams for axis in range(len(extents))]
     # All cells between the same seams must lie in the same dataset.
     region = []
-    for (start, _), along, length in zip(extents, seams, source.shape, strict=True):
-        region.append((0, length) if along is None else AxisCells(Grid(along), length).extent_at(start))
+    for axis, (start, _) in enumerate(extents):
+        length = source.shape[axis]
+        seams = source.grid(axis).seams
+        if seams is None:
+            region.append((0, length))
+        else:
+            region.append(AxisCells(Grid(seams), length).extent_at(start))
     patterns = _patterns_of(region)
     tile_reads = list(source.tile_reads(patterns))
     if len(tile_reads) != 1:
@@ -247,16 +270,10 @@ def _dataset_holding(
 
 
 def _is_one_piece(stored: StoredDataset, lengths: Sequence[int]) -> bool:
+    """Tell whether a cell of these lengths fits in one chunk, or is one stretch of contiguous bytes."""
     if stored.chunks:
         return all(length <= chunk for length, chunk in zip(lengths, stored.chunks, strict=True))
     first = next((axis for axis, length in enumerate(lengths) if length > 1), len(lengths))
     if stored.address is None or (stored.record_stride and first == 0):
         return False
     return tuple(lengths[first + 1 :]) == stored.shape[first + 1 :]
-
-
-def _strides(stored: StoredDataset) -> tuple[int, ...]:
-    """Return the bytes from one index to the next along each axis of contiguous data."""
-    itemsize = element_in_file(stored).itemsize
-    strides = [math.prod(stored.shape[axis + 1 :]) * itemsize for axis in range(len(stored.shape))]
-    return (stored.record_stride or strides[0], *strides[1:])

@@ -51,11 +51,13 @@ class Claim:
     __slots__ = ("__weakref__", "_files", "_source", "is_released")
 
     def __init__(self, source: Source, is_released: bool = False) -> None:
-        self._source, self.is_released = source, is_released
+        self._source = source
+        self.is_released = is_released
         self._files: dict[_Key, list[File]] | None = None
         reference = weakref.ref(self, _LIVE.discard)
         _LIVE.add(reference)
-        if (noted := _NOTED.get()) is not None:
+        noted = _NOTED.get()
+        if noted is not None:
             noted.append(reference)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,8 +90,10 @@ def files_of(source: Source) -> list[File]:
     for found in _found_in(source, (StoredDataset, File, SavedIndex)):
         if isinstance(found, StoredDataset):
             files += [found.file, *found.raw_files]
+        elif isinstance(found, File):
+            files.append(found)
         else:
-            files += [found] if isinstance(found, File) else found.recorded_files()
+            files += found.recorded_files()
     return list({id(file): file for file in files}.values())
 
 
@@ -97,7 +101,9 @@ def _keys_of(file: File) -> list[_Key]:
     if not isinstance(file, LocalFile):
         return [file.path]
     stamp = file.stamps[0]
-    return [file.path, ("inode", stamp.inode) if stamp.inode else ("size", stamp.size)]
+    if stamp.inode:
+        return [file.path, ("inode", stamp.inode)]
+    return [file.path, ("size", stamp.size)]
 
 
 def _live_claims() -> list[Claim]:
@@ -108,7 +114,8 @@ def _live_claims() -> list[Claim]:
 @contextmanager
 def noting_claims() -> Iterator[list[weakref.ref[Claim]]]:
     """Yield a list that gains the claims which this thread makes meanwhile."""
-    outer, noted = _NOTED.get(), list[weakref.ref[Claim]]()
+    outer = _NOTED.get()
+    noted: list[weakref.ref[Claim]] = []
     token = _NOTED.set(noted)
     try:
         yield noted

@@ -26,11 +26,9 @@ from ..storage.file import ADDRESS, SIZE
 
 def element_in_file(stored: StoredDataset) -> np.dtype[Any]:
     """Return the type of the bytes that the kernel meets."""
-    return (
-        stored.file_dtype
-        if stored.type_fallback_reason and stored.file_dtype is not None
-        else stored.stored_dtype
-    )
+    if stored.type_fallback_reason and stored.file_dtype is not None:
+        return stored.file_dtype
+    return stored.stored_dtype
 
 
 def fill_in_file(stored: StoredDataset) -> bytes | None:
@@ -55,8 +53,10 @@ class ChunkDecoder:
         unpacker: Unpacker | None = None,
         point_axes: tuple[int, ...] = (),
     ) -> None:
-        self.stored, self.chunks = stored, chunks
-        self._chunk_shape, self._settings = chunk_shape, settings
+        self.stored = stored
+        self.chunks = chunks
+        self._chunk_shape = chunk_shape
+        self._settings = settings
         self.undecided: list[int] = []
         element = element_in_file(stored)
         self._itemsize = element.itemsize
@@ -76,9 +76,11 @@ class ChunkDecoder:
             self.decode(rows, data)
 
     def fetch(self, rows: Indices) -> None:
+        """Decode the chunks whose places in the file are listed in `rows`."""
         self.stored.file.fetch(rows, self.decode, self.stored.name, self._settings)
 
     def decode(self, rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
+        """Decode chunks from `origin`: an open file's descriptor, or bytes that were fetched."""
         stored = self.stored
         if stored.filters and not stored.index_root and self.chunk_bytes in rows[:, SIZE].tolist():
             rows = self._without_doubtful_edges(rows)
@@ -121,8 +123,7 @@ class ChunkDecoder:
     def _bytes_in_extent(self, position: int) -> int:
         """Return how many bytes of a chunk it takes to reach its last element inside the dataset."""
         last = 0
-        for start, length, size in zip(
-            self._corner(position), self._chunk_shape, self.stored.shape, strict=True
-        ):
+        corner = self._corner(position)
+        for start, length, size in zip(corner, self._chunk_shape, self.stored.shape, strict=True):
             last = last * length + min(length, size - start) - 1
         return (last + 1) * self._itemsize

@@ -44,16 +44,17 @@ def dataset_of_fields(dataset: Variable, names: str | Sequence[str], relied_on: 
         raise KeyError(f"{dataset.subject}: {message_of(error)}") from None
     attributes = dict(dataset.attrs)
     for name, value in attributes.items():
-        if isinstance(value, np.ndarray | np.generic) and is_part_of(
-            dataset.source.dtype, native(value.dtype)
-        ):
+        if not isinstance(value, np.ndarray | np.generic):
+            continue
+        if is_part_of(dataset.source.dtype, native(value.dtype)):
             attributes[name] = _only(np.asarray(value), names)
     return Variable(dataset.dims, fields, attributes, subject=dataset.subject)
 
 
 def with_fields(source: Source, names: str | Sequence[str]) -> Fields:
     """Return one field of a source of records, or records of the listed fields. Raises KeyError."""
-    known, wanted = source.dtype.names, [names] if isinstance(names, str) else list(names)
+    known = source.dtype.names
+    wanted = [names] if isinstance(names, str) else list(names)
     if known is None:
         raise KeyError(f"there is no field {wanted[0]!r}, as the elements are {source.dtype} and not records")
     for name in wanted:
@@ -69,7 +70,9 @@ def with_fields(source: Source, names: str | Sequence[str]) -> Fields:
 
 
 def _only(records: NDArray[Any], names: str | Sequence[str]) -> NDArray[Any]:
-    return records[names] if isinstance(names, str) else repack_fields(records[list(names)])
+    if isinstance(names, str):
+        return records[names]
+    return repack_fields(records[list(names)])
 
 
 def _narrowed(record: np.dtype[Any], path: tuple[str, ...], kept: np.dtype[Any]) -> np.dtype[Any]:
@@ -87,9 +90,12 @@ class Fields(Derived):
     """
 
     def __init__(self, source: Source, record: np.dtype[Any], path: tuple[str, ...]) -> None:
-        self.source, self.record, self.path = source, record, path
+        self.source = source
+        self.record = record
+        self.path = path
         element = self._pick(np.empty((), record))
-        self.shape, self.dtype = source.shape + element.shape, element.dtype
+        self.shape = source.shape + element.shape
+        self.dtype = element.dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fields, (self.source, self.record, self.path)
@@ -103,7 +109,9 @@ class Fields(Derived):
         return f"{self.source.token}{self.record!r}{self.path}"
 
     def grid(self, axis: int) -> Grid:
-        return self.source.grid(axis) if axis < len(self.source.shape) else Grid(self.shape[axis])
+        if axis < len(self.source.shape):
+            return self.source.grid(axis)
+        return Grid(self.shape[axis])
 
     def _pick(self, records: NDArray[Any]) -> NDArray[Any]:
         for name in self.path:
@@ -127,13 +135,13 @@ class Fields(Derived):
         for axis, pattern in enumerate(patterns[rank:], rank):
             if pattern.length < values.shape[axis]:
                 values = values.take(pattern.listed(), axis)
-        # Within a record, strings of variable length are bytes.
-        return np.asarray(_decoded(values), self.dtype) if is_text(self.dtype) else values
+        if is_text(self.dtype):  # within a record, strings of variable length are bytes
+            return np.asarray(_decoded(values), self.dtype)
+        return values
 
     def read_into(self, destination: Destination, settings: Settings) -> None:
         if self.record.hasobject or self.shape != self.source.shape:
             super().read_into(destination, settings)
         else:
-            read_into(
-                self.source, Destination(destination.patterns, destination.out.view(self.record)), settings
-            )
+            as_records = Destination(destination.patterns, destination.out.view(self.record))
+            read_into(self.source, as_records, settings)

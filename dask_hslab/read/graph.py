@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.array as da
@@ -12,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..errors import warn
 from ..selection.blocks import is_automatic, sizes_after
+from ..selection.selection import order_of_axes
 from .shown import joined_views
 from .tasks import (
     READER_LAYER,
@@ -48,17 +50,29 @@ def to_dask(view: View, chunks: Any, automatic: bool | None = None) -> da.Array:
     return with_view(read_in_blocks(view, blocks, automatic), view, automatic)
 
 
+def sparse_to_dask(matrix: SparseMatrix, chunks: Any, as_matrix: bool = False) -> da.Array:
+    """Like `to_dask`. With `as_matrix`, the blocks are SciPy's plain matrices."""
+    matrix = replace(matrix, as_matrix=as_matrix)
+    array = matrix.read_in_blocks(matrix.blocks(chunks))
+    return with_view(array, matrix, is_automatic(chunks))
+
+
 def view_of_array(array: object) -> View | None:
     """Return the view that gives the values of a dask array, if it is ours and nothing was assigned to it."""
-    view = array._current_view() if isinstance(array, ViewArray) else None
-    return view if isinstance(view, View) else None
+    if isinstance(array, ViewArray):
+        view = array._current_view()
+        if isinstance(view, View):
+            return view
+    return None
 
 
 def automatic_origins(array: da.Array) -> list[tuple[View, Blocks]]:
     """Return the views that an array is computed from in blocks of our own choice, and those blocks."""
     origins = []
     for name, layer in getattr(array.dask, "layers", {}).items():
-        reader = layer.get(name) if str(name).startswith(READER_LAYER) else None
+        if not str(name).startswith(READER_LAYER):
+            continue
+        reader = layer.get(name)
         if isinstance(reader, BlockReader) and reader.automatic is not None:
             origins.append((reader.view, reader.automatic))
     return origins
@@ -90,7 +104,10 @@ class ViewArray(Array, metaclass=_EqualToArray):
     _automatic: bool
 
     def _current_view(self) -> View | SparseMatrix | None:
-        return self._view if self.name == self._name_of_view else None
+        """Return the view, unless the array no longer shows it."""
+        if self.name != self._name_of_view:
+            return None
+        return self._view
 
     def __reduce__(self) -> Any:
         view = self._current_view()
@@ -100,7 +117,9 @@ class ViewArray(Array, metaclass=_EqualToArray):
 
     def copy(self) -> Any:
         view = self._current_view()
-        return Array.copy(self) if view is None else with_view(self, view, self._automatic)
+        if view is None:
+            return Array.copy(self)
+        return with_view(self, view, self._automatic)
 
     def __getitem__(self, key: Any) -> Any:
         view = self._current_view()
@@ -122,29 +141,40 @@ class ViewArray(Array, metaclass=_EqualToArray):
         return selected
 
     def _select(self, view: View | SparseMatrix, items: list[Any]) -> da.Array:
+        """Apply an integer, a slice or a vector to each axis."""
         if all(isinstance(item, slice) and item == slice(None) for item in items):
             return self
         selected = view.index(tuple(items))
-        along_axes = zip(self.chunks, items, strict=True)
-        blocks = tuple(sizes_after(sizes, item) for sizes, item in along_axes if not isinstance(item, int))
+        blocks = _blocks_after(self.chunks, items)
         if isinstance(selected, View):
-            return with_view(read_selection(selected, blocks, self._automatic), selected, self._automatic)
+            array = read_selection(selected, blocks, self._automatic)
+            return with_view(array, selected, self._automatic)
         assert not isinstance(view, View)
-        if len(blocks) < 2:  # a sparse matrix keeps both axes, and a dense result is left to dask
-            lines = [slice(item, item + 1 or None) if isinstance(item, int) else item for item in items]
-            rest = tuple(0 if isinstance(item, int) else slice(None) for item in items)
-            return Array.__getitem__(self._select(view, lines), rest)  # type: ignore[no-any-return]
+        if len(blocks) < 2:
+            return self._select_dense(view, items)
         if selected.reads_less_than(view, blocks):
-            return with_view(selected.read_in_blocks(blocks), selected, self._automatic)
-        return with_view(Array.__getitem__(self, tuple(items)), selected, self._automatic)
+            array = selected.read_in_blocks(blocks)
+        else:
+            array = Array.__getitem__(self, tuple(items))
+        return with_view(array, selected, self._automatic)
+
+    def _select_dense(self, matrix: SparseMatrix, items: list[Any]) -> da.Array:
+        """A sparse matrix keeps both axes, so dask is left to drop those that have an integer."""
+        keeping = list(items)
+        dropping: list[int | slice] = [slice(None)] * len(items)
+        for axis, item in enumerate(items):
+            if isinstance(item, int):
+                keeping[axis] = slice(item, item + 1 or None)
+                dropping[axis] = 0
+        dense: da.Array = Array.__getitem__(self._select(matrix, keeping), tuple(dropping))
+        return dense
 
     def transpose(self, *axes: Any) -> Any:
         transposed = Array.transpose(self, *axes)
         view = self._current_view()
         if view is None or transposed is self:
             return transposed
-        order = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes
-        return with_view(transposed, view.transpose(order if axes else None), self._automatic)
+        return with_view(transposed, view.transpose(order_of_axes(axes)), self._automatic)
 
     def swapaxes(self, axis1: int, axis2: int) -> Any:
         order = list(range(self.ndim))
@@ -167,8 +197,13 @@ class ViewArray(Array, metaclass=_EqualToArray):
 
     def _with_leading_axes(self, shape: Any, subok: bool = False) -> da.Array | None:
         """xarray adds dimensions by broadcasting."""
-        added = len(shape) - self.ndim if isinstance(shape, tuple) else -1
-        return self[(None,) * added] if added >= 0 and shape == (1,) * added + self.shape else None
+        if not isinstance(shape, tuple):
+            return None
+        added = len(shape) - self.ndim
+        if shape != (1,) * added + self.shape:
+            return None
+        result: da.Array = self[(None,) * added]
+        return result
 
 
 def with_view(array: da.Array, view: View | SparseMatrix, automatic: bool) -> da.Array:
@@ -177,8 +212,18 @@ def with_view(array: da.Array, view: View | SparseMatrix, automatic: bool) -> da
         return array
     result: da.Array = Array.__new__(ViewArray, array.dask, array.name, array.chunks, meta=array)
     if isinstance(result, ViewArray):  # one of dask's `array_plugins` may have replaced it
-        result._view, result._name_of_view, result._automatic = view, array.name, automatic
+        result._view = view
+        result._name_of_view = array.name
+        result._automatic = automatic
     return result
+
+
+def _blocks_after(blocks: Blocks, items: list[Any]) -> Blocks:
+    remaining = []
+    for sizes, item in zip(blocks, items, strict=True):
+        if not isinstance(item, int):
+            remaining.append(sizes_after(sizes, item))
+    return tuple(remaining)
 
 
 def _outer_items(key: Any, ndim: int) -> list[Any] | None:
@@ -186,24 +231,34 @@ def _outer_items(key: Any, ndim: int) -> list[Any] | None:
 
     Return None for any other index, which dask then serves or refuses.
     """
-    items: list[Any] = []
-    for item in key if isinstance(key, tuple) else (key,):
-        if isinstance(item, list) and all(isinstance(entry, int | np.integer | np.bool) for entry in item):
-            item = np.array(item) if item else np.zeros(0, int)
-        if isinstance(item, np.ndarray) and item.ndim == 0:
-            item = item[()]
-        if isinstance(item, int | np.integer) and not isinstance(item, bool):
-            item = int(item)
-        elif not (item is None or item is ... or _is_slice(item) or _is_vector(item)):
+    if not isinstance(key, tuple):
+        key = (key,)
+    items = [_normalised(item) for item in key]
+    dots = []
+    unnamed = ndim
+    for place, item in enumerate(items):
+        if item is ...:
+            dots.append(place)
+        elif type(item) is int or _is_slice(item) or _is_vector(item):
+            unnamed -= 1
+        elif item is not None:
             return None
-        items.append(item)
-    dots = [place for place, item in enumerate(items) if item is ...]
-    missing = ndim - sum(item is not None and item is not ... for item in items)
-    if len(dots) > 1 or missing < 0 or sum(map(_is_vector, items)) > 1:
+    if len(dots) > 1 or unnamed < 0 or sum(map(_is_vector, items)) > 1:
         return None
     place = dots[0] if dots else len(items)
-    items[place : place + 1] = [slice(None)] * missing
+    items[place : place + 1] = [slice(None)] * unnamed
     return items
+
+
+def _normalised(item: Any) -> Any:
+    """Turn a list of integers or truth values into a vector, and any kind of integer into Python's."""
+    if isinstance(item, list) and all(isinstance(entry, int | np.integer | np.bool) for entry in item):
+        return np.array(item) if item else np.zeros(0, int)
+    if isinstance(item, np.ndarray) and item.ndim == 0:
+        item = item[()]
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    return item
 
 
 def _is_slice(item: Any) -> bool:
@@ -228,7 +283,12 @@ def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | Non
     """Join the views of different sources. Return None for anything else."""
     if axis is None or not isinstance(arrays, Sequence):
         return None
-    views = [view for view in map(view_of_array, arrays) if view and view.conversion.mask is not True]
+    views = []
+    for array in arrays:
+        view = view_of_array(array)
+        if view is None or view.conversion.mask is True:
+            return None
+        views.append(view)
     # Selections from one source may share their reads, which they would not do as parts of one view.
     if len({id(view.source) for view in views}) < len(arrays):
         return None
@@ -237,8 +297,10 @@ def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | Non
     kinds = {(array.dtype, array.ndim, array.chunks[:axis], array.chunks[after:]) for array in arrays}
     if len(kinds) > 1 or not all(array.size for array in arrays):
         return None
-    along = (1,) * len(arrays) if stack else tuple(size for array in arrays for size in array.chunks[axis])
-    blocks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[after:])
+    along: list[int] = []
+    for array in arrays:
+        along += (1,) if stack else array.chunks[axis]
+    blocks = (*arrays[0].chunks[:axis], tuple(along), *arrays[0].chunks[after:])
     joined = joined_views(views, axis, stack)
     automatic = all(array._automatic for array in arrays)
     return with_view(read_in_blocks(joined, blocks, automatic), joined, automatic)
@@ -247,7 +309,9 @@ def _joined(arrays: Any, axis: int | None = 0, *, stack: bool) -> da.Array | Non
 def transposed(array: _Transposable, transpose: Any) -> _Transposable:
     """Apply a user's `transpose` argument."""
     if isinstance(transpose, bool | np.bool):
-        return array.transpose() if transpose else array
+        if transpose:
+            return array.transpose()
+        return array
     if isinstance(transpose, Iterable) and not isinstance(transpose, str):
         return array.transpose(transpose)
     raise ValueError(f"{array.subject}: transpose is True, False or a tuple of axes, not {transpose!r}")

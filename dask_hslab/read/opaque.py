@@ -28,10 +28,10 @@ def read_opaque(
     undecided = []
     for part in read_directly(opaque, Destination(destination.patterns, elements), settings):
         part.out[...] = np.zeros((), elements.dtype)
-        starts = [
-            whole.rank(own.first) for whole, own in zip(destination.patterns, part.patterns, strict=True)
-        ]
-        spans = [(start, start + length) for start, length in zip(starts, part.out.shape, strict=True)]
+        spans = []
+        for whole, own in zip(destination.patterns, part.patterns, strict=True):
+            start = whole.rank(own.first)
+            spans.append((start, start + own.length))
         undecided.append(destination.cut(spans))
     return undecided
 
@@ -53,7 +53,9 @@ def read_and_convert(
     converter = TypeConverter(stored, out.dtype, settings)
     opaque = as_opaque(stored, fill_in_file(stored))
     values = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-    room = values.reshape(-1).view(np.uint8) if stored.stored_itemsize <= out.itemsize else None
+    room = None
+    if stored.stored_itemsize <= out.itemsize:  # HDF5 converts in place
+        room = values.reshape(-1).view(np.uint8)
     elements = np.ndarray(out.shape, opaque.stored_dtype, room)
     undecided = read_opaque(opaque, elements, destination, settings)
     converter.convert(elements.reshape(-1), values.reshape(-1))

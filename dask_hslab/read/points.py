@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,9 @@ class Points(Derived):
     """
 
     def __init__(self, source: Source, axes: tuple[int, ...], coordinates: Indices) -> None:
-        self.source, self.axes, self.coordinates = source, axes, coordinates
+        self.source = source
+        self.axes = axes
+        self.coordinates = coordinates
         self.other_axes = tuple(axis for axis in range(len(source.shape)) if axis not in axes)
         self.point_rank = coordinates.ndim - 1
         self.shape = coordinates.shape[1:] + tuple(source.shape[axis] for axis in self.other_axes)
@@ -55,36 +57,42 @@ class Points(Derived):
 
     def chosen(self, patterns: Sequence[Pattern]) -> Indices:
         """Return the coordinates of the points at `patterns`, in C order."""
-        places = np.ix_(
-            np.arange(len(self.axes)), *(pattern.listed() for pattern in patterns[: self.point_rank])
-        )
+        positions = [pattern.listed() for pattern in patterns[: self.point_rank]]
+        places = np.ix_(np.arange(len(self.axes)), *positions)
         return self.coordinates[places].reshape(len(self.axes), -1)
 
     def chunks_touched(self, patterns: Sequence[Pattern]) -> int:
         """Count the chunks that hold the points at `patterns`, on the points' axes alone."""
-        return len(group_by_chunk(self.source, self.axes, self.chosen(patterns))[1]) - 1
+        _, borders = group_by_chunk(self.source, self.axes, self.chosen(patterns))
+        return len(borders) - 1
 
     def enclosing(self, patterns: Sequence[Pattern]) -> tuple[list[Pattern], float]:
         """Return patterns of the source that hold these points, and the share of their chunks with one."""
-        coordinates = self.chosen(patterns)
-        numbers = _chunk_numbers(self.source, self.axes, coordinates)
-        share = self.chunks_touched(patterns) / math.prod(len(np.unique(along)) for along in numbers)
-        return _Request(self.axes, coordinates, tuple(patterns[self.point_rank :])).enclosing(), share
+        request = self._request(patterns)
+        numbers = _chunk_numbers(self.source, self.axes, request.coordinates)
+        enclosed = math.prod(len(np.unique(along)) for along in numbers)
+        return request.enclosing(), self.chunks_touched(patterns) / enclosed
 
     def decoded_per_point(self) -> int:
         """Estimate how many elements are decoded for each that is kept."""
-        chunks = self.leaves[0].chunks if self.leaves and self.leaves[0].filters else None
+        if not (self.leaves and self.leaves[0].filters):
+            return 1
+        chunks = self.leaves[0].chunks
         if not chunks or len(chunks) != len(self.source.shape) or not self.coordinates.size:
             return 1
-        touched = self.chunks_touched(everything(self.shape))
-        return max(1, touched * math.prod(chunks[axis] for axis in self.axes) // self.coordinates[0].size)
+        per_chunk = math.prod(chunks[axis] for axis in self.axes)
+        decoded = self.chunks_touched(everything(self.shape)) * per_chunk
+        return max(1, decoded // self.coordinates[0].size)
 
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
-        request = _Request(self.axes, self.chosen(patterns), tuple(patterns[self.point_rank :]))
-        return _read_points(self.source, request, settings).reshape([pattern.length for pattern in patterns])
+        values = _read_points(self.source, self._request(patterns), settings)
+        return values.reshape([pattern.length for pattern in patterns])
+
+    def _request(self, patterns: Sequence[Pattern]) -> _PointRequest:
+        return _PointRequest(self.axes, self.chosen(patterns), tuple(patterns[self.point_rank :]))
 
 
-class _Request(NamedTuple):
+class _PointRequest(NamedTuple):
     """Points on `axes`, and for each the elements at `patterns` on the other axes."""
 
     axes: tuple[int, ...]
@@ -95,8 +103,8 @@ class _Request(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.coordinates.shape[1], *(pattern.length for pattern in self.patterns)
 
-    def only(self, points: Indices | slice) -> _Request:
-        return _Request(self.axes, self.coordinates[:, points], self.patterns)
+    def only(self, points: Indices | slice) -> _PointRequest:
+        return _PointRequest(self.axes, self.coordinates[:, points], self.patterns)
 
     def enclosing(self) -> list[Pattern]:
         """Return patterns for all axes, whose product holds every point."""
@@ -107,11 +115,14 @@ class _Request(NamedTuple):
 
 
 def _chunk_numbers(source: Source, axes: Sequence[int], coordinates: Indices) -> Indices:
+    """Replace each index by the number of its chunk along that axis."""
     numbers = np.empty_like(coordinates)
     for row, axis in enumerate(axes):
         chunks = source.grid(axis).chunks
-        along = coordinates[row]
-        numbers[row] = along // chunks if isinstance(chunks, int) else chunks.searchsorted(along, "right") - 1
+        if isinstance(chunks, int):
+            numbers[row] = coordinates[row] // chunks
+        else:
+            numbers[row] = chunks.searchsorted(coordinates[row], "right") - 1
     return numbers
 
 
@@ -128,7 +139,7 @@ def group_by_chunk(source: Source, axes: Sequence[int], coordinates: Indices) ->
     return order, _run_borders(numbers[:, order])
 
 
-def _read_points(source: Source, request: _Request, settings: Settings) -> NDArray[Any]:
+def _read_points(source: Source, request: _PointRequest, settings: Settings) -> NDArray[Any]:
     values = np.empty(request.shape, source.dtype)
     if values.size == 0:
         return values
@@ -139,9 +150,10 @@ def _read_points(source: Source, request: _Request, settings: Settings) -> NDArr
         source = current(source, settings)
     order, borders = group_by_chunk(source, request.axes, request.coordinates)
     request = request.only(order)
-    if not (
-        isinstance(source, StoredDataset) and _place_directly(source, request, borders, values, settings)
-    ):
+    is_done = isinstance(source, StoredDataset) and _place_directly(
+        source, request, borders, values, settings
+    )
+    if not is_done:
         for start, stop in itertools.pairwise(borders.tolist()):
             values[start:stop] = _pick_from_product(source, request.only(slice(start, stop)), settings)
     in_order = np.empty_like(values)
@@ -150,18 +162,21 @@ def _read_points(source: Source, request: _Request, settings: Settings) -> NDArr
 
 
 def _place_directly(
-    stored: StoredDataset, request: _Request, borders: Indices, out: NDArray[Any], settings: Settings
+    stored: StoredDataset, request: _PointRequest, borders: Indices, out: NDArray[Any], settings: Settings
 ) -> bool:
     """Let the kernel place points that are sorted by chunk. Tell whether it could."""
     one_piece = stored.address is not None and not (stored.file.remote or stored.record_stride)
     if check_reader(stored, out.dtype, settings) or out.dtype.hasobject or not (stored.chunks or one_piece):
         return False
-    chunk_shape, borders = (stored.chunks, borders) if stored.chunks else (stored.shape, borders[[0, -1]])
+    chunk_shape = stored.chunks or stored.shape
+    if not stored.chunks:  # all the points lie in the one piece
+        borders = borders[[0, -1]]
     other_axes = [axis for axis in range(len(chunk_shape)) if axis not in request.axes]
     lengths = np.array([[chunk_shape[axis]] for axis in request.axes])
     steps = np.array([math.prod(chunk_shape[axis + 1 :]) for axis in request.axes])
     numbers, within = np.divmod(request.coordinates, lengths)
 
+    # To the kernel, the points' axes are one, on which each point is a piece of one element.
     pieces = plain_pieces(steps.dot(within), np.arange(len(out) + 1))
     tables = [AxisTable(np.arange(len(borders) - 1), borders, pieces)]
     tables += map(axis_table, request.patterns, (chunk_shape[axis] for axis in other_axes))
@@ -178,17 +193,18 @@ def _place_directly(
     return not decoder.undecided
 
 
-def _pick_from_product(source: Source, request: _Request, settings: Settings) -> NDArray[Any]:
+def _pick_from_product(source: Source, request: _PointRequest, settings: Settings) -> NDArray[Any]:
+    """Read every combination of the points' indices, and keep the points."""
     patterns = request.enclosing()
     block = np.moveaxis(read(source, patterns, settings), request.axes, range(len(request.axes)))
-    places = (
-        patterns[axis].rank(along) for axis, along in zip(request.axes, request.coordinates, strict=True)
-    )
+    places = []
+    for axis, indices in zip(request.axes, request.coordinates, strict=True):
+        places.append(patterns[axis].rank(indices))
     picked: NDArray[Any] = block[tuple(places)]
     return picked
 
 
-def _read_tiles(mosaic: Mosaic, request: _Request, out: NDArray[Any], settings: Settings) -> None:
+def _read_tiles(mosaic: Mosaic, request: _PointRequest, out: NDArray[Any], settings: Settings) -> None:
     """Give each tile of joined or padded datasets its own points, so that it decodes only their chunks."""
     out[...] = mosaic.fill
     other_axes = [axis for axis in range(len(mosaic.shape)) if axis not in request.axes]
@@ -196,29 +212,32 @@ def _read_tiles(mosaic: Mosaic, request: _Request, out: NDArray[Any], settings: 
     def read_tile(tile_read: TileRead, settings: Settings) -> None:
         tile, positions, selection = tile_read
         points, inner = _within_tile(tile, request, selection)
-        if len(points):
-            source: Any = tile.source  # only those of a virtual dataset are missing or reshaped
-            values = (
-                _read_points(source, inner, settings)
-                if inner.axes
-                else read(source, selection, settings)[None]
-            )
-            places = [positions[axis].listed() for axis in other_axes]
-            out[np.ix_(points, *places)] = values.reshape(len(values), *map(len, places))
+        if not len(points):
+            return
+        source = cast(Source, tile.source)  # only those of a virtual dataset are missing or reshaped
+        if inner.axes:
+            values = _read_points(source, inner, settings)
+        else:  # the points only choose among stacked datasets
+            values = read(source, selection, settings)[None]
+        places = [positions[axis].listed() for axis in other_axes]
+        out[np.ix_(points, *places)] = values.reshape(len(values), *map(len, places))
 
     for_each_tile(mosaic, request.enclosing(), read_tile, settings)
 
 
-def _within_tile(tile: Tile, request: _Request, selection: Sequence[Pattern]) -> tuple[Indices, _Request]:
+def _within_tile(
+    tile: Tile, request: _PointRequest, selection: Sequence[Pattern]
+) -> tuple[Indices, _PointRequest]:
     """Return the numbers of the points that lie in a tile, and the request for them to its source."""
     inside = np.ones(request.coordinates.shape[1], bool)
     for axis, along in zip(request.axes, request.coordinates, strict=True):
         inside &= tile.target[axis].rank(along + 1) > tile.target[axis].rank(along)
     points = np.flatnonzero(inside)
-    partners = {
-        partner: tile.selection[partner].at(tile.target[axis].rank(along[points]))
-        for axis, along in zip(request.axes, request.coordinates, strict=True)
-        if (partner := tile.axes[axis]) is not None
-    }
+    partners = {}  # the points' indices, by the axis of the tile's source
+    for axis, along in zip(request.axes, request.coordinates, strict=True):
+        partner = tile.axes[axis]
+        if partner is not None:
+            positions = tile.target[axis].rank(along[points])
+            partners[partner] = tile.selection[partner].at(positions)
     patterns = tuple(pattern for axis, pattern in enumerate(selection) if axis not in partners)
-    return points, _Request(tuple(partners), np.array([*partners.values()]), patterns)
+    return points, _PointRequest(tuple(partners), np.array([*partners.values()]), patterns)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -26,6 +27,7 @@ from .direct import read_directly
 
 _FEWEST = 8
 _LARGEST_CONTIGUOUS = 64 * 2**10  # of a larger one, only the selected stretches are read
+_storage_of = operator.attrgetter("shape", "chunks", "datatype", "filters", "fill", "stored_fill")
 
 
 def read_pooled(
@@ -38,7 +40,10 @@ def read_pooled(
     if not all(leaf.address_size for leaf in mosaic.leaves):  # making a tile of an index looks at its file
         return False
     numbers = mosaic.tiles_near(destination.patterns)
-    if len(numbers) < _FEWEST or not (datasets := _alike(map(outline.source_of, numbers))):
+    if len(numbers) < _FEWEST:
+        return False
+    datasets = _alike(map(outline.source_of, numbers))
+    if not datasets:
         return False
     first = datasets[0]
     dtype = unpacker.stored if unpacker else destination.out.dtype
@@ -61,21 +66,13 @@ def _alike(sources: Iterator[Source]) -> list[StoredDataset]:
         return []
     if not first.chunks and math.prod(first.shape) * first.stored_itemsize > _LARGEST_CONTIGUOUS:
         return []
-    storage = first.shape, first.chunks, first.datatype, first.filters, first.fill, first.stored_fill
+    storage = _storage_of(first)
     datasets = []
     for source in itertools.chain([first], sources):
         if not (isinstance(source, StoredDataset) and source.file is first.file):
             return []
-        if (source.few_chunks if source.chunks else source.address) is None:
-            return []
-        if (
-            source.shape,
-            source.chunks,
-            source.datatype,
-            source.filters,
-            source.fill,
-            source.stored_fill,
-        ) != storage:
+        whereabouts = source.few_chunks if source.chunks else source.address
+        if whereabouts is None or _storage_of(source) != storage:
             return []
         datasets.append(source)
     return datasets
@@ -86,10 +83,12 @@ def _pooled(
 ) -> StoredDataset | None:
     """Return the mosaic as one dataset that has the chunks of these tiles, if they lie on one grid."""
     first = datasets[0]
-    chunks, grid = (
-        list(first.chunks or first.shape),
-        list(first.chunk_counts if first.chunks else [1] * len(first.shape)),
-    )
+    if first.chunks:
+        chunks = list(first.chunks)
+        grid = list(first.chunk_counts)
+    else:
+        chunks = list(first.shape)
+        grid = [1] * len(first.shape)
     for axis in outline.new_axes:
         chunks.insert(axis, 1)
         grid.insert(axis, 1)

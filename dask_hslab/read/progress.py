@@ -62,8 +62,10 @@ def deliver(
     scheduler: str | None = None,
 ) -> None:
     """Call `receive` in this thread, with each key of `weights` and its result, as each is ready."""
-    keys, pending = list(weights), dict(weights)
-    done, total = 0, sum(weights.values())
+    keys = list(weights)
+    pending = dict(weights)
+    done = 0
+    total = sum(weights.values())
 
     def finish(key: Any, result: Any, *_: Any) -> None:
         nonlocal done

@@ -13,7 +13,7 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,8 @@ Extents: TypeAlias = tuple[Extent, ...]
 
 _MOST_CELLS = 64  # of one read
 # The kernel takes many cells in one call and on all cores. That is quicker, unless they are used again.
-_FEW_CELLS, _WORTH_KEEPING = 8, 16 * 2**10
+_FEW_CELLS = 8
+_WORTH_KEEPING = 16 * 2**10
 _SMALL_CELL = 256 * 2**10  # beside decoding a larger one, planning costs little
 _DECODER_MEMORY = 64 * 2**10  # a guess for the kernel and a codec, beside four cells
 
@@ -55,12 +56,15 @@ class RecentCells:
     """
 
     def __init__(self, view: View) -> None:
-        self._source, self._conversion, self._settings = view.source, view.conversion, view.settings
+        self._source = view.source
+        self._conversion = view.conversion
+        self._settings = view.settings
         self._dtype = view.source.dtype
         self._converts = not view.conversion.keeps(self._dtype)
         self._limit = 2 * view.settings.block_size
         self._number = next(_numbers)  # in the keys of its entries
-        self._was_read = self._has_missed = False
+        self._was_read = False
+        self._has_missed = False
 
     @cached_property
     def _axes(self) -> list[AxisCells]:
@@ -75,8 +79,12 @@ class RecentCells:
     @cached_property
     def _seams(self) -> list[tuple[int, list[int]]]:
         """The axes along which files meet, and where."""
-        seams = [self._source.grid(axis).seams for axis in range(len(self._source.shape))]
-        return [(axis, along.tolist()) for axis, along in enumerate(seams) if along is not None]
+        found = []
+        for axis in range(len(self._source.shape)):
+            seams = self._source.grid(axis).seams
+            if seams is not None:
+                found.append((axis, seams.tolist()))
+        return found
 
     @cached_property
     def _is_compressed(self) -> bool:
@@ -84,9 +92,10 @@ class RecentCells:
 
     def read(self, view: View, box: Box | None) -> NDArray[Any] | None:
         """Return the values of a view of this source. A `box` selects from a view that shows everything."""
-        is_first, self._was_read = not self._was_read, True
-        if is_first and (box or view).shape == self._source.shape:  # most small datasets are read once, whole
-            return None
+        if not self._was_read:
+            self._was_read = True
+            if (box or view).shape == self._source.shape:  # most small datasets are read once, whole
+                return None
         if not self._axes:
             return None
         try:
@@ -99,16 +108,20 @@ class RecentCells:
         mask = None
         if self._converts:
             converted, mask = self._conversion.apply(values.reshape(-1))
-            mask = None if mask is None else mask.reshape(values.shape)
+            if mask is not None:
+                mask = mask.reshape(values.shape)
             values = converted.reshape(values.shape)
         if not box:
             return view.present(values, mask)
-        return self._conversion.masked_array(values, mask) if self._conversion.mask is True else values
+        if self._conversion.mask is True:
+            return self._conversion.masked_array(values, mask)
+        return values
 
     def _read_box(self, box: Box) -> NDArray[Any] | None:
         """Most boxes lie within one cell, and need not be put together."""
         within: list[Any] = []
-        extents, count = [], 1
+        extents = []
+        count = 1
         for cells, item in zip(self._axes, box.items, strict=True):
             if type(item) is int:
                 extent = cells.extent_at(item)
@@ -116,23 +129,32 @@ class RecentCells:
             elif not item:
                 return None
             else:
-                low, high = extent = cells.extent_at(item.start)
+                extent = cells.extent_at(item.start)
+                low, high = extent
                 if item.stop > high:
                     return self._read_across_cells(box)
                 within.append(slice(item.start - low, item.stop - low))
                 count *= len(item)
             extents.append(extent)
         found = self._cells([tuple(extents)], count)
-        return found[0][(*within, ...)].copy() if found else None
+        if not found:
+            return None
+        return found[0][(*within, ...)].copy()
 
     def _read_across_cells(self, box: Box) -> NDArray[Any] | None:
-        pieces, shape = [], []
+        pieces = []
+        shape = []
         for cells, item in zip(self._axes, box.items, strict=True):
-            first, stop = (item, item + 1) if type(item) is int else (item.start, item.stop)
+            if type(item) is int:
+                first, stop = item, item + 1
+            else:
+                first, stop = item.start, item.stop
             pieces.append(cells.cut_range(first, stop, _MOST_CELLS))
             shape.append(stop - first)
         values = self._assemble(pieces, shape, operator.getitem)
-        return None if values is None else values.reshape(box.shape)
+        if values is None:
+            return None
+        return values.reshape(box.shape)
 
     def _read_patterns(self, patterns: Sequence[Pattern]) -> NDArray[Any] | None:
         shape = [pattern.length for pattern in patterns]
@@ -146,8 +168,10 @@ class RecentCells:
     def _assemble(
         self, pieces: list[list[Piece]], shape: list[int], take: Callable[..., Any]
     ) -> NDArray[Any] | None:
+        """Put a read together from the `pieces` along each axis. `take` indexes a cell."""
         if not 0 < math.prod(map(len, pieces)) <= _MOST_CELLS:
             return None
+        # For each cell: its extents, what is taken from it, and where that goes.
         parts = [tuple(zip(*combined, strict=True)) for combined in itertools.product(*pieces)]
         found = self._cells([extents for extents, _, _ in parts], math.prod(shape))
         if not found:
@@ -161,9 +185,10 @@ class RecentCells:
         """Return the values of these cells, if that pays for a read of `count` elements."""
         if count * self._dtype.itemsize > SMALLEST_SHARE:
             return None
-        number, checked = self._number, None
+        number = self._number
+        checked = None  # the files that were last found unchanged
         found: list[Any] = []
-        missing: dict[int, Extents] = {}
+        missing: dict[int, Extents] = {}  # by their place in `found`
         for extents in wanted:
             cell = CACHE.get((number, extents))
             if cell is None:
@@ -174,27 +199,40 @@ class RecentCells:
                     self._number = next(_numbers)
                     return None
             found.append(cell and cell.values)
-        return found if not missing or self._fill(found, missing, count) else None
+        if missing and not self._fill(found, missing, count):
+            return None
+        return found
 
     def _fill(self, found: list[Any], missing: dict[int, Extents], count: int) -> bool:
         """Decode the missing cells into their places, if that pays. Tell whether it did."""
-        is_repeated, self._has_missed = self._has_missed, True
+        is_repeated = self._has_missed
+        self._has_missed = True
         itemsize = self._dtype.itemsize
-        shapes, decoded, wanted = [], 0, count * itemsize
+        wanted = count * itemsize
+        shapes = []
+        decoded = 0
         for extents in missing.values():
-            shapes.append([stop - start for start, stop in extents])
-            decoded += math.prod(shapes[-1]) * itemsize
-        if decoded > (self._settings.block_size if self._is_compressed else max(_SMALL_CELL, 4 * wanted)):
+            shape = [stop - start for start, stop in extents]
+            shapes.append(shape)
+            decoded += math.prod(shape) * itemsize
+
+        # A planned read would decode compressed chunks whole too, but take only what it wants of others.
+        most = self._settings.block_size if self._is_compressed else max(_SMALL_CELL, 4 * wanted)
+        if decoded > most:
             return False
         is_used_up = decoded == wanted and len(missing) == len(found)
         may_serve_again = is_repeated and not is_used_up and decoded >= _WORTH_KEEPING * len(missing)
         if len(missing) > _FEW_CELLS and not may_serve_again:
             return False
+
         number = self._number
         for (place, extents), shape in zip(missing.items(), shapes, strict=True):
             size = math.prod(shape) * itemsize
-            cell = self._decode(extents, shape) if is_repeated and size <= _SMALL_CELL else None
-            cell = cell or read_cell(self._source, extents, self._settings)
+            cell = None
+            if is_repeated and size <= _SMALL_CELL:
+                cell = self._decode(extents, shape)
+            if cell is None:
+                cell = read_cell(self._source, extents, self._settings)
             if cell is None:
                 return False
             found[place] = cell.values
@@ -207,15 +245,21 @@ class RecentCells:
         key = [self._number, threading.get_ident(), *shape]
         for axis, seams in self._seams:
             key.append(bisect_right(seams, extents[axis][0]))
-        decoder = CACHE.get(tuple(key))
+        decoder: CellDecoder | Literal[False] | None = CACHE.get(tuple(key))
         if decoder is None:
-            decoder = CellDecoder.like(self._source, extents, self._settings) or False
-            size = _DECODER_MEMORY + 4 * math.prod(shape) * self._dtype.itemsize
-            CACHE.put(tuple(key), decoder, size if decoder else 0, self._limit)
-        return decoder.decode(extents) if decoder else None
+            decoder = CellDecoder.like(self._source, extents, self._settings)
+            if decoder is None:
+                CACHE.put(tuple(key), False, 0, self._limit)  # so that it is not tried again
+            else:
+                size = _DECODER_MEMORY + 4 * math.prod(shape) * self._dtype.itemsize
+                CACHE.put(tuple(key), decoder, size, self._limit)
+        if not decoder:
+            return None
+        return decoder.decode(extents)
 
 
 def _outer_index(values: NDArray[Any], key: Sequence[Any]) -> NDArray[Any]:
+    """Apply a slice or a list to each axis, independently."""
     values = values[tuple([item if type(item) is slice else slice(None) for item in key])]
     for axis, item in enumerate(key):
         if type(item) is not slice:

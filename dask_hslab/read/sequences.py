@@ -31,7 +31,8 @@ def lies_in_heap(stored: StoredDataset) -> bool:
 
 def read_sequences(stored: StoredDataset, destination: Destination, settings: Settings) -> list[Destination]:
     """Fill a non-empty destination. Return the parts of it that only HDF5 can decide."""
-    out, opaque = destination.out, descriptors_of(stored)
+    out = destination.out
+    opaque = descriptors_of(stored)
     descriptors = np.empty(out.shape, opaque.stored_dtype)
     undecided = read_opaque(opaque, descriptors, destination, settings)
     datatype = parse_datatype(stored.datatype, stored.address_size)

@@ -38,7 +38,8 @@ def grid_of(view: View, axis: int) -> Grid:
     taken = view.selection.axes[stored]
     if taken.order is not None or not taken.length:
         return Grid(max(taken.length, 1))
-    pattern, (chunks, seams) = taken.pattern, view.source.grid(stored)
+    pattern = taken.pattern
+    chunks, seams = view.source.grid(stored)
     is_plain = pattern.contiguous and not taken.backwards and seams is None
     if is_plain and isinstance(chunks, int) and pattern.first % chunks == 0:
         return Grid(chunks)
@@ -49,14 +50,18 @@ def grid_of(view: View, axis: int) -> Grid:
     bounds = touched(pattern, chunks).bounds
     if len(bounds) == 2:
         return Grid(taken.length)
-    return Grid(as_shown(bounds), None if seams is None else as_shown(np.unique(pattern.rank(seams))))
+    if seams is not None:
+        seams = as_shown(np.unique(pattern.rank(seams)))
+    return Grid(as_shown(bounds), seams)
 
 
 class Shown(Derived):
     """What a view shows, as a source."""
 
     def __init__(self, view: View) -> None:
-        self._view, self.shape, self.dtype = view, view.shape, view.dtype
+        self._view = view
+        self.shape = view.shape
+        self.dtype = view.dtype
 
     @property
     def leaves(self) -> tuple[StoredDataset, ...]:
@@ -74,13 +79,15 @@ class Shown(Derived):
 
     def read_into(self, destination: Destination, settings: Settings) -> None:
         part = self._part(destination.patterns)
-        if (fetched := part.selection.as_fetched(destination.out)) is None:
+        fetched = part.selection.as_fetched(destination.out)
+        if fetched is None:
             destination.out[...] = part.read_block()
         else:
             part.fill(Destination(part.selection.patterns, fetched))
 
     def _part(self, patterns: Sequence[Pattern]) -> View:
-        axes, shown = list(self._view.selection.axes), self._view.selection.shown
+        axes = list(self._view.selection.axes)
+        shown = self._view.selection.shown
         for stored, pattern in zip(shown, patterns, strict=True):
             axes[stored] = axes[stored].take(Axis(pattern))
         return replace(self._view, selection=Selection(tuple(axes), shown))

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..cf.options import ValueOptions
 from ..errors import CorruptChunkError, RefusedError, message_of
 from ..hints import Settings
 from ..parsers.sparse import StoredMatrix
 from ..selection.axis import Axis
-from ..selection.blocks import BLOCKS_PER_CORE, SMALLEST_SHARE, Sizes, is_automatic, read_request
+from ..selection.blocks import BLOCKS_PER_CORE, SMALLEST_SHARE, Sizes, read_request, sizes_between
 from ..selection.chunks import touched
 from ..selection.patterns import Indices, Pattern, Runs, from_ranges, overlap
 from ..selection.selection import Selection
-from .graph import with_view
 from .joining import make_view
 from .threads import core_count
 from .view import View
@@ -50,36 +48,47 @@ class _Compressed:
         """Count the storage chunks that hold the values of these lines."""
         lines = major.listed()
         places = from_ranges(self.pointers[lines], self.pointers[lines + 1])
-        return len(touched(places, self.values.source.grid(0).chunks).numbers) if places.length else 0
+        if not places.length:
+            return 0
+        return len(touched(places, self.values.source.grid(0).chunks).numbers)
 
     def read(self, major: Pattern, minor: Pattern) -> Any:
+        """Return these lines, with these of their elements, as a `csr_array`."""
         from scipy.sparse import csr_array
 
         lines = major.listed()
-        starts, stops = self.pointers[lines], self.pointers[lines + 1]
+        starts = self.pointers[lines]
+        stops = self.pointers[lines + 1]
         pointers = np.append(0, (stops - starts).cumsum())
-        places = Selection((Axis(from_ranges(starts, stops)),), (0,))
+        places = Selection(axes=(Axis(from_ranges(starts, stops)),), shown=(0,))
         # Newly allocated, since SciPy copies an array that is a view of a larger one.
-        indices, values = (replace(view, selection=places).read() for view in (self.indices, self.values))
+        indices = replace(self.indices, selection=places).read()
+        values = replace(self.values, selection=places).read()
         self._check(indices, pointers)
-        narrow = np.int32 if max(self.shape[1], len(indices)) < 2**31 else np.int64
-        block = csr_array(
-            (values, indices.astype(narrow, copy=False), pointers.astype(narrow)), (len(lines), self.shape[1])
-        )
-        if minor.length == self.shape[1]:
+
+        width = self.shape[1]
+        index_type = np.int32 if max(width, len(indices)) < 2**31 else np.int64
+        indices = indices.astype(index_type, copy=False)
+        block = csr_array((values, indices, pointers.astype(index_type)), shape=(len(lines), width))
+        if minor.length == width:
             return block
-        return block[
-            :, slice(minor.first, minor.first + minor.length) if minor.contiguous else minor.listed()
-        ]
+        if minor.contiguous:
+            return block[:, minor.first : minor.first + minor.length]
+        return block[:, minor.listed()]
 
     def _check(self, indices: NDArray[Any], pointers: Indices) -> None:
         """SciPy's compiled code trusts the indices."""
-        subject, length = self.indices.subject, self.shape[1]
-        for index in (indices.min(), indices.max()) if indices.size else ():
-            if not 0 <= index < length:
-                raise CorruptChunkError(f"{subject}: the index {index} is outside 0 to {length - 1}")
-        if self.ascending and not np.isin(np.flatnonzero(indices[1:] <= indices[:-1]) + 1, pointers).all():
-            raise CorruptChunkError(f"{subject}: the indices of a row or column do not ascend")
+        if not indices.size:
+            return
+        subject = self.indices.subject
+        width = self.shape[1]
+        for index in indices.min(), indices.max():
+            if not 0 <= index < width:
+                raise CorruptChunkError(f"{subject}: the index {index} is outside 0 to {width - 1}")
+        if self.ascending:
+            descents = np.flatnonzero(indices[1:] <= indices[:-1]) + 1
+            if not np.isin(descents, pointers).all():  # only a new line may start lower
+                raise CorruptChunkError(f"{subject}: the indices of a row or column do not ascend")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +110,7 @@ class SparseMatrix:
     def dtype(self) -> np.dtype[Any]:
         return self.parts[0].values.dtype
 
-    def transpose(self, order: Any = None) -> SparseMatrix:
+    def transpose(self, order: Iterable[int] | None = None) -> SparseMatrix:
         try:
             return replace(self, selection=self.selection.transpose(order))
         except ValueError as error:
@@ -110,9 +119,10 @@ class SparseMatrix:
     def index(self, key: Any) -> SparseMatrix:
         """Select on each axis independently. An integer leaves an axis of length 1."""
         try:
-            return replace(self, selection=replace(self.selection.index(key), shown=self.selection.shown))
+            axes = self.selection.index(key).axes
         except (IndexError, TypeError, ValueError) as error:
             raise type(error)(f"{self.subject}: {message_of(error)}") from None
+        return replace(self, selection=Selection(axes, self.selection.shown))
 
     def __getitem__(self, key: Any) -> Any:
         """Read a block for dask, which may have folded integers into the key."""
@@ -120,35 +130,53 @@ class SparseMatrix:
 
         from .sparse_blocks import as_block
 
-        selection, blocks = self.selection.index(key), list[Any]()
-        starts = itertools.accumulate((part.shape[self.axis] for part in self.parts), initial=0)
-        for part, start in zip(self.parts, starts, strict=False):
-            patterns = list(selection.patterns)
-            patterns[self.axis] = overlap(patterns[self.axis], Runs(start, part.shape[self.axis]))[1]
-            if patterns[self.axis].length or (not blocks and part is self.parts[-1]):
-                blocks.append(part.read(*patterns))
-        join = sparse.hstack if self.axis else sparse.vstack
-        block = join(blocks, format="csr") if len(blocks) > 1 else blocks[0]
-        for number, axis in enumerate(selection.axes):
-            if axis.order is not None or axis.backwards:
-                block = block[(*[slice(None)] * number, axis.pattern.rank(axis.listed()))]
+        selection = self.selection.index(key)
+        block = self._read(selection.patterns)
+        major, minor = selection.axes
+        if not major.ascends:
+            block = block[major.pattern.rank(major.listed()), :]
+        if not minor.ascends:
+            block = block[:, minor.pattern.rank(minor.listed())]
         if len(selection.shown) < 2:
             return block.toarray().reshape(selection.shape)
         if self.as_matrix:
             block = sparse.csr_matrix(block)
         if selection.shown != (0, 1):
             block = block.T
-        return block if self.as_matrix else as_block(block)
+        if self.as_matrix:
+            return block
+        return as_block(block)
 
-    def to_dask(self, chunks: Any, as_matrix: bool = False) -> da.Array:
+    def _read(self, patterns: Sequence[Pattern]) -> Any:
+        """Return the elements at the major and the minor pattern, from all parts, as one `csr_array`."""
+        from scipy import sparse
+
+        blocks: list[Any] = []
+        start = 0
+        for part in self.parts:
+            length = part.shape[self.axis]
+            within = list(patterns)
+            _, within[self.axis] = overlap(patterns[self.axis], Runs(start, length))
+            is_last_chance = not blocks and part is self.parts[-1]  # an empty result needs a block too
+            if within[self.axis].length or is_last_chance:
+                blocks.append(part.read(*within))
+            start += length
+        if len(blocks) == 1:
+            return blocks[0]
+        stack = sparse.hstack if self.axis else sparse.vstack
+        return stack(blocks, format="csr")
+
+    def blocks(self, chunks: Any) -> tuple[Sizes, ...]:
+        """Return the block sizes along each shown axis, for any `chunks` that dask accepts."""
         try:
             fixed, limit = read_request(chunks, self.selection)
         except ValueError as error:
             raise ValueError(f"{self.subject}: {error}") from None
-        sizes = fixed.get(0) or self._even_sizes(limit), fixed.get(1) or (self.selection.axes[1].length,)
-        matrix = replace(self, as_matrix=as_matrix)
-        array = matrix.read_in_blocks(tuple(sizes[stored] for stored in self.selection.shown))
-        return with_view(array, matrix, is_automatic(chunks))
+        major = fixed.get(0) or self._even_sizes(limit)
+        minor = fixed.get(1) or (self.selection.axes[1].length,)
+        if self.selection.shown == (0, 1):
+            return major, minor
+        return minor, major
 
     def read_in_blocks(self, blocks: tuple[Sizes, ...]) -> da.Array:
         """Return a plain dask array in which each block reads its own elements."""
@@ -174,35 +202,41 @@ class SparseMatrix:
         return self._chunks_touched() < _NEARLY_ALL * other._chunks_touched()
 
     def _chunks_touched(self) -> int:
-        major, start, count = self.selection.axes[0].pattern, 0, 0
+        major = self.selection.axes[0].pattern
+        start = 0
+        count = 0
         for part in self.parts:
             lines = major
             if self.axis == 0 and major.length:
-                lines = overlap(major, Runs(start, part.shape[0]))[1]
+                _, lines = overlap(major, Runs(start, part.shape[0]))
                 start += part.shape[0]
             count += part.chunks_touched(lines)
         return count
 
     def _even_sizes(self, limit: int | None) -> Sizes:
         """Cut the major axis into blocks of about equal numbers of values."""
-        major, first = self.selection.axes[0], self.parts[0]
+        major = self.selection.axes[0]
         if not major.length:
             return (0,)
-        each = [np.diff(part.pointers) for part in self.parts]
-        lengths = np.concatenate(each) if self.axis == 0 else np.sum(each, axis=0)
-        size = self.dtype.itemsize + first.indices.dtype.itemsize
-        totals = (lengths[major.listed()] + 1).cumsum()
-        count = math.ceil(totals[-1] * size / (limit or first.values.settings.block_size))
+        in_parts = [np.diff(part.pointers) for part in self.parts]
+        line_lengths = np.concatenate(in_parts) if self.axis == 0 else np.sum(in_parts, axis=0)
+        totals = (line_lengths[major.listed()] + 1).cumsum()  # so that an empty line counts too
+
+        first = self.parts[0]
+        value_size = self.dtype.itemsize + first.indices.dtype.itemsize
+        block_size = limit or first.values.settings.block_size
+        count = math.ceil(totals[-1] * value_size / block_size)
         if major.order is None:  # each block of a shuffled list would decode the same chunks again
-            spanned = int(lengths[major.pattern.first : major.pattern.last + 1].sum()) * size
-            count = max(count, min(core_count() * BLOCKS_PER_CORE, spanned // SMALLEST_SHARE))
+            spanned = line_lengths[major.pattern.first : major.pattern.last + 1]
+            shares = int(spanned.sum()) * value_size // SMALLEST_SHARE
+            count = max(count, min(core_count() * BLOCKS_PER_CORE, shares))
         count = min(count, major.length)
         cuts = totals.searchsorted(np.arange(1, count) * (totals[-1] / count)) + 1
-        return tuple(np.diff(np.unique([0, *cuts, major.length])).tolist())
+        return sizes_between(np.unique([0, *cuts, major.length]))
 
 
 def sparse_matrix(
-    matrices: Sequence[StoredMatrix], axis: int, dtype: Any, settings: Settings
+    matrices: Sequence[StoredMatrix], axis: int, dtype: DTypeLike | None, settings: Settings
 ) -> SparseMatrix:
     """Join matrices along their rows (`axis=0`) or columns, with the given or else their common type."""
     first = matrices[0]
@@ -214,15 +248,27 @@ def sparse_matrix(
                 f"{other.subject}: its shape {other.shape} does not fit {first.shape} of {first.subject}"
             )
     if dtype is None:
-        dtype = np.result_type(*(make_view([each.values], each.options, settings).dtype for each in matrices))
-        dtype = np.float32 if dtype == np.float16 else dtype
-    if (dtype := np.dtype(dtype)).kind not in "biufc" or dtype == np.float16:
+        dtype = _common_type(matrices, settings)
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biufc" or dtype == np.float16:
         raise ValueError(f"{first.subject}: SciPy has no sparse arrays of {dtype}")
-    parts = [_compressed(each, dtype, settings) for each in matrices]
-    axis, shape = axis if first.by_rows else 1 - axis, list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    selection = Selection.everything(tuple(shape)).transpose((0, 1) if first.by_rows else None)
-    return SparseMatrix(first.subject, parts, axis, selection)
+
+    parts = [_compressed(matrix, dtype, settings) for matrix in matrices]
+    stored_axis = axis if first.by_rows else 1 - axis
+    shape = list(parts[0].shape)
+    shape[stored_axis] = sum(part.shape[stored_axis] for part in parts)
+    selection = Selection.everything(tuple(shape))
+    if not first.by_rows:
+        selection = selection.transpose()
+    return SparseMatrix(subject=first.subject, parts=parts, axis=stored_axis, selection=selection)
+
+
+def _common_type(matrices: Sequence[StoredMatrix], settings: Settings) -> np.dtype[Any]:
+    views = [make_view([matrix.values], matrix.options, settings) for matrix in matrices]
+    dtype = np.result_type(*(view.dtype for view in views))
+    if dtype == np.float16:  # which SciPy lacks
+        return np.dtype(np.float32)
+    return dtype
 
 
 def _compressed(matrix: StoredMatrix, dtype: np.dtype[Any], settings: Settings) -> _Compressed:
@@ -230,24 +276,40 @@ def _compressed(matrix: StoredMatrix, dtype: np.dtype[Any], settings: Settings) 
     if matrix.options.mask and dtype.kind not in "fc":
         raise ValueError(f"{matrix.subject}: its missing values read as NaN, which {dtype} cannot hold")
     values = make_view([matrix.values], replace(matrix.options, dtype=dtype), settings)
-    indices, pointers = (
-        make_view([each], ValueOptions(), settings) for each in (matrix.indices, matrix.pointers)
-    )
-    for view in values, indices, pointers:
-        if len(view.shape) != 1 or (view is not values and view.dtype.kind not in "iu"):
-            needed = "numbers" if view is values else "integers"
-            raise RefusedError(
-                f"{view.subject}: it is {view.shape} {view.dtype}, and not a vector of {needed}"
-            )
-    major, minor = matrix.shape[:: 1 if matrix.by_rows else -1]
+    indices = make_view([matrix.indices], ValueOptions(), settings)
+    pointers = make_view([matrix.pointers], ValueOptions(), settings)
+    _check_vector(values, "biufc", "numbers")
+    _check_vector(indices, "iu", "integers")
+    _check_vector(pointers, "iu", "integers")
+
+    if matrix.by_rows:
+        major, minor = matrix.shape
+        lines = "rows"
+    else:
+        minor, major = matrix.shape
+        lines = "columns"
     if pointers.shape != (major + 1,):
-        lines = "rows" if matrix.by_rows else "columns"
         raise CorruptChunkError(
             f"{pointers.subject}: it has {pointers.shape[0]} pointers for {major} {lines}"
         )
-    read, stored = pointers.read(), min(values.shape[0], indices.shape[0])
-    if read[0] != 0 or (read[1:] < read[:-1]).any() or read[-1] > stored:
+    return _Compressed(
+        shape=(major, minor),
+        values=values,
+        indices=indices,
+        pointers=_read_pointers(pointers, value_count=min(values.shape[0], indices.shape[0])),
+        ascending=matrix.ascending,
+    )
+
+
+def _check_vector(view: View, kinds: str, needed: str) -> None:
+    if len(view.shape) != 1 or view.dtype.kind not in kinds:
+        raise RefusedError(f"{view.subject}: it is {view.shape} {view.dtype}, and not a vector of {needed}")
+
+
+def _read_pointers(view: View, value_count: int) -> Indices:
+    pointers = view.read()
+    if pointers[0] != 0 or (pointers[1:] < pointers[:-1]).any() or pointers[-1] > value_count:
         raise CorruptChunkError(
-            f"{pointers.subject}: the pointers do not ascend from 0, or lead past the {stored} stored values"
+            f"{view.subject}: the pointers do not ascend from 0, or lead past the {value_count} stored values"
         )
-    return _Compressed((major, minor), values, indices, read.astype(np.int64), matrix.ascending)
+    return pointers.astype(np.int64)

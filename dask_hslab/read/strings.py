@@ -30,20 +30,20 @@ def descriptors_of(stored: StoredDataset) -> StoredDataset:
     """Return a dataset of values of variable length as the dataset of their descriptors."""
     size = stored.stored_itemsize
     # HDF5 gives the shuffle of such a dataset no element size, and then skips it for every chunk.
-    filters = tuple(
-        used._replace(parameters=(size,)) if used.id == _SHUFFLE and not used.parameters else used
-        for used in stored.filters
-    )
-    return as_opaque(
-        replace(stored, filters=filters), _UNWRITTEN[:size] if stored.heap else stored.stored_fill
-    )
+    filters = list(stored.filters)
+    for number, used in enumerate(filters):
+        if used.id == _SHUFFLE and not used.parameters:
+            filters[number] = used._replace(parameters=(size,))
+    fill = _UNWRITTEN[:size] if stored.heap else stored.stored_fill
+    return as_opaque(replace(stored, filters=tuple(filters)), fill)
 
 
 def read_strings(
     stored: StoredDataset, heap: Heap, destination: Destination, settings: Settings
 ) -> list[Destination]:
     """Fill a non-empty destination. Return the parts of it that only HDF5 can decide."""
-    out, opaque = destination.out, descriptors_of(stored)
+    out = destination.out
+    opaque = descriptors_of(stored)
     descriptors = np.empty(out.shape, opaque.stored_dtype)
     undecided = read_opaque(opaque, descriptors, destination, settings)
     strings = Strings(
@@ -62,6 +62,8 @@ def read_strings(
 
 
 def _gather(strings: Strings, stored: StoredDataset, base: int, settings: Settings) -> None:
+    """Fetch the collections of the heap that hold the strings, and again any that proves larger."""
+
     def consume(rows: Indices, origin: int | bytes | NDArray[np.uint8]) -> None:
         try:
             strings.gather(rows, origin, settings.max_chunk_size)

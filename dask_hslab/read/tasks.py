@@ -36,8 +36,11 @@ class BlockReader:
     """What dask slices. `automatic` has the blocks, if we chose them all."""
 
     def __init__(self, view: View, automatic: Blocks | None) -> None:
-        self.view, self.automatic = view, automatic
-        self.shape, self.dtype, self.ndim = view.shape, view.dtype, len(view.shape)
+        self.view = view
+        self.automatic = automatic
+        self.shape = view.shape
+        self.dtype = view.dtype
+        self.ndim = len(view.shape)
 
     def __getitem__(self, key: Any) -> NDArray[Any]:
         return self.view.index(key).read_block()
@@ -77,8 +80,10 @@ class SharedRead:
     """The whole chunks under the blocks of a view, and whether reading those first pays."""
 
     def __init__(self, view: View, blocks: Blocks) -> None:
-        self._view, self._blocks = view, blocks
-        source, selection = view.source, view.selection
+        self._view = view
+        self._blocks = blocks
+        source = view.source
+        selection = view.selection
         sizes = dict(zip(selection.shown, blocks, strict=True))
         self._sizes = [sizes.get(stored, (1,)) for stored in range(len(selection.axes))]
         self._coverages = [
@@ -126,7 +131,9 @@ class SharedRead:
         """Return the view as a selection from whole chunks."""
         view = self._view
         is_too_large = self._decoded_per_task > view.settings.block_size
-        axes, shown = list(view.selection.axes), list(view.selection.shown)
+        axes = list(view.selection.axes)
+        shown = list(view.selection.shown)
+        # By stored axis: the blocks in which whole chunks are read, and what is then taken from those.
         requests: dict[int, Any] = dict(enumerate(self._sizes))
         indices: dict[int, Any] = dict.fromkeys(shown, slice(None))
         for stored, (axis, coverage) in enumerate(zip(view.selection.axes, self._coverages, strict=True)):
@@ -143,7 +150,9 @@ class SharedRead:
         whole = replace(view, selection=Selection(tuple(axes), tuple(shown)))
         array = read_in_blocks(whole, whole.blocks([requests[stored] for stored in shown]), automatic)
         array = _outer_index(array, [indices[stored] for stored in shown])
-        return array if array.chunks == self._blocks else array.rechunk(self._blocks)
+        if array.chunks != self._blocks:
+            array = array.rechunk(self._blocks)
+        return array
 
 
 def _outer_index(array: da.Array, indices: list[Any]) -> da.Array:

@@ -1,10 +1,11 @@
 """Sharing the parts of one read between the cores that other reads leave idle."""
 
 import os
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+
+from .._compat.workers import threads_of_this_worker
 
 
 def core_count() -> int:
@@ -17,10 +18,7 @@ def core_count() -> int:
 
 def _cores_of_this_process() -> int:
     """A worker of a cluster may share its machine with others, and then has fewer than it can see."""
-    if "distributed.worker" in sys.modules:
-        with suppress(ValueError):
-            return int(sys.modules["distributed.worker"].get_worker().state.nthreads)
-    return core_count()
+    return threads_of_this_worker() or core_count()
 
 
 class _Cores:
@@ -30,7 +28,8 @@ class _Cores:
         self.renew()
 
     def renew(self) -> None:
-        self._lock, self._busy = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._busy = 0
 
     @contextmanager
     def reserve(self) -> Iterator[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..kernel.filters import filter_fallback_reason
 from ..manifest.dataset import StoredDataset
 from ..manifest.mosaic import Mosaic, Source
 from ..selection.axis import Axis, from_indices
-from ..selection.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request
+from ..selection.blocks import SMALLEST_SHARE, Budget, Grid, Sizes, auto_sizes, read_request, spans_of
 from ..selection.destination import Destination, view_key
 from ..selection.patterns import Pattern, Runs
 from ..selection.selection import Selection
@@ -36,8 +36,18 @@ OBJECT_SIZE = 128  # a guess at the bytes behind an element of an object array
 _TINY = 32 * 2**10  # reading a dataset of so few bytes is mostly Python, which a second thread only slows
 
 
+def _is_tiny(stored: StoredDataset) -> bool:
+    return math.prod(stored.shape) * stored.stored_itemsize <= _TINY
+
+
+def _size_in_memory(dtype: np.dtype[Any]) -> int:
+    return OBJECT_SIZE if dtype.hasobject else dtype.itemsize
+
+
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class View:
+    """It is immutable and holds nothing open. Indexing and transposing give another, and read nothing."""
+
     source: Source
     selection: Selection
     conversion: Conversion
@@ -75,7 +85,8 @@ class View:
 
     def _fields(self, names: str | Sequence[str]) -> View:
         fields = with_fields(self.source, names)
-        if self.dtype != self.source.dtype or any(each.placeholders for each in self.conversion.encodings):
+        is_masked = any(encoding.placeholders for encoding in self.conversion.encodings)
+        if is_masked or self.dtype != self.source.dtype:
             raise ValueError(f"these records are masked or cast whole; use from_hdf(..., select={names!r})")
         selection = self.selection.with_axes(fields.shape[len(self.source.shape) :])
         unchanged = Conversion(fields.dtype, self.conversion.mask, Encoding(fields.dtype))
@@ -91,12 +102,13 @@ class View:
         if coordinates.ndim == 2 and coordinates.size:
             # Sorted, so that the points of one chunk stay together when they are shared out.
             order, _ = group_by_chunk(self.source, axes, coordinates)
-            coordinates, leading = coordinates[:, order], [from_indices(order.argsort())]
+            coordinates = coordinates[:, order]
+            leading = [from_indices(order.argsort())]
         points = Points(self.source, axes, coordinates)
         selection = rest.replacing(axes, leading)
         return View(points, selection, self.conversion, self.settings, self.subject, self.claim)
 
-    def transpose(self, order: Any = None) -> View:
+    def transpose(self, order: Iterable[int] | None = None) -> View:
         try:
             return replace(self, selection=self.selection.transpose(order))
         except ValueError as error:
@@ -104,8 +116,10 @@ class View:
 
     def reason_for_h5py(self) -> str | None:
         """Return why h5py reads some of the source, or None if the kernel reads it all."""
-        reasons = (reason_for_h5py(leaf, self.source.dtype, self.settings) for leaf in self.source.leaves)
-        return next(filter(None, reasons), None)
+        for leaf in self.source.leaves:
+            if reason := reason_for_h5py(leaf, self.source.dtype, self.settings):
+                return reason
+        return None
 
     def blocks(self, chunks: Any) -> tuple[Sizes, ...]:
         """Return the block sizes along each shown axis, for any `chunks` that dask accepts."""
@@ -124,13 +138,18 @@ class View:
     def budget(self, limit: int | None) -> Budget:
         """Return what a block should cost. A `limit` in bytes is strict, and the hint is not."""
         filtered = any(leaf.filters for leaf in self.source.leaves)
-        block_size = limit or self.settings.block_size
-        return Budget(block_size, core_count(), self.element_cost(), filtered, leeway=1 if limit else 2)
+        return Budget(
+            block_size=limit or self.settings.block_size,
+            cores=core_count(),
+            itemsize=self.element_cost(),
+            whole_chunks=filtered,
+            leeway=1 if limit else 2,
+        )
 
     def element_cost(self) -> int:
         """Return the bytes that are held or decoded for one element, whichever are more."""
-        source, dtypes = self.source, (self.dtype, self.source.dtype)
-        cost: int = max(OBJECT_SIZE if dtype.hasobject else dtype.itemsize for dtype in dtypes)
+        source = self.source
+        cost = max(_size_in_memory(self.dtype), _size_in_memory(source.dtype))
         if isinstance(source, Points):
             return cost * source.decoded_per_point()
         if isinstance(source, Fields) and source.shape == source.source.shape:
@@ -149,19 +168,13 @@ class View:
     def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Read into one array, on the cores that other reads leave idle. `out` is like the result."""
         patterns = self.selection.patterns
-        values = None if out is None else self.selection.as_fetched(np.asarray(out))
+        values = None
+        if out is not None:
+            values = self.selection.as_fetched(np.asarray(out))
         if values is None:
             values = np.empty([pattern.length for pattern in patterns], self.dtype)
         whole = Destination(patterns, values)
-        spanned = self.source.dtype.itemsize
-        for pattern in patterns:
-            spanned *= pattern.last + 1 - pattern.first
-        if isinstance(self.source, StoredDataset) and (
-            spanned <= SMALLEST_SHARE or self._is_serial(self.source)
-        ):
-            mask = self.fill(whole)
-        else:
-            mask = self._fill_together(whole)
+        mask = self._fill_together(whole) if self._is_worth_sharing(patterns) else self.fill(whole)
         result = self.present(values, mask)
         if out is None:
             return result
@@ -171,7 +184,8 @@ class View:
 
     def fill(self, destination: Destination) -> NDArray[np.bool] | None:
         """Write the converted elements of a destination, and return their mask, if any."""
-        source, conversion = self.source, self.conversion
+        source = self.source
+        conversion = self.conversion
         if conversion.keeps(source.dtype):
             read_into(source, destination, self.settings)
             return None
@@ -185,19 +199,29 @@ class View:
         out[...], mask = conversion.apply(stored)
         return mask
 
-    def _is_serial(self, stored: StoredDataset) -> bool:
-        """HDF5 applies filters on one core, so shares would gain nothing, and each would open the file."""
-        is_all_hdf5 = self.conversion.keeps(stored.dtype) and not stored.file.remote
-        return is_all_hdf5 and filter_fallback_reason(stored.filters) is not None
+    def _is_worth_sharing(self, patterns: Sequence[Pattern]) -> bool:
+        """Tell whether other threads may speed up a read."""
+        source = self.source
+        if not isinstance(source, StoredDataset):
+            return True
+        spanned = source.dtype.itemsize
+        for pattern in patterns:
+            spanned *= pattern.last + 1 - pattern.first
+        if spanned <= SMALLEST_SHARE:
+            return False
+        if source.file.remote or not self.conversion.keeps(source.dtype):
+            return True
+        # HDF5 applies filters on one core, so shares would gain nothing, and each would open the file.
+        return filter_fallback_reason(source.filters) is None
 
     def _read_and_convert(self, patterns: Sequence[Pattern]) -> tuple[NDArray[Any], NDArray[np.bool] | None]:
         return self.conversion.apply(read(self.source, patterns, self.settings))
 
     def _fill_together(self, whole: Destination) -> NDArray[np.bool] | None:
         """Like `fill`, in shares that other threads help with."""
-        with CORES.reserve() as idle:
-            tiny = all(math.prod(leaf.shape) * leaf.stored_itemsize <= _TINY for leaf in self.source.leaves)
-            helpers = 0 if tiny and isinstance(self.source, Mosaic) else idle
+        with CORES.reserve() as helpers:
+            if isinstance(self.source, Mosaic) and all(map(_is_tiny, self.source.leaves)):
+                helpers = 0
             if not helpers and whole.out.nbytes <= self.settings.block_size:
                 return self.fill(whole)
             mask = np.zeros(whole.out.shape, bool) if self.conversion.mask is True else None
@@ -208,8 +232,8 @@ class View:
                     mask[view_key(itertools.starmap(slice, spans))] = missing
 
             sizes = self._auto_sizes(tuple(map(Axis, whole.patterns)), {}, self.settings.block_size)
-            spans = (itertools.pairwise((0, *itertools.accumulate(along))) for along in sizes)
-            fan_out(fill, itertools.product(*spans), helpers + 1, helpers)
+            shares = itertools.product(*map(spans_of, sizes))
+            fan_out(fill, shares, helpers + 1, helpers)
         return mask
 
     def present(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
@@ -217,4 +241,6 @@ class View:
         values = self.selection.arrange(values)
         if self.conversion.mask is not True:
             return values
-        return self.conversion.masked_array(values, None if mask is None else self.selection.arrange(mask))
+        if mask is not None:
+            mask = self.selection.arrange(mask)
+        return self.conversion.masked_array(values, mask)

@@ -342,3 +342,12 @@ def test_files_are_joined_along_their_cells_and_must_have_the_same_genes(tmp_pat
             hs.from_sparse(f"{tmp_path}/*.{suffix}", "X")
     with pytest.raises(ValueError, match="one is CSR"):
         hs.from_sparse([tmp_path / "a.h5ad", tmp_path / "a.h5"], "X")
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_dense_and_sparse_blocks_together_compute_to_a_compressed_array(save, layout):
+    array = hs.from_sparse(save(scipy.sparse.csr_matrix(DENSE).asformat(layout)), "X", chunks=(4, 5))
+    # Broadcasting makes blocks dense, but for the last row of them, which is one element high.
+    computed = (array[:1] * array[:, :1]).compute()
+    assert type(computed) in (scipy.sparse.csr_array, scipy.sparse.csc_array)
+    np.testing.assert_array_equal(computed.toarray(), DENSE[:1] * DENSE[:, :1])
