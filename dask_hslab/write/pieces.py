@@ -125,7 +125,8 @@ def _encode_whole(store: SpillStore, contents: Sequence[Content]) -> BlockRef:
 
 
 def _whole_piece(content: Content) -> Piece:
-    destination, block = content.destination, content.packing.pack(content.array)
+    destination = content.destination
+    block = content.packing.pack(content.array)
     corner = tuple(whole - size for whole, size in zip(destination.shape, block.shape, strict=True))
     return _piece(destination, corner, block)
 
@@ -156,7 +157,8 @@ def _from_view(
     for leaf in leaves:
         if leaf.filters:
             check_chunk_fits(leaf.where, math.prod(leaf.effective_chunks) * leaf.stored_itemsize, settings)
-    chunks, itemsize = destination.chunks or (1,) * len(view.shape), element_size(destination.dtype)
+    chunks = destination.chunks or (1,) * len(view.shape)
+    itemsize = element_size(destination.dtype)
     most = max(min(settings.block_size, block_limit(settings)), 1)
     blocks = aligned_blocks(view.blocks(f"{most}B"), chunks, most // itemsize)
     fetch = partial(_read, content.packing, destination)
@@ -179,8 +181,10 @@ def _from_view(
 
 def _with_partial_chunk_apart(sizes: tuple[int, ...], length: int) -> tuple[int, ...]:
     """A chunk that the selection cuts has to be encoded again, and so would all else in its block."""
-    rest = sizes[-1] % length
-    return (*sizes[:-1], *filter(None, (sizes[-1] - rest, rest)))
+    *others, last = sizes
+    rest = last % length
+    parts = [size for size in (last - rest, rest) if size]
+    return (*others, *parts)
 
 
 def _read(packing: Packing, destination: OutputDataset, box: Box, view: View) -> NDArray[Any]:
@@ -211,12 +215,14 @@ def _from_dask(content: Content, store: SpillStore, settings: Settings) -> tuple
     from ..read.graph import to_dask
 
     destination, array = content.destination, content.array
-    array = to_dask(array, "auto") if isinstance(array, View) else array
+    if isinstance(array, View):
+        array = to_dask(array, "auto")
     chunks = destination.chunks or (1,) * array.ndim
     itemsize = max(destination.dtype.itemsize, array.dtype.itemsize, 1)
     block_size = min(settings.block_size, block_limit(settings))
     share = array.size * itemsize // (_BLOCKS_A_CORE * core_count())
-    most = max(min(max(share, _SMALLEST_BLOCK), _LARGEST_SPLIT, block_size) // itemsize, 1)
+    split_size = min(max(share, _SMALLEST_BLOCK), _LARGEST_SPLIT, block_size)
+    most = max(split_size // itemsize, 1)  # elements in a block
     in_memory = not isinstance(array, da.Array)
     if not isinstance(array, da.Array):
         array = _in_blocks(array, aligned_blocks([(size,) for size in array.shape], chunks, most))
@@ -233,15 +239,28 @@ def _from_dask(content: Content, store: SpillStore, settings: Settings) -> tuple
         if in_memory or held_in_memory(stored.chunks, blocks) <= room or not store.is_shared():
             stored = stored.rechunk(blocks, method="tasks")
         else:
-            most = spilled_block_size(stored.size * itemsize, settings)
-            blocks = _aligned_to_end(
-                destination,
-                blocks,
-                lambda sizes: _spilled_blocks(tuple(map(sum, sizes)), chunks, itemsize, most),
-            )
-            stored = stored.rechunk(merged_blocks(stored.chunks, blocks, most // itemsize), method="tasks")
+            stored, blocks = _for_spilling(destination, stored, blocks, settings)
     fetch = partial(_checked, content.packing.subject)
-    return BlockedArray(stored.chunks, destination.dtype, stored.dask, stored.name, fetch, True), blocks
+    blocked = BlockedArray(
+        stored.chunks, destination.dtype, stored.dask, stored.name, fetch, task_per_block=True
+    )
+    return blocked, blocks
+
+
+def _for_spilling(
+    destination: OutputDataset, stored: da.Array, blocks: Blocks, settings: Settings
+) -> tuple[da.Array, Blocks]:
+    """Return the array in blocks that are large enough to spill, and the blocks to write."""
+    itemsize = element_size(destination.dtype)
+    most_bytes = spilled_block_size(stored.size * itemsize, settings)
+
+    def align(given: Blocks) -> Blocks:
+        shape = tuple(map(sum, given))
+        return _spilled_blocks(shape, destination.chunks or (), itemsize, most_bytes)
+
+    blocks = _aligned_to_end(destination, blocks, align)
+    merged = merged_blocks(stored.chunks, blocks, most_bytes // itemsize)
+    return stored.rechunk(merged, method="tasks"), blocks
 
 
 def _aligned_to_end(destination: OutputDataset, blocks: Blocks, align: Callable[[Blocks], Blocks]) -> Blocks:
@@ -286,20 +305,22 @@ def _encode(
     block: NDArray[Any] | EncodedChunks,
 ) -> BlockRef:
     corner = tuple(first + span.start for first, span in zip(start, box, strict=True))
-    return store.put(block if isinstance(block, EncodedChunks) else _piece(destination, corner, block))
+    if isinstance(block, EncodedChunks):
+        return store.put(block)
+    return store.put(_piece(destination, corner, block))
 
 
 def _piece(destination: OutputDataset, corner: tuple[int, ...], block: NDArray[Any]) -> Piece:
-    name, _, dtype, chunks, filters, fill, lossy, *_ = destination
-    if (
-        lossy
-        and not np.mod(corner, chunks or 1).any()
-        and (spared := spared_chunks(destination, corner, block))
-    ):
-        return spared
+    """Encode a block, or leave that to HDF5 if it starts within a chunk or has a filter that we lack."""
+    name, chunks = destination.name, destination.chunks
+    filters, fill = destination.filters, destination.fill
+    if destination.lossy and not np.mod(corner, chunks or 1).any():
+        spared = spared_chunks(destination, corner, block)
+        if spared is not None:
+            return spared
     if chunks is None or fill is None or encode_fallback_reason(filters) or np.mod(corner, chunks).any():
         return PlainValues(name, corner, np.require(block, requirements="C"))
-    rows, data = encode_chunks(block, chunks, dtype, filters, fill)
+    rows, data = encode_chunks(block, chunks, destination.dtype, filters, fill)
     counts = [-(-size // length) for size, length in zip(block.shape, chunks, strict=True)]
     corners = np.column_stack(np.unravel_index(rows[:, 0], counts)) * chunks + corner
     return EncodedChunks(name, corners, rows[:, 1:], data)

@@ -10,7 +10,7 @@ import itertools
 import math
 import uuid
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +28,7 @@ from .spill import Spilled, SpillStore
 
 Box: TypeAlias = tuple[slice, ...]
 _Borders: TypeAlias = Sequence[Sequence[int]]
+_OnBox: TypeAlias = Callable[[Box, Any], Any]
 
 # Below these sizes, handling a part costs more than moving its bytes, and then more than another pass.
 _GOOD_PART, _SMALLEST_PART = 128 * 2**10, 16 * 2**10
@@ -57,18 +58,26 @@ class BlockedArray:
 
     def map(self, prefix: str, function: Callable[[Box, Any], Any], settings: Settings) -> Tasks:
         """Return tasks that each call `function` with a box and its block."""
-        name, tasks, weights = f"hslab-{prefix}-{uuid.uuid4().hex}", {}, {}
+        name = f"hslab-{prefix}-{uuid.uuid4().hex}"
+        tasks: dict[Any, Any] = {}
+        weights = {}
         spans = [map(slice, borders, borders[1:]) for borders in map(borders_of, self.blocks)]
-        for index, box in zip(np.ndindex(*map(len, self.blocks)), itertools.product(*spans), strict=True):
-            if size := math.prod(shape_of(box)):
-                reserved = 0 if self.task_per_block else size * element_size(self.dtype)
-                run = partial(_run, function, self.fetch, box, reserved, settings)
-                tasks[name, *index] = (run, (self.name, *index) if self.task_per_block else self.name)
-                weights[name, *index] = size * self.dtype.itemsize
+        indices = np.ndindex(*map(len, self.blocks))
+        for index, box in zip(indices, itertools.product(*spans), strict=True):
+            size = math.prod(shape_of(box))
+            if not size:
+                continue
+            origin: Hashable
+            if self.task_per_block:  # the block is in memory before this task starts
+                origin, reserved = (self.name, *index), 0
+            else:
+                origin, reserved = self.name, size * element_size(self.dtype)
+            tasks[name, *index] = (partial(_run, function, self.fetch, box, reserved, settings), origin)
+            weights[name, *index] = size * self.dtype.itemsize
         return Tasks(with_layer(self.graph, name, tasks, {self.name}), weights)
 
 
-def _run(function: Any, fetch: Any, box: Box, reserved: int, settings: Settings, origin: Any) -> Any:
+def _run(function: _OnBox, fetch: _OnBox, box: Box, reserved: int, settings: Settings, origin: Any) -> Any:
     with RESERVATIONS.for_block(reserved, settings) if reserved else nullcontext():
         return function(box, fetch(box, origin))
 
@@ -98,7 +107,8 @@ def rechunked(
     most_parts = max(largest(array.blocks) * element_size(array.dtype) // _SMALLEST_PART, _FEW_PARTS)
     milestones: dict[Any, int] = {}
     for step in steps_between(array.blocks, blocks, most_parts):
-        old, new = list(map(borders_of, array.blocks)), list(map(borders_of, step))
+        old = [borders_of(sizes) for sizes in array.blocks]
+        new = [borders_of(sizes) for sizes in step]
         graph, weights = array.map("spill", partial(_spill, store, new), settings)
         name = f"hslab-spilled-{uuid.uuid4().hex}"
         inputs = {key[0] for key in weights}
@@ -141,10 +151,14 @@ def _gather(
     """Put a new block together. For each part, the numbers of its block and of itself add up axis by axis."""
     parts: list[tuple[int, int, Box]] = [(0, 0, ())]
     for span, before, after in zip(box, old, new, strict=True):
-        own, along = bisect_right(after, span.start) - 1, []
+        own = bisect_right(after, span.start) - 1
+        along = []
         for number, inside in _overlaps(span, before):
+            # This old block was cut for `count` new ones, of which ours has the given `place`.
             first = bisect_right(after, before[number]) - 1
-            along.append((number, bisect_left(after, before[number + 1]) - first, own - first, inside))
+            count = bisect_left(after, before[number + 1]) - first
+            place = own - first
+            along.append((number, count, place, inside))
         parts = [
             (block * (len(before) - 1) + number, part * count + place, (*inner, inside))
             for block, part, inner in parts

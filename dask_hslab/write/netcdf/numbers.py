@@ -33,7 +33,9 @@ def reencoded(
     Its attributes describe the values as they are, and its encoding what is yet to be done to them. `given`
     is the variable with the encoding that it was read with. If it `grows`, other values will follow.
     """
-    values, described, as_read = variable.data, variable.attrs, is_as_read(given)
+    values = variable.data
+    described = variable.attrs
+    as_read = is_as_read(given)
     is_scaled = bool(described.keys() & set(SCALING))
     if is_scaled and not as_read:
         stored_encoding(subject, values.dtype, described)  # which refuses values that are unpacked already
@@ -48,7 +50,11 @@ def reencoded(
     is_unchanged = values.dtype == dtype and not storage.keys() & set(PACKING) and not grows
     netcdf_fill = not (adds_nan or is_unchanged or has_its_stored_form(dtype, attributes, given))
     # What the source called missing stays so, though xarray showed it as a number.
-    unheeded = [*(VALID_RANGE if as_read else ()), *(SCALING if is_scaled else ())]
+    unheeded: list[str] = []
+    if as_read:
+        unheeded += VALID_RANGE
+    if is_scaled:
+        unheeded += SCALING
     heeded = _without(attributes, unheeded)
     source = stored_encoding(subject, values.dtype, _without(described, unheeded), netcdf_fill)
     if source is None and as_read and enum_members(dtype) and values.dtype.kind != "f":
@@ -98,9 +104,11 @@ def _with_fitting_fills(
 ) -> dict[str, Any]:
     """Give the marks of missing values the variable's type. Files have some that no element can equal."""
     for key in [key for key in PLACEHOLDERS[:2] if key in attributes]:
-        marks, holder = items_of(attributes[key]), dtype
+        marks = items_of(attributes[key])
+        holder = dtype
         if "_Unsigned" in attributes and dtype.kind in "iu" and all(np.isreal(mark) for mark in marks):
-            holder = np.dtype(f"{'i' if min(marks, default=0) < 0 else 'u'}{dtype.itemsize}")
+            kind = "i" if min(marks, default=0) < 0 else "u"
+            holder = np.dtype(f"{kind}{dtype.itemsize}")
         try:
             if key == "_FillValue":
                 attributes[key] = fill_element(subject, attributes[key], holder).astype(dtype.str)

@@ -65,7 +65,10 @@ class GroupStore(WritableCFDataStore):
     """Describes what a node adds to its group, of which the file has what is `stored`."""
 
     def __init__(self, node: GivenGroup, flavour: Flavour, above: Scope, stored: StoredGroup) -> None:
-        self._node, self._flavour, self._above, self._stored = node, flavour, above, stored
+        self._node = node
+        self._flavour = flavour
+        self._above = above
+        self._stored = stored
         self._dims = dict(stored.group.dims)
         self._types = stored.group.types
         self._old = stored.group.variables
@@ -109,7 +112,9 @@ class GroupStore(WritableCFDataStore):
     def _overwrite(self, name: Hashable, values: Any, given: Mapping[str, Any]) -> None:
         """The new values are stored by the attributes that the variable has."""
         old = self._old[str(name)]
-        kept = {*VALID_RANGE, "calendar", "dtype", *({"units"} & old.attrs.keys())}
+        kept = {*VALID_RANGE, "calendar", "dtype"}
+        if "units" in old.attrs:
+            kept.add("units")
         if same_meaning("actual_range", given, old.attrs):  # it came along from the old values
             kept.add("actual_range")
         changed = {
@@ -197,7 +202,8 @@ class GroupStore(WritableCFDataStore):
         dtype: np.dtype[Any],
         fill: Any,
     ) -> None:
-        subject, visible = self._node.subject(name), self._above.dims.new_child(self._dims)
+        subject = self._node.subject(name)
+        visible = self._above.dims.new_child(self._dims)
         key = NONE_VAR_NAME if name is None else normal_name(str(name))
         dims = [visible[normal_name(str(dimension))] for dimension in variable.dims]
         chunks: tuple[int, ...] | None = None
@@ -268,8 +274,10 @@ def _fill_of(subject: str, given: Any, dtype: np.dtype[Any]) -> tuple[Any, dict[
     """Return HDF5's fill value, and the attribute if there is one. With False there is neither."""
     if given is False:
         return None, {}
+    if given is None and dtype.kind in "SO":
+        return b"", {}
     if given is None:
-        return (b"" if dtype.kind in "SO" else default_fill(np.dtype(dtype.str))), {}
+        return default_fill(np.dtype(dtype.str)), {}
     if dtype.kind == "O":
         text = str(text_of(np.ravel(given)[0]))
         return encode(text), {"_FillValue": np.array([text], dtype)}
