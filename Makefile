@@ -70,26 +70,28 @@ MODULES := $(patsubst %.pyx,%.abi3.so,$(filter %.pyx,$(COMPILED)))
 # For `find`: any file that is not one of today's modules.
 NOT_A_MODULE := -type f $(foreach module,$(MODULES),! -path '*$(module)')
 
-# The modules are compiled once, in place, and serve every environment and the wheel.
+# The modules are compiled once, in place and for the limited API, and serve every environment and the wheel.
 modules: build/has-modules
 
 # Python would prefer a module that was left by a build for one version of it.
 build/has-modules: setup.py $(COMPILED) | $(TOOLS)/has-build
 	@find dask_hslab -name '*.so' $(NOT_A_MODULE) -delete
-	$(TOOLS)/bin/python setup.py -q build_ext --inplace
+	HSLAB_LIMITED_API=1 $(TOOLS)/bin/python setup.py -q build_ext --inplace
 	touch $@
 
-# For Linux. setuptools packs all that it finds in build/lib.*, also files whose sources are gone.
+BUILD := $(UV) build -q --no-build-isolation --python $(TOOLS)/bin/python
+
+# For Linux. setuptools packs all that it finds in its build folder, also files whose sources are gone.
 wheel: modules $(TOOLS)/has-package-tools
 	rm -rf build/wheel dist/*.whl
-	@find build/lib.* $(NOT_A_MODULE) -delete
-	$(UV) build -q --wheel --no-build-isolation --python $(TOOLS)/bin/python --out-dir build/wheel
+	@find build/abi3/lib.* $(NOT_A_MODULE) -delete
+	HSLAB_LIMITED_API=1 $(BUILD) --wheel --out-dir build/wheel
 	PATH="$(TOOLS)/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 	$(TOOLS)/bin/abi3audit --strict dist/*.whl
 
 sdist: $(TOOLS)/has-build
 	rm -f dist/*.tar.gz
-	HSLAB_PREBUILT=1 $(UV) build -q --sdist --no-build-isolation --python $(TOOLS)/bin/python --out-dir dist
+	HSLAB_PREBUILT=1 $(BUILD) --sdist --out-dir dist
 
 # Install the wheel, the sdist and the last commit, each in a new environment. For fewer: WAYS="wheel or sdist"
 WAYS ?= wheel or sdist or git

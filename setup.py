@@ -1,7 +1,10 @@
 """Declare the Cython modules; everything else is in pyproject.toml.
 
-Two environment variables serve the Makefile and the tests:
+Three environment variables serve the Makefile and the tests:
 
+HSLAB_LIMITED_API
+    Build for Python's limited API, so that the modules serve Python 3.11 and all later ones.
+    It is not the default, because parsing HDF5 makes many small objects, and that API is slower with them.
 HSLAB_CFLAGS
     Flags for the compiler that override those below, such as `-O0` or `-g`.
 HSLAB_PREBUILT
@@ -10,7 +13,6 @@ HSLAB_PREBUILT
 
 import os
 import shlex
-import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -18,9 +20,7 @@ from setuptools import Extension, setup
 
 PACKAGE = Path("dask_hslab")
 JOBS = min(os.cpu_count() or 1, 8)
-
-# With the limited API, one build serves Python 3.11 and all later ones. Free-threaded Pythons lack it.
-IS_LIMITED = not sysconfig.get_config_var("Py_GIL_DISABLED")
+IS_LIMITED = bool(os.environ.get("HSLAB_LIMITED_API"))
 
 FLAGS = [
     # The loops in bytewise.h are vectorised by the compiler, which GCC does in full only at -O3.
@@ -59,10 +59,9 @@ def main() -> None:
     options = {"build_ext": {"parallel": JOBS}}
     if IS_LIMITED:
         options["bdist_wheel"] = {"py_limited_api": "cp311"}
-    setup(
-        ext_modules=cythonize(extensions, language_level=3, build_dir="build", nthreads=JOBS),
-        options=options,
-    )
+        options["build"] = {"build_base": "build/abi3"}
+    translated = cythonize(extensions, language_level=3, build_dir="build", nthreads=JOBS)
+    setup(ext_modules=translated, options=options)
 
 
 # Cython's worker processes may import this file.

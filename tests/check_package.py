@@ -23,7 +23,7 @@ import dask_hslab as hs
 
 for name in sys.argv[1:]:
     file = importlib.import_module(name).__file__
-    assert file.startswith(sys.prefix) and file.endswith(".abi3.so"), file
+    assert file.startswith(sys.prefix), file
 
 values = np.arange(60_000.0).reshape(200, 300)
 hs.to_hdf("a.h5", "x", values, chunks=(64, 64), compression="gzip", shuffle=True)

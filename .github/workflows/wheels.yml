@@ -35,6 +35,7 @@ jobs:
           CIBW_BUILD: cp311-* cp313-*
           CIBW_SKIP: "*-musllinux_*"
           CIBW_ARCHS: native
+          CIBW_ENVIRONMENT: HSLAB_LIMITED_API=1
           CIBW_TEST_EXTRAS: xarray
           CIBW_TEST_COMMAND: dask-hslab demo
       - run: pipx run abi3audit --strict dist/*.whl
