@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -49,6 +50,7 @@ def visit_archive(
         raise ValueError(f'errors is "raise", "warn" or "ignore", not {errors!r}')
 
     def attempt(function: Callable[[Any], list[Any]], argument: Any) -> list[Any]:
+        """Return nothing for a failure, if `errors` allows that."""
         try:
             return function(argument)
         except (KeyError, OSError, ValueError) as error:
@@ -59,28 +61,40 @@ def visit_archive(
             return []
 
     def in_file(location: Location) -> list[tuple[Tree, _T | None]]:
-        return [(location.tree, None if isinstance(location.tree, IndexTree) else visit(location.tree))]
+        if isinstance(location.tree, IndexTree):
+            return [(location.tree, None)]
+        return [(location.tree, visit(location.tree))]
 
-    def in_files(items: list[Any]) -> list[list[tuple[Tree, _T | None]]]:
-        return visit_files(items, "/", settings, storage_options, lambda each: attempt(in_file, each))
+    def in_files(items: list[Any]) -> list[tuple[Tree, _T | None]]:
+        visits = visit_files(items, "/", settings, storage_options, partial(attempt, in_file))
+        return list(itertools.chain.from_iterable(visits))
 
     def in_row(items: list[Any]) -> list[tuple[Tree, _T | None]]:
         checks_globs = as_xarray_lists and any(map(_is_glob, items))
-        batches = [[item] for item in items] if checks_globs or errors != "raise" else [items]
-        found = fan_out(partial(attempt, in_files), batches, settings.concurrency)
-        files = [[file for visit in batch for file in visit] for batch in found]
-        for matches in files if checks_globs else ():
-            _check_order([tree.file.path for tree, _ in matches])
-        return [file for matches in files for file in matches]
+        batches = [items]
+        if checks_globs or errors != "raise":  # then each item is checked, or may fail, by itself
+            batches = [[item] for item in items]
+        files = []
+        for matches in fan_out(partial(attempt, in_files), batches, settings.concurrency):
+            if checks_globs:
+                _check_order([tree.file.path for tree, _ in matches])
+            files += matches
+        return files
 
     rows = dict(_rows(as_lists(paths), ()))
-    listed = [
-        Listed(tree, (*prefix, place), result)
-        for prefix, row in zip(rows, fan_out(in_row, rows.values(), settings.concurrency), strict=True)
-        for place, (tree, result) in enumerate(row)
-    ]
+    visited = fan_out(in_row, rows.values(), settings.concurrency)
+    listed = _positioned(dict(zip(rows, visited, strict=True)))
     if not listed:
         raise OSError("no files to open")
+    return listed
+
+
+def _positioned(rows: Mapping[tuple[int, ...], list[tuple[Tree, _T]]]) -> list[Listed[_T]]:
+    """Give each file the position of its row, and its place within that."""
+    listed = []
+    for prefix, row in rows.items():
+        for place, (tree, result) in enumerate(row):
+            listed.append(Listed(tree, (*prefix, place), result))
     return listed
 
 
@@ -111,29 +125,28 @@ def _rows(paths: Any, prefix: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...]
 def as_lists(paths: Any) -> Any:
     """Return lists in place of tuples, iterators and arrays, at any depth."""
     is_file = isinstance(paths, str | bytes) or hasattr(paths, "read") or is_handle(paths)
-    return list(map(as_lists, paths)) if isinstance(paths, Iterable) and not is_file else paths
+    if is_file or not isinstance(paths, Iterable):
+        return paths
+    return [as_lists(item) for item in paths]
 
 
 def without_indexes(listed: Sequence[Listed[Any]], visit: Callable[[Tree], _T]) -> list[Listed[_T]]:
     """Put the files of each index in its place, and visit them, but for any that are listed beside it."""
-    saved = {
-        n: _files_of(each.tree, visit) for n, each in enumerate(listed) if isinstance(each.tree, IndexTree)
-    }
-    if not saved or len(listed) == 1:
-        return saved.get(0) or list(listed)
-    beside = {os.path.realpath(each.tree.file.path) for each in listed}
+    if not any(isinstance(file.tree, IndexTree) for file in listed):
+        return list(listed)
+    if len(listed) == 1 and isinstance(listed[0].tree, IndexTree):
+        return _files_of(listed[0].tree, visit) or list(listed)
+    beside = {os.path.realpath(file.tree.file.path) for file in listed}
     rows: dict[tuple[int, ...], list[tuple[Tree, _T]]] = {}
-    for number, each in enumerate(listed):
-        files = [
-            file for file in saved.get(number, ()) if os.path.realpath(file.tree.file.path) not in beside
-        ]
-        row = rows.setdefault(each.position[:-1], [])
-        row += [(file.tree, file.result) for file in (files if number in saved else [each])]
-    return [
-        Listed(tree, (*prefix, place), result)
-        for prefix, row in rows.items()
-        for place, (tree, result) in enumerate(row)
-    ]
+    for tree, position, result in listed:
+        row = rows.setdefault(position[:-1], [])
+        if not isinstance(tree, IndexTree):
+            row.append((tree, result))
+            continue
+        for file in _files_of(tree, visit):
+            if os.path.realpath(file.tree.file.path) not in beside:
+                row.append((file.tree, file.result))
+    return _positioned(rows)
 
 
 def _files_of(saved: IndexTree, visit: Callable[[Tree], _T]) -> list[Listed[_T]]:
@@ -147,9 +160,10 @@ def _files_of(saved: IndexTree, visit: Callable[[Tree], _T]) -> list[Listed[_T]]
 
 def spec_for(listed: Sequence[Listed[Any]], given: ConcatSpec) -> ConcatSpec:
     """An index brings its options, and those that were given are added to them."""
-    saved = next((file.tree.archive.spec for file in listed if isinstance(file.tree, IndexTree)), None)
-    if saved is None:
+    indexes = [file.tree for file in listed if isinstance(file.tree, IndexTree)]
+    if not indexes:
         return given
+    saved = indexes[0].archive.spec
     joining = given if given.dimensions else saved
     return given._replace(
         group=saved.group if given.group == "/" else given.group,
@@ -195,12 +209,8 @@ def open_archive(
     """
     listed, spec, reader = visit_with_spec(paths, spec, InputReader, settings, storage_options, errors)
     saved = listed[0].tree
-    if (
-        isinstance(saved, IndexTree)
-        and len(listed) == 1
-        and not needs_files
-        and _answers(saved.archive, spec)
-    ):
+    may_stand_alone = len(listed) == 1 and not needs_files
+    if may_stand_alone and isinstance(saved, IndexTree) and _answers(saved.archive, spec):
         return saved
     return _joined(listed, reader, spec)
 
@@ -209,10 +219,13 @@ def _answers(saved: Archive, spec: ConcatSpec) -> bool:
     """Tell whether joining the files of an index by `spec` would give what the index holds."""
     if spec.dimensions not in (saved.spec.dimensions, saved.joined) or spec.group != saved.spec.group:
         return False
-    if {spec.data_vars, spec.coords} <= ({None} if saved.new else {None, "minimal"}):
+    asked = {spec.data_vars, spec.coords}
+    if saved.new:
+        return asked == {None}
+    if asked <= {None, "minimal"}:
         return True
     others = [variable for name, variable in saved.root.variables.items() if variable.dim_names != (name,)]
-    return not saved.new and all(set(saved.joined) <= set(variable.dim_names) for variable in others)
+    return all(set(saved.joined) <= set(variable.dim_names) for variable in others)
 
 
 def _joined(listed: Sequence[Listed[Any]], reader: InputReader, spec: ConcatSpec) -> ArchiveTree:

@@ -33,6 +33,7 @@ from ..index.references import file_records, has_its_time
 from ..index.scanning import ScannedFile, scan
 from ..index.writing import write_index
 from ..locating import open_tree
+from ..manifest.model import Variable
 from ..manifest.mosaic import everything
 from ..manifest.tree import Tree
 from ..read.progress import Report, compute
@@ -63,17 +64,23 @@ def save_index(
 ) -> None:
     """Save an index of many files, which then opens as one file does. It appears whole or not at all.
 
+    The files are read on the current dask scheduler, and variables that several of them repeat are compared
+    at once. There is no `preprocess`: select and rename after opening the index.
+
     Parameters
     ----------
-    paths
-        A glob, or lists of paths or URLs. An index stands for its files, and brings the options below.
-    path
-        The index. If there is one already, only new and changed files are read.
+    paths : glob, or lists of paths or URLs
+        The files. An index among them stands for its own files, and brings the options below.
+    path : path or URL
+        The index. If there is one already, only new and changed files are read. A file that is not an index
+        is never replaced.
     concat_dim, combine, group, drop_variables
         As in `open_mfdataset`.
-    compat, join
-        With `"override"`, the first file's variables or coordinates stand for those that others repeat.
-    progress
+    compat : str, optional
+        With `"override"`, the first file's variables stand for those that others repeat.
+    join : {"exact", "override"}, optional
+        With `"override"`, the first file's coordinates stand for those that others repeat.
+    progress : bool or callable, optional
         `True` for a bar on stderr, or a callable that is given the files done and their total.
         By default there is a bar if stderr is a terminal.
     hints, storage_options
@@ -110,12 +117,16 @@ def index_files(
     checks_dropped: bool = False,
 ) -> None:
     """Do what `save_index` does. With `checks_dropped`, dropping a variable that no file has is an error."""
-    settings, options = resolve_hints(hints), storage_options or {}
+    settings = resolve_hints(hints)
+    options = storage_options or {}
     target = target_of(path, settings, options)
     version = target.version()
-    old = None if version is None else _existing(target, path, settings, options)
+    old = None
+    if version is not None:
+        old = _existing(target, path, settings, options)
     listed = _listed(as_lists(paths), target, spec, settings, options)
-    asked, spec = spec, spec_for(listed, spec)
+    asked = spec
+    spec = spec_for(listed, asked)
     trees, positions, _ = zip(*without_indexes(listed, lambda tree: None), strict=True)
     if checks_dropped:
         typed = _variables_named(asked.dropped, spec.group, trees)
@@ -130,11 +141,7 @@ def index_files(
         files = [scanned[number] for number in range(len(trees))]
         inputs = [file.input._replace(position=place) for file, place in zip(files, positions, strict=True)]
         archive = join_files(inputs, spec, settings)
-        # The old index has all attributes only of the files that came first.
-        owners = {"": archive.order[0]} | {name: recipe.owner for name, recipe in archive.recipes.items()}
-        unread = sorted(
-            {n for name, n in owners.items() if name not in files[n].complete and name not in spec.labels}
-        )
+        unread = _incomplete_owners(archive, files, spec)
         if not unread:
             break
         show = False
@@ -147,6 +154,18 @@ def index_files(
         )
     with target.replacing(expected=version) as temporary, target.explaining():
         write_index(temporary, archive, files, records)
+
+
+def _incomplete_owners(archive: Archive, files: Sequence[ScannedFile], spec: ConcatSpec) -> list[int]:
+    """Return the files to read after all: the old index has all attributes only of those that came first."""
+    owners = {"": archive.order[0]}
+    for name, recipe in archive.recipes.items():
+        owners[name] = recipe.owner
+    numbers = set()
+    for name, number in owners.items():
+        if name not in files[number].complete and name not in spec.labels:
+            numbers.add(number)
+    return sorted(numbers)
 
 
 def _listed(
@@ -166,21 +185,22 @@ def _listed(
 
 def _variables_named(typed: Collection[str], group: str, trees: Sequence[Tree]) -> frozenset[str]:
     """Return the variables of a group that are typed as "sst", "ocean/sst" or "/ocean/sst"."""
+    if not typed:
+        return frozenset()
     names: dict[str, None] = {}
     found = {}
-    for tree in trees if typed else ():
+    for tree in trees:
         names |= dict.fromkeys(tree.netcdf_group(group).members)
         for given in typed:
             name = posixpath.basename(given.rstrip("/"))
             if name in names and posixpath.join(group, name).endswith("/" + given.strip("/")):
                 found[given] = name
         if found.keys() == set(typed):
-            break
-    for given in sorted(set(typed) - found.keys()):
-        raise ValueError(
-            f"{trees[0].file.path!r}: there is no variable {given!r} to drop{near_matches(given, names)}"
-        )
-    return frozenset(found.values())
+            return frozenset(found.values())
+    unknown = min(set(typed) - found.keys())
+    raise ValueError(
+        f"{trees[0].file.path!r}: there is no variable {unknown!r} to drop{near_matches(unknown, names)}"
+    )
 
 
 def _only_matched(paths: Any, target: Target) -> bool:
@@ -209,7 +229,8 @@ def _unchanged(
     old: Index, trees: Sequence[Tree], records: Sequence[FileRecord], spec: ConcatSpec
 ) -> dict[int, ScannedFile]:
     """Return what the old index has of these files. What is damaged in it is read again."""
-    saved, description = old.spec("/"), old.container.description("/")
+    saved = old.spec("/")
+    description = old.container.description("/")
     if (saved.group, saved.dropped) != (spec.group, spec.dropped) or not description.projections:
         return {}
     if not set(spec.dimensions) <= {*saved.dimensions, *description.joined}:
@@ -230,7 +251,8 @@ def _unchanged(
         if not (comparable and has_its_time(tree.file, record)):
             continue
         with contextlib.suppress(RefusedError):
-            checksum, describes = partial(old.metadata_crc, place), partial(old.describes, place)
+            checksum = partial(old.metadata_crc, place)
+            describes = partial(old.describes, place)
             if old.references.is_recorded(tree.file, record, "/", checksum, describes):
                 known[number] = old.scanned(place, tree.file)
     return known
@@ -238,17 +260,29 @@ def _unchanged(
 
 def _scan_all(trees: Sequence[Tree], spec: ConcatSpec, progress: bool | Report) -> list[ScannedFile]:
     """Scan in batches, on the current scheduler."""
-    name, remote = f"hslab-scan-{uuid.uuid4().hex}", any(tree.file.remote for tree in trees[:1])
-    size = _FILES_A_TASK if remote else min(max(len(trees) // _TASKS_WISHED, 1), _FILES_A_TASK)
+    name = f"hslab-scan-{uuid.uuid4().hex}"
+    size = _FILES_A_TASK
+    if trees and not trees[0].file.remote:
+        size = min(max(len(trees) // _TASKS_WISHED, 1), _FILES_A_TASK)
     batches = {(name, start): list(trees[start : start + size]) for start in range(0, len(trees), size)}
     graph = {key: (partial(_scan_batch, batch, spec),) for key, batch in batches.items()}
-    results = compute(graph, {key: len(batch) for key, batch in batches.items()}, progress, "files")
+    weights = {key: len(batch) for key, batch in batches.items()}
+    results = compute(graph, weights, progress, "files")
     return [file for batch in results for file in batch]
 
 
 def _scan_batch(trees: list[Tree], spec: ConcatSpec) -> list[ScannedFile]:
-    reader, settings = InputReader(spec), trees[0].settings
+    reader = InputReader(spec)
+    settings = trees[0].settings
     return fan_out(lambda tree: scan(reader(tree), settings), trees, settings.concurrency)
+
+
+def _digest(part: Variable, settings: Settings) -> str:
+    """Return a digest of a variable's stored values, and of the attributes that say what they mean."""
+    values = read(part.source, everything(part.source.shape), settings)
+    attributes = sorted(map(ascii, attribute_key(part.attrs, RELIED_ON)))
+    context = ascii((values.shape, values.dtype.str, attributes))
+    return hashlib.sha256(context.encode() + content_of(values)).hexdigest()[:32]
 
 
 def _compare_repeats(archive: Archive, files: Sequence[ScannedFile], settings: Settings) -> None:
@@ -263,16 +297,14 @@ def _compare_repeats(archive: Archive, files: Sequence[ScannedFile], settings: S
 
     def add_digests(number: int) -> None:
         for name in undigested[number]:
-            part = archive.recipes[name].parts[number]
-            values = read(part.source, everything(part.source.shape), settings)
-            context = values.shape, values.dtype.str, sorted(map(ascii, attribute_key(part.attrs, RELIED_ON)))
-            files[number].digests[name] = hashlib.sha256(
-                ascii(context).encode() + content_of(values)
-            ).hexdigest()[:32]
+            files[number].digests[name] = _digest(archive.recipes[name].parts[number], settings)
 
     fan_out(add_digests, undigested, settings.concurrency)
     for name, tiles in tiled.items():
-        for tile, first in enumerate(tiles.tiling.files.tolist() if tiles.repeats else ()):
+        if not tiles.repeats:
+            continue
+        for tile, first in enumerate(tiles.tiling.files.tolist()):
+            # One file for each digest that differs from the first's. Reading compares their values.
             unlike = {files[number].digests[name]: number for number in tiles.repeats.get(first, ())}
             unlike.pop(files[first].digests.get(name, ""), None)
             if unlike:

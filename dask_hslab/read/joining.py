@@ -56,10 +56,13 @@ def whole_view(source: Source, subject: str, conversion: Conversion, settings: S
 
 
 def has_netcdf_fill(dataset: Variable) -> bool:
+    """Tell whether netCDF's default fill value marks the dataset's missing elements."""
     return dataset.is_netcdf or is_netcdf_fill(_fill(dataset.source))
 
 
 def _fill(source: Source) -> Any:
     if not isinstance(source, StoredDataset):
         return source.fill
-    return None if source.fill is None else np.frombuffer(source.fill, source.stored_dtype)[0]
+    if source.fill is None:
+        return None
+    return np.frombuffer(source.fill, source.stored_dtype)[0]

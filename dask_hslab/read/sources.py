@@ -106,7 +106,7 @@ def _read_mosaic(
                 ) from None
             if not needs_background:
                 fill(target)
-        if not isinstance(key[0], slice | type(...)):
+        if isinstance(key[0], np.ndarray):  # the target is a copy
             destination.out[key] = target
 
     if needs_background:
@@ -120,8 +120,12 @@ class _Gone(Exception):
 
 def _outer_key(positions: Sequence[Pattern]) -> tuple[Any, ...]:
     """Return slices, which give a view, where the positions allow; else lists, which give a copy."""
-    slices = [slice(p.first, p.last + 1, p.stride) for p in positions if isinstance(p, Runs) and p.block == 1]
-    return (*slices, ...) if len(slices) == len(positions) else np.ix_(*(p.listed() for p in positions))
+    slices = []
+    for pattern in positions:
+        if not isinstance(pattern, Runs) or pattern.block != 1:
+            return np.ix_(*(along.listed() for along in positions))
+        slices.append(slice(pattern.first, pattern.last + 1, pattern.stride))
+    return (*slices, ...)
 
 
 def _read_tile(tile_read: TileRead, out: NDArray[Any], settings: Settings, unpacker: Unpacker | None) -> None:
@@ -132,6 +136,7 @@ def _read_tile(tile_read: TileRead, out: NDArray[Any], settings: Settings, unpac
         _read_reshaped(source, Destination(tile_read.selection, out), settings, unpacker)
         return
     if None in axes or len(axes) != len(tile_read.selection):
+        # Drop the axes that only the mosaic has, and add those that only the source has.
         out = out[view_key(0 if axis is None else slice(None) for axis in axes)]
         out = out[view_key(slice(None) if axis in axes else None for axis in range(len(tile_read.selection)))]
     read_into(source, Destination(tile_read.selection, out), settings, unpacker)
@@ -140,6 +145,7 @@ def _read_tile(tile_read: TileRead, out: NDArray[Any], settings: Settings, unpac
 def _read_reshaped(
     reshaped: Reshaped, destination: Destination, settings: Settings, unpacker: Unpacker | None
 ) -> None:
+    """Pair elements by their numbers in the two regions, and read every combination of their indices."""
     patterns, out = destination
     for start in range(0, out.size, _RESHAPED_BATCH):
         positions = np.unravel_index(np.arange(start, min(start + _RESHAPED_BATCH, out.size)), out.shape)
@@ -156,7 +162,9 @@ class Repeated(Derived):
     """A source with new first axes of these `lengths`, along which it is the same."""
 
     def __init__(self, source: Source, lengths: tuple[int, ...]) -> None:
-        self.source, self.shape, self.dtype = source, (*lengths, *source.shape), source.dtype
+        self.source = source
+        self.shape = (*lengths, *source.shape)
+        self.dtype = source.dtype
         self._added = len(lengths)
 
     @property
@@ -168,7 +176,9 @@ class Repeated(Derived):
         return f"{self.source.token}{self.shape}"
 
     def grid(self, axis: int) -> Grid:
-        return Grid(1) if axis < self._added else self.source.grid(axis - self._added)
+        if axis < self._added:
+            return Grid(1)
+        return self.source.grid(axis - self._added)
 
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
         values = read(self.source, patterns[self._added :], settings)
