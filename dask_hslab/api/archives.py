@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _Reader = TypeVar("_Reader", bound=Callable[[Tree], Any])
 
 
-class Listed(NamedTuple, Generic[_T]):
+class ListedFile(NamedTuple, Generic[_T]):
     """A file, its place in the user's nested lists, and what a visit to it gave."""
 
     tree: Tree
@@ -41,7 +41,7 @@ def visit_archive(
     storage_options: Mapping[str, Any] | None,
     errors: str = "raise",
     as_xarray_lists: bool = False,
-) -> list[Listed[_T | None]]:
+) -> list[ListedFile[_T | None]]:
     """Visit each file of nested lists of paths and globs. An index is listed, but not visited.
 
     With `as_xarray_lists` the order of the files decides the result, so a glob must give xarray's order.
@@ -89,12 +89,12 @@ def visit_archive(
     return listed
 
 
-def _positioned(rows: Mapping[tuple[int, ...], list[tuple[Tree, _T]]]) -> list[Listed[_T]]:
+def _positioned(rows: Mapping[tuple[int, ...], list[tuple[Tree, _T]]]) -> list[ListedFile[_T]]:
     """Give each file the position of its row, and its place within that."""
     listed = []
     for prefix, row in rows.items():
         for place, (tree, result) in enumerate(row):
-            listed.append(Listed(tree, (*prefix, place), result))
+            listed.append(ListedFile(tree, (*prefix, place), result))
     return listed
 
 
@@ -130,7 +130,7 @@ def as_lists(paths: Any) -> Any:
     return [as_lists(item) for item in paths]
 
 
-def without_indexes(listed: Sequence[Listed[Any]], visit: Callable[[Tree], _T]) -> list[Listed[_T]]:
+def without_indexes(listed: Sequence[ListedFile[Any]], visit: Callable[[Tree], _T]) -> list[ListedFile[_T]]:
     """Put the files of each index in its place, and visit them, but for any that are listed beside it."""
     if not any(isinstance(file.tree, IndexTree) for file in listed):
         return list(listed)
@@ -149,16 +149,16 @@ def without_indexes(listed: Sequence[Listed[Any]], visit: Callable[[Tree], _T]) 
     return _positioned(rows)
 
 
-def _files_of(saved: IndexTree, visit: Callable[[Tree], _T]) -> list[Listed[_T]]:
-    def visit_file(record: FileRecord) -> Listed[_T]:
+def _files_of(saved: IndexTree, visit: Callable[[Tree], _T]) -> list[ListedFile[_T]]:
+    def visit_file(record: FileRecord) -> ListedFile[_T]:
         tree = saved.index.open_tree(saved.index.references.as_it_is(record, "/"))
-        return Listed(tree, record.position, visit(tree))
+        return ListedFile(tree, record.position, visit(tree))
 
     files = fan_out(visit_file, saved.index.files("/"), saved.settings.concurrency)
     return [file._replace(position=file.position or (place,)) for place, file in enumerate(files)]
 
 
-def spec_for(listed: Sequence[Listed[Any]], given: ConcatSpec) -> ConcatSpec:
+def spec_for(listed: Sequence[ListedFile[Any]], given: ConcatSpec) -> ConcatSpec:
     """An index brings its options, and those that were given are added to them."""
     indexes = [file.tree for file in listed if isinstance(file.tree, IndexTree)]
     if not indexes:
@@ -183,7 +183,7 @@ def visit_with_spec(
     settings: Settings,
     storage_options: Mapping[str, Any] | None,
     errors: str,
-) -> tuple[list[Listed[Any]], ConcatSpec, _Reader]:
+) -> tuple[list[ListedFile[Any]], ConcatSpec, _Reader]:
     """Like `visit_archive`, with a reader that suits the options of any index. Also return both of those."""
     reader = reader_for(spec)
     listed = visit_archive(paths, reader, settings, storage_options, errors, spec.as_xarray_lists)
@@ -228,7 +228,7 @@ def _answers(saved: Archive, spec: ConcatSpec) -> bool:
     return all(set(saved.joined) <= set(variable.dim_names) for variable in others)
 
 
-def _joined(listed: Sequence[Listed[Any]], reader: InputReader, spec: ConcatSpec) -> ArchiveTree:
+def _joined(listed: Sequence[ListedFile[Any]], reader: InputReader, spec: ConcatSpec) -> ArchiveTree:
     settings = listed[0].tree.settings
     files = [file._replace(position=position) for _, position, file in without_indexes(listed, reader)]
     archive = join_files(files, spec, settings)

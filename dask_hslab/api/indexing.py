@@ -42,7 +42,7 @@ from ..storage.expanding import expand
 from ..storage.globs import WILDCARD
 from ..storage.targets import Target, target_of
 from ..storage.threads import fan_out
-from .archives import Listed, as_lists, spec_for, visit_archive, without_indexes
+from .archives import ListedFile, as_lists, spec_for, visit_archive, without_indexes
 
 _FILES_A_TASK = 32
 _TASKS_WISHED = 64
@@ -170,7 +170,7 @@ def _incomplete_owners(archive: Archive, files: Sequence[ScannedFile], spec: Con
 
 def _listed(
     paths: Any, target: Target, spec: ConcatSpec, settings: Settings, options: Mapping[str, Any]
-) -> list[Listed[None]]:
+) -> list[ListedFile[None]]:
     """Return the files and the indexes that `paths` stand for. A glob may match the one to be replaced."""
     listed = visit_archive(paths, lambda tree: None, settings, options, as_xarray_lists=spec.as_xarray_lists)
     if not _only_matched(paths, target):

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from ..api.archives import Listed
+from ..api.archives import ListedFile
 from ..archive.spec import ConcatSpec
 from ..hints import Settings
 from ..manifest.model import Group
@@ -23,7 +23,7 @@ _SHORT = 4096  # elements that are read at once, if xarray decodes them, since a
 
 
 def file_datasets(
-    files: list[Listed[Group]],
+    files: list[ListedFile[Group]],
     spec: ConcatSpec,
     settings: Settings,
     decoding: Mapping[str, Any],

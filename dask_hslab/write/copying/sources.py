@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...api.archives import Listed, as_lists, visit_archive, without_indexes
+from ...api.archives import ListedFile, as_lists, visit_archive, without_indexes
 from ...archive.inputs import InputFile
 from ...archive.joining import join_files
 from ...archive.spec import ConcatSpec
@@ -56,9 +56,9 @@ class Original(NamedTuple):
 
 def list_files(
     paths: Any, target: Target, settings: Settings, storage_options: Mapping[str, Any] | None
-) -> list[Listed[Any]]:
+) -> list[ListedFile[Any]]:
     """Describe each file but an index. A glob leaves out an earlier output at the `target`."""
-    files: list[Listed[Any]] = []
+    files: list[ListedFile[Any]] = []
     for is_glob, items in itertools.groupby(_flattened(as_lists(paths)), _is_glob):
         listed = visit_archive(list(items), _root_of, settings, storage_options)
         files += _without_output(listed, target) if is_glob else listed
@@ -84,7 +84,7 @@ def _is_glob(path: Any) -> bool:
     return bool(WILDCARD.search(text)) and not os.path.exists(os.path.expanduser(text))
 
 
-def _without_output(files: list[Listed[Any]], target: Target) -> list[Listed[Any]]:
+def _without_output(files: list[ListedFile[Any]], target: Target) -> list[ListedFile[Any]]:
     """A file that is left out here is about to be replaced, so it must hold nothing of its own."""
     if target.version() is None:
         return files
@@ -102,7 +102,7 @@ def _without_output(files: list[Listed[Any]], target: Target) -> list[Listed[Any
     return others
 
 
-def read_original(files: list[Listed[Any]], wish: Wish) -> Original:
+def read_original(files: list[ListedFile[Any]], wish: Wish) -> Original:
     """Return the files as one. Of many, only what the wish needs is joined."""
     tree, top, concat_dim = files[0].tree, wish.top, wish.concat_dim
     if len(files) == 1 and concat_dim is None:
