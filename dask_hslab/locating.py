@@ -114,8 +114,10 @@ def visit_files(
         file, path = locate_handle(source, name, settings)
         return [visit(Location(open_tree(file, path, settings, fill_missing), path))]
     if any(is_handle(item) or isinstance(item, list | tuple) for item in items):
-        in_item = partial(visit_files, name=name, settings=settings, storage_options=storage_options)
-        visit_item = partial(in_item, visit=visit, missing_sources=missing_sources)
+
+        def visit_item(item: Any) -> list[_T]:
+            return visit_files(item, name, settings, storage_options, visit, missing_sources)
+
         return list(itertools.chain(*fan_out(visit_item, items, settings.concurrency)))
     if name is None:
         raise ValueError("give the name of a dataset; only an open h5py dataset needs none")
@@ -134,9 +136,11 @@ def describe_matches(
     missing_sources: str,
 ) -> list[Variable]:
     """Describe the datasets of a name, a glob or a list of them in each file, while that is open."""
-    return visit_matches(
-        source, name, settings, storage_options, lambda _, found: as_variable(found), missing_sources
-    )
+
+    def variable(_: Location, found: Variable | Group) -> Variable:
+        return as_variable(found)
+
+    return visit_matches(source, name, settings, storage_options, variable, missing_sources)
 
 
 def visit_matches(
@@ -148,15 +152,21 @@ def visit_matches(
     missing_sources: str = "raise",
 ) -> list[_T]:
     """Return `visit` of each match of a name, a glob or a list of them in each file, while that is open."""
-    several = isinstance(name, list | tuple) or (isinstance(name, str) and WILDCARD.search(name))
-    names: list[Any] = list(name) if isinstance(name, list | tuple) else [name]
-    if several and not (names and all(isinstance(item, str) for item in names)):
-        raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
+    names: list[Any]
+    if isinstance(name, list | tuple):
+        names = list(name)
+        several = True
+        if not (names and all(isinstance(item, str) for item in names)):
+            raise TypeError(f"a list of names has at least one, and each is a str; this is {name!r:.60}")
+    else:
+        names = [name]
+        several = isinstance(name, str) and bool(WILDCARD.search(name))
     start = names[0].lstrip("/") if several else names[0]
 
     def described(location: Location, hopeful: bool) -> list[_Match]:
         tree, first = location  # `first` may lie in an open h5py group
-        paths_by_name = [_paths(tree, first.removesuffix(start), pattern, hopeful) for pattern in names]
+        group = first.removesuffix(start)
+        paths_by_name = [_paths(tree, group, pattern, hopeful) for pattern in names]
         found = iter(tree.describe(list(itertools.chain(*paths_by_name))))
         matches = []
         for paths in paths_by_name:
@@ -168,8 +178,8 @@ def visit_matches(
             return [(location, location.describe())]
         # Every group in "reads/*/signal" usually has that member, and looking first would open each twice.
         with contextlib.suppress(KeyError):
-            return described(location, True)
-        return described(location, False)
+            return described(location, hopeful=True)
+        return described(location, hopeful=False)
 
     def in_file(location: Location) -> list[_T]:
         return [visit(*match) for match in matches_in(location)]
@@ -199,8 +209,10 @@ def _paths(tree: Tree, group: str, name: str, hopeful: bool) -> list[str]:
     checked = len(parts)
     while hopeful and checked and not WILDCARD.search(parts[checked - 1]):
         checked -= 1
-    found = _matches(tree, ["/" if name.startswith("/") else group or "/"], parts[:checked])
-    matches = ["/".join([each, *parts[checked:]]) for each in found]
+    if name.startswith("/") or not group:
+        group = "/"
+    found = _matches(tree, [group], parts[:checked])
+    matches = ["/".join([parent, *parts[checked:]]) for parent in found]
     # With no match, describing the path tells the user what is missing.
     return by_numbers(matches) or [path]
 
@@ -209,14 +221,14 @@ def _matches(tree: Tree, paths: list[str], parts: list[str]) -> list[str]:
     """Go down one level of groups at a time, so that each level is one visit to the file."""
     for part in parts:
         infos = tree.describe(paths)
-        members = {
-            path: info.members for path, info in zip(paths, infos, strict=True) if isinstance(info, Group)
-        }
-        paths = [
-            posixpath.join(path, name)
-            for path, names in members.items()
-            for name in ([part] if part in names else fnmatch.filter(names, part))
-        ]
+        below = []
+        for path, info in zip(paths, infos, strict=True):
+            if not isinstance(info, Group):
+                continue
+            members = info.members
+            names = [part] if part in members else fnmatch.filter(members, part)
+            below += [posixpath.join(path, name) for name in names]
+        paths = below
     return paths
 
 

@@ -1,5 +1,6 @@
 """The `dask-hslab` command: arguments in, library calls, text out.
 
+`main` is the way in, and `_parser` ties each command to the function that runs it and yields its output.
 Each command imports what it needs when it runs, so that `--help` does not wait for dask.
 """
 
@@ -20,6 +21,14 @@ from . import subsets
 from .text import byte_size, hint, json_object, levels, path, placeholder, shell_spelling
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_JOINING_FLAGS = {"concat_dim": "--concat-dim", "drop_variables": "--drop"}  # those of `index`
+# Those of `copy` that may be repeated: the flags, the parser, the form and the help.
+_SUBSET_OPTIONS = (
+    (("-v", "--variables"), subsets.names, "NAME,...", "only these, and their coordinates and bounds"),
+    (("--sel",), subsets.labels, "NAME=FIRST..LAST", "labels, as in lat=20..60 or time=2020-01..2020-06"),
+    (("--isel",), subsets.positions, "NAME=START:STOP:STEP", "positions, as a Python slice or a list"),
+    (("--chunks",), subsets.lengths, "NAME=LENGTH,...", "the storage chunks; -1 is a whole dimension"),
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -90,9 +99,9 @@ def _info(options: argparse.Namespace) -> Iterator[list[str]]:
         yield from describe_files(
             options.file,
             options.name,
-            options.depth,
-            options.attributes,
-            options.json,
+            depth=options.depth,
+            with_attributes=options.attributes,
+            as_json=options.json,
             **_reading_options(options),
         )
     finally:
@@ -108,7 +117,8 @@ def _stats(options: argparse.Namespace) -> Iterator[str]:
     with _scheduler(options):
         results = statistics(array, progress=sys.stderr.isatty())
     for label, value in results.items():
-        yield f"{label:<8} {'-' if value is None else value!s}"
+        shown = "-" if value is None else str(value)
+        yield f"{label:<8} {shown}"
 
 
 def _query(options: argparse.Namespace) -> Iterator[str]:
@@ -125,7 +135,9 @@ def _query(options: argparse.Namespace) -> Iterator[str]:
             progress=sys.stderr.isatty(),
             **_reading_options(options),
         )
-    return map(str, [len(rows)] if options.count else rows)
+    if options.count:
+        return iter([str(len(rows))])
+    return map(str, rows)
 
 
 def _index(options: argparse.Namespace) -> Iterator[str]:
@@ -138,11 +150,14 @@ def _index(options: argparse.Namespace) -> Iterator[str]:
         with _scheduler(options):
             index_files(options.files, options.output, spec, checks_dropped=True, **_reading_options(options))
     except JoinError as error:
-        flags = {"concat_dim": "--concat-dim", "drop_variables": "--drop"}
-        raise error.advising(
-            flags, lambda name, value: f"{flags[name]} {'NAME' if value is ... else value}"
-        ) from None
+        raise error.advising(_JOINING_FLAGS, _as_joining_flag) from None
     return iter(())
+
+
+def _as_joining_flag(name: str, value: object) -> str:
+    if value is ...:
+        value = "NAME"
+    return f"{_JOINING_FLAGS[name]} {value}"
 
 
 def _copy(options: argparse.Namespace) -> Iterator[str]:
@@ -185,8 +200,10 @@ def _repair(options: argparse.Namespace) -> Iterator[str]:
     for file in options.files:
         if not (is_url(file) or os.path.exists(file)):  # it may be a URL that has lost its scheme
             raise FileNotFoundError(f"cannot repair {without_secrets(file)!r}: there is no such file")
-        undone = repair(file, resolve_hints(dict(options.hint)))
-        yield f"{file}: {'an interrupted write was undone' if undone else 'nothing to repair'}"
+        if repair(file, resolve_hints(dict(options.hint))):
+            yield f"{file}: an interrupted write was undone"
+        else:
+            yield f"{file}: nothing to repair"
 
 
 def _demo(options: argparse.Namespace) -> Iterator[str]:
@@ -269,12 +286,7 @@ def _parser() -> argparse.ArgumentParser:
     copy.add_argument("files", type=path, metavar="FILES", nargs="+", help="paths, globs, URLs, or an index")
     copy.add_argument("-o", "--output", type=path, metavar="OUT", required=True, help="the file to write")
     copy.add_argument("-O", "--overwrite", action="store_true", help="replace it if it exists")
-    for flags, parse, metavar, text in (
-        (("-v", "--variables"), subsets.names, "NAME,...", "only these, and their coordinates and bounds"),
-        (("--sel",), subsets.labels, "NAME=FIRST..LAST", "labels, as in lat=20..60 or time=2020-01..2020-06"),
-        (("--isel",), subsets.positions, "NAME=START:STOP:STEP", "positions, as a Python slice or a list"),
-        (("--chunks",), subsets.lengths, "NAME=LENGTH,...", "the storage chunks; -1 is a whole dimension"),
-    ):
+    for flags, parse, metavar, text in _SUBSET_OPTIONS:
         copy.add_argument(*flags, type=parse, action="extend", metavar=metavar, help=text)
     copy.add_argument("--compression", metavar="NAME[:LEVEL]", help="gzip, zstd, bzip2, bitshuffle or none")
     copy.add_argument("--max-memory", type=byte_size, metavar="SIZE", help="for rechunking (512MiB a core)")

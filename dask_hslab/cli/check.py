@@ -23,7 +23,11 @@ from ..read.view import View
 from ..storage.expanding import expand
 from ..storage.urls import is_url
 
-_DIRECT, _THROUGH_H5PY, _DIFFERENT, _SKIPPED = "direct", "through h5py", "different", "skipped"
+# The outcomes for a dataset.
+_DIRECT = "direct"
+_THROUGH_H5PY = "through h5py"
+_DIFFERENT = "different"
+_SKIPPED = "skipped"
 
 
 def check(paths: Iterable[str], limit: int, hints: Mapping[str, Any]) -> Iterator[str]:
@@ -36,7 +40,9 @@ def check(paths: Iterable[str], limit: int, hints: Mapping[str, Any]) -> Iterato
         yield f"{count} through h5py, because {reason}"
     compared = tally[_DIRECT] + tally[_THROUGH_H5PY] + tally[_DIFFERENT]
     counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in (_DIRECT, _THROUGH_H5PY, _DIFFERENT))
-    yield f"{compared} datasets: {counts}" + f"; {tally[_SKIPPED]} skipped" * bool(tally[_SKIPPED])
+    if tally[_SKIPPED]:
+        counts += f"; {tally[_SKIPPED]} skipped"
+    yield f"{compared} datasets: {counts}"
     if tally[_DIFFERENT]:
         raise HslabError(f"{tally[_DIFFERENT]} of {compared} datasets do not read as they do in h5py")
     if not compared:
@@ -45,22 +51,30 @@ def check(paths: Iterable[str], limit: int, hints: Mapping[str, Any]) -> Iterato
 
 def hdf5_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """Return the files that are named, and the HDF5 files in and below the folders."""
-    files = []
+    files: list[str] = []
     for path in map(os.fsdecode, paths):
         if is_url(path):
             raise ValueError("check compares local files, since h5py reads no URL")
         if os.path.isdir(path):
-            below = (str(each) for each in sorted(Path(path).rglob("*")) if each.is_file())
-            # A file that may not be read is kept, so that it is reported.
-            files += [each for each in below if not os.access(each, os.R_OK) or is_hdf5(each)]
+            files += _hdf5_files_below(path)
         else:
             files += [file.path for file in expand([path], "/", Settings(), {})]
     return files
 
 
+def _hdf5_files_below(folder: str) -> Iterator[str]:
+    for path in sorted(Path(folder).rglob("*")):
+        # A file that may not be read is kept, so that it is reported.
+        if path.is_file() and (not os.access(path, os.R_OK) or is_hdf5(str(path))):
+            yield str(path)
+
+
 class _Checker:
+    """Compares datasets with h5py's, and counts the outcomes and the reasons for reading through h5py."""
+
     def __init__(self, limit: int, settings: Settings) -> None:
-        self._limit, self._settings = limit, settings
+        self._limit = limit
+        self._settings = settings
         self.tally: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
 
@@ -94,7 +108,8 @@ class _Checker:
         view = make_view([dataset], ValueOptions(), self._settings)
         if view.shape != shape:
             raise ValueError(f"its shape is {view.shape}, and in h5py {shape}")
-        part = view.index(_corner(shape, self._limit // max(view.dtype.itemsize, 1)))
+        most_elements = self._limit // max(view.dtype.itemsize, 1)
+        part = view.index(_corner(shape, most_elements))
         for box in _boxes(part):
             _compare(view.index(box), read_box(path, name, box), [along.start for along in box])
         if part.shape != shape:
@@ -104,21 +119,29 @@ class _Checker:
             )
         if reason := view.reason_for_h5py():
             self.reasons[reason] += 1
-        self.tally[_THROUGH_H5PY if reason else _DIRECT] += 1
+            self.tally[_THROUGH_H5PY] += 1
+        else:
+            self.tally[_DIRECT] += 1
 
 
 def _corner(shape: tuple[int, ...], room: int) -> tuple[slice, ...]:
     """Select the first elements, at least one and otherwise no more than `room`."""
+    if 0 in shape:
+        return (slice(None),) * len(shape)
     key = []
     for size in reversed(shape):
-        key.append(slice(None if 0 in shape else max(room, 1)))
-        room //= max(size, 1)
+        key.append(slice(max(room, 1)))
+        room //= size
     return tuple(reversed(key))
 
 
 def _boxes(view: View) -> Iterator[tuple[slice, ...]]:
-    borders = [(0, *itertools.accumulate(sizes)) for sizes in view.blocks("auto")]
-    return itertools.product(*(itertools.starmap(slice, itertools.pairwise(along)) for along in borders))
+    """Yield the index of each block of a view."""
+    slices_by_axis = []
+    for sizes in view.blocks("auto"):
+        borders = itertools.accumulate(sizes, initial=0)
+        slices_by_axis.append([slice(start, stop) for start, stop in itertools.pairwise(borders)])
+    return itertools.product(*slices_by_axis)
 
 
 def _compare(block: View, expected: NDArray[Any], corner: list[int]) -> None:
@@ -126,8 +149,10 @@ def _compare(block: View, expected: NDArray[Any], corner: list[int]) -> None:
     if block.dtype != expected.dtype:
         raise ValueError(f"its type is {block.dtype}, and in h5py {expected.dtype}")
     steps = [slice(None, None, -2) if axis % 2 else slice(1, None, 3) for axis in range(expected.ndim)]
-    for key in [slice(None)] * expected.ndim, steps:
-        ours, theirs = block.index(tuple(key)).read(), expected[(*key, ...)]
+    whole = [slice(None)] * expected.ndim
+    for key in whole, steps:
+        ours = block.index(tuple(key)).read()
+        theirs = expected[(*key, ...)]
         marks = differing(ours, theirs)
         if marks.any():
             at = np.unravel_index(marks.argmax(), marks.shape)

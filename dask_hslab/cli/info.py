@@ -51,6 +51,7 @@ def describe_files(
 
 
 def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Yield the entries that are printed together."""
     held: list[Entry] = []
     due = time.monotonic() + _LONGEST_HOLD
     try:
@@ -58,7 +59,8 @@ def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
             held.append(entry)
             if len(held) == _MOST_HELD or time.monotonic() > due:
                 yield held
-                held, due = [], time.monotonic() + _LONGEST_HOLD
+                held = []
+                due = time.monotonic() + _LONGEST_HOLD
     except OSError:
         yield held  # what was found before the damage
         raise
@@ -73,7 +75,9 @@ def _json(locations: list[Location], depth: int | None, with_attributes: bool) -
             for batch in filter(None, _batches(Listing(location, depth, with_attributes))):
                 objects = [_json_object(file.path, entry, with_attributes) for entry in batch]
                 _, *lines, last, _ = json.dumps(objects, indent=2).splitlines()
-                yield [unfinished if unfinished == "[" else f"{unfinished},", *lines]
+                if unfinished != "[":
+                    unfinished += ","
+                yield [unfinished, *lines]
                 unfinished = last
     yield [unfinished, "]"]
 
@@ -106,12 +110,15 @@ def _table(listing: Listing) -> Iterator[list[str]]:
 
 
 def _cells(entry: Entry) -> tuple[str, ...]:
-    path, facts = printable(entry.path), entry.facts
+    path = printable(entry.path)
+    facts = entry.facts
     if facts["kind"] == "group":
         return path, "-", "group", "-", "-", "-"
     if facts["kind"] == "unreadable":
         return path, "-", "-", "-", "-", f"none: {facts['reason']}"
-    shape, type_name, fields = str(facts["shape"]), facts["type"], facts["fields"]
+    shape = str(facts["shape"])
+    type_name = facts["type"]
+    fields = facts["fields"]
     if "dimensions" in facts:
         shape = printable(named_shape(facts["dimensions"], facts["shape"]))
     if fields and len(type_name) > _WIDEST_TYPE:
@@ -127,6 +134,7 @@ def _filters(stored: StoredDataset) -> str:
 
 
 def _few(texts: list[str]) -> str:
+    """Sum up what the sources of a dataset say, which may differ."""
     if len(texts) == 1:
         return texts[0]
     distinct = list(dict.fromkeys(texts)) or ["none"]

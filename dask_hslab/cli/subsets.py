@@ -9,8 +9,10 @@ _NEXT_NAME = re.compile(r"[,;\s]\s*(?=[^\W\d][\w./-]*\s*=|/[\w./-]+\s*=)")
 
 
 def _pairs(text: str, example: str, parse: Callable[[str], Any]) -> list[tuple[str, Any]]:
+    """Read `NAME=VALUE,NAME=VALUE`, where a value may have commas too."""
+    text = text.replace("\N{MINUS SIGN}", "-").strip(" ,")
     pairs = []
-    for item in _NEXT_NAME.split(text.replace("\N{MINUS SIGN}", "-").strip(" ,")):
+    for item in _NEXT_NAME.split(text):
         name, _, value = map(str.strip, item.partition("="))
         try:
             if not (name and value):
@@ -24,7 +26,7 @@ def _pairs(text: str, example: str, parse: Callable[[str], Any]) -> list[tuple[s
 def labels(text: str) -> list[tuple[str, Any]]:
     """The labels stay text, since only the coordinate tells whether 2020 is a number or a year."""
 
-    def parse(value: str) -> Any:
+    def parse(value: str) -> list[str] | slice:
         if ".." not in value:
             return [label.strip() for label in value.split(",")]
         if "..." in value:  # 1...5 may end at 5 or at .5
@@ -36,17 +38,22 @@ def labels(text: str) -> list[tuple[str, Any]]:
 
 
 def positions(text: str) -> list[tuple[str, Any]]:
-    def parse(value: str) -> Any:
-        if not 0 < value.count(":") < 3:
+    """Read a slice or a list of integers for each name."""
+
+    def parse(value: str) -> list[int] | slice:
+        if value.count(":") not in (1, 2):
             return [int(index) for index in value.split(",")]
-        return slice(*(int(part) if part.strip() else None for part in value.split(":")))
+        parts = [int(part) if part.strip() else None for part in value.split(":")]
+        return slice(*parts)
 
     return _pairs(text, "NAME=START:STOP:STEP or NAME=0,5,-1", parse)
 
 
 def lengths(text: str) -> list[tuple[str, Any]]:
     """nccopy's `time/365,lat/20` is taken too."""
-    return _pairs(text if "=" in text else text.replace("/", "="), "NAME=LENGTH,NAME=LENGTH", int)
+    if "=" not in text:
+        text = text.replace("/", "=")
+    return _pairs(text, "NAME=LENGTH,NAME=LENGTH", int)
 
 
 def names(text: str) -> list[str]:
@@ -54,7 +61,10 @@ def names(text: str) -> list[str]:
 
 
 def by_name(option: str, pairs: list[tuple[str, Any]] | None) -> dict[str, Any]:
-    given = [name for name, _ in pairs or ()]
-    if twice := [name for name in given if given.count(name) > 1]:
-        raise ValueError(f"{option} is given twice for {twice[0]!r}; list the values, as in {twice[0]}=1,2")
-    return dict(pairs or ())
+    """Return what an option says of each name, however often it was repeated."""
+    values = {}
+    for name, value in pairs or ():
+        if name in values:
+            raise ValueError(f"{option} is given twice for {name!r}; list the values, as in {name}=1,2")
+        values[name] = value
+    return values

@@ -15,13 +15,19 @@ _NUMBER_LIKE = re.compile(r"[-+*^.,'\s]*\d[-+*^.,'\s\deE]*")
 
 def path(text: str) -> str:
     """Expand a `~` that the shell has not, as in quotes or after `=`."""
-    return text if os.path.exists(text) else os.path.expanduser(text)
+    if os.path.exists(text):
+        return text
+    return os.path.expanduser(text)
 
 
 def shell_spelling(name: str, value: Any) -> str:
     """Write a keyword of Python as the option of a command."""
-    flag = "--drop" if name == "drop_variables" else f"--{name.replace('_', '-')}"
-    return flag if value is ... else f"{flag} {shlex.quote(str(value))}"
+    if name == "drop_variables":
+        name = "drop"
+    flag = "--" + name.replace("_", "-")
+    if value is ...:
+        return flag
+    return f"{flag} {shlex.quote(str(value))}"
 
 
 def hint(text: str) -> tuple[str, str]:
@@ -33,7 +39,8 @@ def hint(text: str) -> tuple[str, str]:
 
 def json_object(text: str) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
-        if isinstance(value := json.loads(text), dict):
+        value = json.loads(text)
+        if isinstance(value, dict):
             return value
     # The text is not repeated, as it may hold keys.
     raise argparse.ArgumentTypeError("""expected a JSON object, such as '{"anon": true}'""")
@@ -43,7 +50,8 @@ def byte_size(text: str) -> int:
     from dask.utils import parse_bytes
 
     with contextlib.suppress(ValueError, OverflowError):
-        if any(map(str.isdigit, text)) and (size := parse_bytes(text)) > 0:
+        size = parse_bytes(text)
+        if size > 0 and any(map(str.isdigit, text)):  # dask takes "MB" for 1MB
             return size
     raise argparse.ArgumentTypeError(f"expected a size, such as 500MB, not {text!r}")
 

@@ -38,14 +38,22 @@ def reduce(
     `weights` has the array's axes, each with its length or with the length 1.
     """
     if weights is not None:
-        along_axes = zip(weights.shape, array.shape, array.chunks, strict=True)
-        weights = weights.rechunk(
-            tuple(sizes if own == length else (1,) for own, length, sizes in along_axes)
-        )
+        weights = _in_blocks_of(array, weights)
     return _ReductionGraph(Supply(array), reduction, codes, weights).array()
 
 
+def _in_blocks_of(array: Array, weights: Array) -> Array:
+    blocks = []
+    for axis, sizes in enumerate(array.chunks):
+        is_broadcast = weights.shape[axis] != array.shape[axis]
+        blocks.append((1,) if is_broadcast else sizes)
+    rechunked: Array = weights.rechunk(tuple(blocks))
+    return rechunked
+
+
 class _ReductionGraph:
+    """Collects the tasks of one reduction. `kept` is always a block's number along each axis that is kept."""
+
     def __init__(
         self, supply: Supply, reduction: Reduction, codes: Indices | None, weights: Array | None
     ) -> None:
@@ -56,7 +64,9 @@ class _ReductionGraph:
         self.blocks = supply.array.chunks
         self.kept_axes = [axis for axis in range(len(self.blocks)) if axis not in reduction.axes]
         # The reduced axis that is shared out in batches. The others go block by block.
-        self.main_axis = reduction.axes[0] if reduction.grouped_axis is None else reduction.grouped_axis
+        self.main_axis = reduction.axes[0]
+        if reduction.grouped_axis is not None:
+            self.main_axis = reduction.grouped_axis
         self.other_axes = [axis for axis in reduction.axes if axis != self.main_axis]
         self.token = tokenize(supply.array.name, repr(reduction), codes, getattr(weights, "name", None))
         self.name = f"{reduction.statistic.name}-{self.token}"
@@ -70,12 +80,15 @@ class _ReductionGraph:
         blocks = {axis: self.blocks[axis] for axis in self.kept_axes}
         if self.reduction.grouped_axis is not None:
             blocks[self.main_axis] = tuple(len(band.groups) for band in bands)
-        graph = self.supply.graph(self.name, self.tasks, [] if self.weights is None else [self.weights])
+        other_inputs = [] if self.weights is None else [self.weights]
+        graph = self.supply.graph(self.name, self.tasks, other_inputs)
         meta = np.empty((0,) * len(blocks), self.reduction.statistic.result)
         return Array(graph, self.name, tuple(blocks[axis] for axis in sorted(blocks)), meta=meta)
 
     def _plan(self) -> list[Band]:
-        supply, axis = self.supply, self.main_axis
+        """Share the main axis out in batches, each large enough to be worth its tally."""
+        supply = self.supply
+        axis = self.main_axis
         length = supply.array.shape[axis]
         block_count = len(self.blocks[axis])
         values_per_cell = _VALUES_PER_CELL_OF_BLOCKS if supply.view is None else _VALUES_PER_CELL_OF_VIEWS
@@ -85,7 +98,8 @@ class _ReductionGraph:
             return plan_whole(supply.block_borders[axis], BatchSize(1, per_group, most))
 
         bytes_per_group = self.reduction.statistic.blank.nbytes * self._largest_block(self.kept_axes)
-        band_width = max(_BAND_BYTES // bytes_per_group, math.ceil((self.codes.max() + 1) / block_count))
+        groups_per_block = math.ceil((self.codes.max() + 1) / block_count)
+        band_width = max(_BAND_BYTES // bytes_per_group, groups_per_block)
         least = 1 if supply.view is None else length / block_count
         size = BatchSize(least, per_group, most)
         return plan_groups(supply.finest_borders[axis], self.codes, band_width, size)
@@ -109,12 +123,12 @@ class _ReductionGraph:
                     tallies_by_band[number].append(key)
 
         for number, band in enumerate(bands):
-            index = kept if self.reduction.grouped_axis is None else kept | {self.main_axis: number}
-            key = (self.name, *(index[axis] for axis in sorted(index)))
-            self.tasks[key] = (
-                partial(_finish, self._empty_tally(kept, band.groups)),
-                tallies_by_band[number],
-            )
+            index = dict(kept)
+            if self.reduction.grouped_axis is not None:
+                index[self.main_axis] = number
+            key = (self.name, *_in_order(index))
+            finish = partial(_finish, self._empty_tally(kept, band.groups))
+            self.tasks[key] = (finish, tallies_by_band[number])
 
     def _add_tallies(self, kept: dict[int, int], band: Band) -> list[tuple[Key, Indices]]:
         """Return the key of each tally, and its groups."""
@@ -122,20 +136,24 @@ class _ReductionGraph:
         for batch in band.batches:
             for others in self._block_numbers(self.other_axes):
                 numbers = kept | others | {self.main_axis: 0}
-                spans = self.supply.spans([numbers[axis] for axis in sorted(numbers)])
+                spans = self.supply.spans(_in_order(numbers))
                 if all(start < stop for axis, (start, stop) in enumerate(spans) if axis != self.main_axis):
                     key = self._add_tally(self._empty_tally(kept, batch.groups), spans, batch)
                     tallies.append((key, batch.groups))
         return tallies
 
     def _add_tally(self, empty: _EmptyTally, spans: list[Span], batch: Batch) -> Key:
-        parts, data_keys, weight_keys = [], [], []
-        # Each block has its own weights.
-        stretches = self.supply.joined(batch.stretches) if self.weights is None else batch.stretches
+        stretches = batch.stretches
+        if self.weights is None:  # else each block has its own
+            stretches = self.supply.joined(stretches)
+        parts = []
+        data_keys = []
+        weight_keys = []
         for start, stop in stretches:
             spans[self.main_axis] = start, stop
             data_key, region = self.supply.region(spans)
-            parts.append((region, None if self.codes is None else self.codes[start:stop]))
+            codes = None if self.codes is None else self.codes[start:stop]
+            parts.append((region, codes))
             data_keys.append(data_key)
             weight_keys.append(self._weight_key(spans))
         return self._add_task("tally", (partial(_tally, empty, parts), data_keys, weight_keys))
@@ -147,6 +165,7 @@ class _ReductionGraph:
         return (self.weights.name, *(number if count > 1 else 0 for number, count in along_axes))
 
     def _add_tree(self, kept: dict[int, int], tallies: list[tuple[Key, Indices]]) -> tuple[Key, Indices]:
+        """Merge tallies into one, a few at a time. Return its key and its groups."""
         while len(tallies) > 1:
             merged = []
             for start in range(0, len(tallies), _MERGED_AT_ONCE):
@@ -170,6 +189,10 @@ class _ReductionGraph:
         return _EmptyTally(self.reduction, tuple(shape), groups)
 
 
+def _in_order(by_axis: dict[int, int]) -> list[int]:
+    return [by_axis[axis] for axis in sorted(by_axis)]
+
+
 @dataclass(frozen=True)
 class _EmptyTally:
     """Stands for a tally in a graph, which must not hold its cells."""
@@ -188,6 +211,7 @@ def _tally(
     data: list[Data],
     weights: list[NDArray[Any] | None],
 ) -> Tally:
+    """The task that adds up one batch. The lists have an item for each of its stretches."""
     tally = empty.make()
     for (region, codes), source, weight_block in zip(parts, data, weights, strict=True):
         for place, values in region.pieces(source):
@@ -195,12 +219,16 @@ def _tally(
             if codes is not None and empty.reduction.grouped_axis is not None:
                 piece_codes = codes[place[empty.reduction.grouped_axis]]
             if weight_block is not None:
-                along_axes = zip(place, weight_block.shape, strict=True)
-                piece_weights = weight_block[
-                    tuple(span if size > 1 else slice(1) for span, size in along_axes)
-                ]
-            tally.add(without_mask(values), [span.start for span in place], piece_codes, piece_weights)
+                piece_weights = _weights_at(place, weight_block)
+            corner = [span.start for span in place]
+            tally.add(without_mask(values), corner, piece_codes, piece_weights)
     return tally
+
+
+def _weights_at(place: Sequence[slice], weights: NDArray[Any]) -> NDArray[Any]:
+    """Return the weights of a piece of a block. Along an axis of length 1, they hold for every piece."""
+    key = [span if size > 1 else slice(1) for span, size in zip(place, weights.shape, strict=True)]
+    return weights[tuple(key)]
 
 
 def _merge(empty: _EmptyTally, tallies: list[Tally]) -> Tally:

@@ -48,6 +48,7 @@ class Statistic:
         return np.zeros(2, np.promote_types(dtype, f"{dtype.kind}8"))
 
     def _beaten_by_all(self, dtype: np.dtype[Any]) -> float:
+        """Return the start of an extreme, which any value replaces."""
         if dtype.kind != "f":
             limits = np.iinfo(dtype)
             return limits.max if self.name == "min" else limits.min
@@ -56,6 +57,7 @@ class Statistic:
         return np.inf if self.name == "min" else -np.inf
 
     def loop(self) -> Loop:
+        """Return the compiled loop that adds values to cells."""
         if self.name in ("min", "max"):
             accumulator = self.name
         elif self.name in ("std", "var"):

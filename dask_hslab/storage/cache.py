@@ -15,20 +15,20 @@ from cachetools import LRUCache
 _OVERHEAD = 1024
 
 
-class _Entry(NamedTuple):
+class _CacheEntry(NamedTuple):
     value: Any
     size: int
     limit: int
 
 
-class _Account(LRUCache[Hashable, _Entry]):
+class _Account(LRUCache[Hashable, _CacheEntry]):
     """The entries that share a limit, by age. What it drops also leaves `entries`."""
 
-    def __init__(self, limit: int, entries: dict[Hashable, _Entry]) -> None:
+    def __init__(self, limit: int, entries: dict[Hashable, _CacheEntry]) -> None:
         super().__init__(limit, getsizeof=lambda entry: entry.size)
         self._entries = entries
 
-    def popitem(self) -> tuple[Hashable, _Entry]:
+    def popitem(self) -> tuple[Hashable, _CacheEntry]:
         key, oldest = super().popitem()
         if self._entries.get(key) is oldest:
             del self._entries[key]
@@ -47,8 +47,8 @@ class _Cache:
 
     def clear(self) -> None:
         self._accounting = threading.Lock()
-        self._entries: dict[Hashable, _Entry] = {}
-        self._uses: deque[tuple[Hashable, _Entry]] = deque()
+        self._entries: dict[Hashable, _CacheEntry] = {}
+        self._uses: deque[tuple[Hashable, _CacheEntry]] = deque()
         self.accounts: dict[int, _Account] = {}  # by limit
 
     def get(self, key: Hashable) -> Any:
@@ -61,10 +61,10 @@ class _Cache:
     def put(self, key: Hashable, value: Any, size: int, limit: int) -> None:
         """Keep `value` if it fits in `limit`, and drop the least recently used entries to make room."""
         if size + _OVERHEAD <= limit:
-            entry = self._entries[key] = _Entry(value, size + _OVERHEAD, limit)
+            entry = self._entries[key] = _CacheEntry(value, size + _OVERHEAD, limit)
             self._use(key, entry)
 
-    def _use(self, key: Hashable, entry: _Entry) -> None:
+    def _use(self, key: Hashable, entry: _CacheEntry) -> None:
         self._uses.append((key, entry))
         while self._uses and self._accounting.acquire(blocking=False):
             try:
@@ -73,7 +73,7 @@ class _Cache:
             finally:
                 self._accounting.release()
 
-    def _account(self, key: Hashable, entry: _Entry) -> None:
+    def _account(self, key: Hashable, entry: _CacheEntry) -> None:
         if self._entries.get(key) is not entry:
             return
         if entry.limit not in self.accounts:

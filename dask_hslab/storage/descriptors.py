@@ -22,13 +22,14 @@ _slow_opens: Counter[int] = Counter()  # in a row, by device
 _numbers = itertools.count(1)
 
 
-class _ThisThread(threading.local):
+class _KeptByThread(threading.local):
     def __init__(self) -> None:
-        self.depth = self.work = 0  # how many `KeepingOpen` are entered, and the number of the outermost
+        self.depth = 0  # how many `KeepingOpen` are entered
+        self.work = 0  # the number of the outermost
         self.kept: dict[str, OpenFile] = {}
 
 
-_THIS_THREAD = _ThisThread()
+_THIS_THREAD = _KeptByThread()
 
 
 class KeepingOpen(ContextDecorator):

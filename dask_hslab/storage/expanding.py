@@ -94,16 +94,16 @@ def _transport_of_open_file(file: Any) -> Transport:
         key = f"{split_query(key)[0]}?versionId={file.version_id}"
     if is_web(key) and type(filesystem).async_impl:
         # Options given to `open`, such as headers, are kept on the file alone.
-        options = {k: v for k, v in getattr(file, "kwargs", {}).items() if k != "asynchronous"}
+        options = dict(getattr(file, "kwargs", {}))
+        options.pop("asynchronous", None)
         filesystem = _with_options(filesystem, **guarded(filesystem.storage_options | options, key))
     return Transport(filesystem, key)
 
 
-def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[str, Any]) -> Transport:
+def _check_protocols(shown: str, name: str) -> None:
+    """Raise unless fsspec has a file system for each link of a URL."""
     import fsspec
 
-    shown = without_secrets(url)
-    subject = about_file(shown, name)
     try:
         for protocol in _PROTOCOLS.findall(shown):
             fsspec.get_filesystem_class(protocol)
@@ -111,7 +111,18 @@ def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[s
         shown = re.split("[?#]", shown)[0]  # "https" may be misspelt
         raise ValueError(f"{about_file(shown, name)}: {error}") from None
     except ImportError as error:
-        raise ImportError(f"{subject}: {error}; dask-hslab[remote] brings HTTP and S3") from None
+        advice = "dask-hslab[remote] brings HTTP and S3"
+        raise ImportError(f"{about_file(shown, name)}: {error}; {advice}") from None
+
+
+def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[str, Any]) -> Transport:
+    """Return the way to what a URL names. It may be a chain, as in `zip://a.nc::s3://bucket/all.zip`."""
+    import fsspec
+
+    shown = without_secrets(url)
+    _check_protocols(shown, name)
+    subject = about_file(shown, name)
+
     # fsspec changes the options that it is given for a protocol.
     options = {key: dict(value) if isinstance(value, dict) else value for key, value in options.items()}
     *layers, innermost = url.split("::")
@@ -137,8 +148,10 @@ def transport_of_url(url: str, name: str, settings: Settings, options: Mapping[s
 
 
 def _file_at(place: str | Transport, name: str, settings: Settings) -> File:
-    if isinstance(place, str) or is_local(place.filesystem):
-        return _local_file(place if isinstance(place, str) else place.key, name, settings)
+    if isinstance(place, str):
+        return _local_file(place, name, settings)
+    if is_local(place.filesystem):
+        return _local_file(place.key, name, settings)
     if settings.driver or settings.swmr:
         raise ValueError(f"{about_file(place.shown, name)}: the hints driver and swmr are for local files")
     return RemoteFile.at(place, name, settings)
@@ -156,36 +169,43 @@ def _local_file(path: str, name: str, settings: Settings) -> File:
 
 
 def _remote_places(transport: Transport, name: str, settings: Settings) -> Sequence[_Place]:
+    """Return the object that a URL names, or else those that it matches as a glob."""
     key, query = split_query(transport.key)
     parts = key.split("/")
-    in_host = 3 if "://" in key else 0
+    in_host = 3 if "://" in key else 0  # the parts up to the host's name, which are no glob
     wild = [place for place, part in enumerate(parts) if place >= in_host and WILDCARD.search(part)]
     if not wild:
         return [transport]
     # A name may hold what looks like a wildcard. For a name that it does not have, a server may say 403.
     with suppress(FileNotFoundError, PermissionError):
         return [_file_at(transport, name, settings)]
-    filesystem, plain = transport.filesystem, unquote if is_web(key) else str
-    if is_local(filesystem):
+    if is_local(transport.filesystem):
         return _local_paths(key, name)
 
     def members(folder: str) -> dict[str, bool]:
         return transport.with_key(folder).members(about_file(transport.shown, name), settings)
 
     top = "".join(f"{part}/" for part in parts[: wild[0]])
-    matches = in_order(set(matching(top, parts[wild[0] :], members, plain)), transport.shown, name, plain)
+    plain = unquote if is_web(key) else str
+    found = set(matching(top, parts[wild[0] :], members, plain))
+    matches = in_order(found, transport.shown, name, plain)
     return [transport.with_key(match + query) for match in matches]
 
 
 def _local_paths(given: str | bytes | os.PathLike[Any], name: str) -> list[str]:
+    """Return the absolute path that is given, or else those that it matches as a glob."""
     path = os.fsdecode(given)
     if path.startswith("~") and not os.path.exists(path):
         path = os.path.expanduser(path)
     refuse_mangled_url(path, "cannot read" if name in WHOLE_FILE else f"{name!r} in")
     if not WILDCARD.search(path) or os.path.exists(path):
-        return [path if os.path.isabs(path) else str(Path(path).absolute())]
+        if not os.path.isabs(path):
+            path = str(Path(path).absolute())
+        return [path]
     matches = local_matches(path, name)
-    if isinstance(given, os.PathLike) and len(matches) == 1 and not re.search(r"[*?]|\[\[\]", path):
+    # A Path such as "run[1].h5" most likely names one file, and "run1.h5" is another.
+    has_only_brackets = not re.search(r"[*?]|\[\[\]", path)
+    if isinstance(given, os.PathLike) and len(matches) == 1 and has_only_brackets:
         raise FileNotFoundError(
             errno.ENOENT,
             f"{about_file(path, name)}: there is no such file; to read {matches[0]!r}, which it matches "

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from .redirects import origin_of
 
@@ -17,38 +18,58 @@ class BadReply(Exception):
         self.transient = transient
 
 
-def diagnose(error: Exception) -> tuple[int | None, str, bool]:
-    """Return the errno that a user would expect, the cause, and whether it may pass.
+class Diagnosis(NamedTuple):
+    """Why a request failed."""
 
-    The client's own text is never passed on, since it may hold keys.
-    """
+    cause: str
+    number: int | None = None  # the errno that a user would expect
+    transient: bool = False  # whether it may pass
+
+
+def diagnose(error: Exception) -> Diagnosis:
+    """Explain a client's error. Its own text is never passed on, since that may hold keys."""
     if isinstance(error, BadReply):
-        return None, str(error), error.transient
+        return Diagnosis(str(error), transient=error.transient)
     if isinstance(error, IsADirectoryError):
-        return errno.EISDIR, "this is a directory", False
+        return Diagnosis("this is a directory", errno.EISDIR)
+
     # The HTTP file system reports every failure to get an object's size as FileNotFoundError.
-    *_, root = chain = list(_causes(error))
+    chain = list(_causes(error))
+    root = chain[-1]
     status, code = status_of(error)
     if status == 404 or (status is None and isinstance(root, FileNotFoundError)):
-        return errno.ENOENT, f"there is no such object (404 Not Found{code})", False
+        return Diagnosis(f"there is no such object (404 Not Found{code})", errno.ENOENT)
     if status in (401, 403) or (status is None and isinstance(root, PermissionError)):
         refusal = "401 Unauthorized" if status == 401 else "403 Forbidden"
-        return errno.EACCES, f"access is denied ({refusal}{code}){_redirection(chain)}", False
+        return Diagnosis(f"access is denied ({refusal}{code}){_redirection(chain)}", errno.EACCES)
     if status is not None:
-        return None, f"the server replied with status {status}{code}", status in (408, 429) or status >= 500
+        transient = status in (408, 429) or status >= 500
+        return Diagnosis(f"the server replied with status {status}{code}", transient=transient)
+    return _diagnose_without_reply(chain)
+
+
+def _diagnose_without_reply(chain: list[BaseException]) -> Diagnosis:
+    """`chain` has an error, and then its causes."""
     if any(type(link).__name__ == "TooManyRedirects" for link in chain):
-        return None, "the server's redirects do not end", False
+        return Diagnosis("the server's redirects do not end")
     if any(isinstance(link, TimeoutError) for link in chain):
-        return None, "the request timed out", True
-    cause = chain[1] if isinstance(error, FileNotFoundError) else error
-    kind = type(cause).__name__
-    if option := isinstance(cause, TypeError) and re.search(r"keyword argument ('\w+')", str(cause)):
-        return None, f"the store has no option {option[1]}", False
+        return Diagnosis("the request timed out", transient=True)
+
+    error = chain[0]
+    if isinstance(error, FileNotFoundError):  # which only wraps the true one
+        error = chain[1]
+    kind = type(error).__name__
+    if isinstance(error, TypeError) and (option := re.search(r"keyword argument ('\w+')", str(error))):
+        return Diagnosis(f"the store has no option {option[1]}")
     if "Credential" in kind:
-        return errno.EACCES, f'there are no usable keys ({kind}); public data needs {{"anon": True}}', False
-    lasting = isinstance(cause, TypeError | ValueError | LookupError | NotImplementedError)
-    refused = ": the connection was refused" if isinstance(root, ConnectionRefusedError) else ""
-    return None, f"the request failed with {kind}{refused}", not lasting
+        cause = f'there are no usable keys ({kind}); public data needs {{"anon": True}}'
+        return Diagnosis(cause, errno.EACCES)
+
+    cause = f"the request failed with {kind}"
+    if isinstance(chain[-1], ConnectionRefusedError):
+        cause += ": the connection was refused"
+    is_lasting = isinstance(error, TypeError | ValueError | LookupError | NotImplementedError)
+    return Diagnosis(cause, transient=not is_lasting)
 
 
 def _redirection(chain: list[BaseException]) -> str:
@@ -67,7 +88,10 @@ def _redirection(chain: list[BaseException]) -> str:
 
 def status_of(error: Exception) -> tuple[int | None, str]:
     """Return the HTTP status behind an error, if there is one, and S3's word for it."""
-    return next(filter(None, map(_status, _causes(error))), (None, ""))
+    for link in _causes(error):
+        if found := _status(link):
+            return found
+    return None, ""
 
 
 def pause_asked_for(error: Exception) -> float:
@@ -76,7 +100,8 @@ def pause_asked_for(error: Exception) -> float:
 
     for link in _causes(error):
         headers = getattr(link, "headers", None) or {}
-        if isinstance(response := getattr(link, "response", None), dict):
+        response = getattr(link, "response", None)
+        if isinstance(response, dict):  # botocore's
             headers = response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
         value = headers.get("retry-after", "").strip()
         if value.isdecimal():
@@ -96,8 +121,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _status(error: BaseException) -> tuple[int, str] | None:
     """Return the failing HTTP status in an error of aiohttp or botocore, and S3's word for it."""
-    status, code = getattr(error, "status", None), ""
-    if isinstance(response := getattr(error, "response", None), dict):
+    status = getattr(error, "status", None)
+    code = ""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         code = str(response.get("Error", {}).get("Code") or "")
-    return (status, f", {code}" * code.isalpha()) if isinstance(status, int) and status >= 300 else None
+    if not isinstance(status, int) or status < 300:
+        return None
+    if not code.isalpha():
+        return status, ""
+    return status, f", {code}"

@@ -37,9 +37,13 @@ def matching(
         hidden = member.startswith(".") and not first.startswith(".")
         if hidden or not fnmatch.fnmatchcase(plain(member), plain(first)):
             continue
-        if is_folder and (rest or first == "**"):
-            yield from matching(f"{folder}{member}/", pattern if first == "**" else rest, members, plain)
-        elif not is_folder and not rest and first != "**":
+        if first == "**":
+            if is_folder:
+                yield from matching(f"{folder}{member}/", pattern, members, plain)
+        elif rest:
+            if is_folder:
+                yield from matching(f"{folder}{member}/", rest, members, plain)
+        elif not is_folder:
             yield folder + member
 
 
@@ -92,7 +96,10 @@ def local_matches(pattern: str, name: str) -> list[str]:
 
     def members(folder: str) -> dict[str, bool]:
         found = _local_members(folder, name)
-        return found | {part: True for part in (".", "..") if part in parts and found}
+        for dots in ".", "..":  # no listing has them
+            if found and dots in parts:
+                found[dots] = True
+        return found
 
     return in_order(set(matching(top, parts, members, str)), pattern, name)
 
@@ -120,16 +127,15 @@ def repeats(files: Sequence[LocalFile], name: str) -> set[str]:
 
     Of the paths to one file, that through the fewest symbolic links counts, or else the first.
     """
-    alike, repeated = defaultdict(list), set()
+    by_stamp = defaultdict(list)
     for file in files:
-        alike[file.stamps[0]].append(file.path)
-    for paths in (paths for paths in alike.values() if len(paths) > 1):
-        by_file = defaultdict(list)
-        for path in paths:
-            status = os.stat(path)
-            # Some file systems give all files one inode number.
-            by_file[status.st_dev if status.st_nlink > 1 else os.path.realpath(path)].append(path)
-        for same in by_file.values():
+        by_stamp[file.stamps[0]].append(file.path)
+
+    repeated = set()
+    for alike in by_stamp.values():
+        if len(alike) == 1:
+            continue
+        for same in _by_file(alike):
             kept, *others = sorted(same, key=_links_in)
             repeated.update(others)
             if others and _links_in(kept) == _links_in(others[0]):
@@ -140,5 +146,22 @@ def repeats(files: Sequence[LocalFile], name: str) -> set[str]:
     return repeated
 
 
+def _by_file(paths: Sequence[str]) -> Iterable[list[str]]:
+    """Group paths that have one stamp by the file that they reach.
+
+    The stamp does not tell, since some file systems give all files one inode number.
+    """
+    groups: dict[int | str, list[str]] = defaultdict(list)
+    for path in paths:
+        status = os.stat(path)
+        if status.st_nlink > 1:
+            groups[status.st_dev].append(path)
+        else:
+            groups[os.path.realpath(path)].append(path)
+    return groups.values()
+
+
 def _links_in(path: str) -> int:
-    return sum(each.is_symlink() for each in (Path(path), *Path(path).parents))
+    """Count the symbolic links on the way to a file."""
+    steps = [Path(path), *Path(path).parents]
+    return sum(step.is_symlink() for step in steps)

@@ -48,12 +48,14 @@ def write_at(descriptor: int, data: Any, offset: int) -> None:
     rest = memoryview(data)
     while rest:
         count = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[count:], offset + count
+        rest = rest[count:]
+        offset += count
 
 
 def sync(descriptor: int) -> None:
     """Wait until a file is on the disk. On macOS, `fsync` leaves it in the drive's cache, in any order."""
-    if (command := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+    command = getattr(fcntl, "F_FULLFSYNC", None)
+    if command is not None:
         try:
             fcntl.fcntl(descriptor, command)
             return
@@ -84,7 +86,9 @@ class Journal:
     def find(cls, read: Read, size: int) -> Journal | None:
         """Return the journal of a file whose writing was interrupted, or None for any other file."""
         end = size - _TRAILER.size
-        trailer = read(_TRAILER.size, end) if end > 0 else b""
+        if end <= 0:
+            return None
+        trailer = read(_TRAILER.size, end)
         if len(trailer) < _TRAILER.size or not trailer.endswith(_MAGIC):
             return None
         old_size, mark_offset, count, _ = _TRAILER.unpack(trailer)
@@ -92,15 +96,18 @@ class Journal:
         if not mark_offset < old_size <= start or read(1, mark_offset) != _MARK:
             return None
         pages = np.frombuffer(read(count * _NUMBER.itemsize, start + count * PAGE), _NUMBER)
-        ascending = (np.diff(pages, prepend=-1, append=-(-old_size // PAGE)) > 0).all()
-        sound = ascending and mark_offset // PAGE in pages
-        return cls(old_size, mark_offset, start, pages) if sound else None
+        old_page_count = -(-old_size // PAGE)
+        ascend_within_the_file = (np.diff(pages, prepend=-1, append=old_page_count) > 0).all()
+        if not ascend_within_the_file or mark_offset // PAGE not in pages:
+            return None
+        return cls(old_size, mark_offset, start, pages)
 
     @classmethod
     def of(cls, descriptor: int) -> Journal | None:
         """Like `find`, and raise if the file is marked and has lost its journal."""
         size = os.fstat(descriptor).st_size
-        if (offset := _mark_offset(descriptor, size)) is None or os.pread(descriptor, 1, offset) != _MARK:
+        offset = _mark_offset(descriptor, size)
+        if offset is None or os.pread(descriptor, 1, offset) != _MARK:
             return None
         if journal := cls.find(partial(os.pread, descriptor), size):
             return journal
@@ -112,10 +119,14 @@ class Journal:
         for size, at in in_pages(offset, min(offset + length, self.old_size)):
             slot = int(self.pages.searchsorted(at // PAGE))
             is_saved = slot < len(self.pages) and self.pages[slot] == at // PAGE
-            parts.append(read(size, self.start + slot * PAGE + at % PAGE if is_saved else at))
+            if is_saved:
+                parts.append(read(size, self.start + slot * PAGE + at % PAGE))
+            else:
+                parts.append(read(size, at))
         return b"".join(parts)
 
     def save(self, descriptor: int) -> None:
+        """Copy the pages, as they are now, to the journal's place."""
         os.ftruncate(descriptor, self.start)
         for slot, page in enumerate(self.pages.tolist()):
             old = os.pread(descriptor, min(PAGE, self.old_size - page * PAGE), page * PAGE)
@@ -131,7 +142,8 @@ class Journal:
         sync(descriptor)
         for offset in (self.pages * PAGE).tolist():
             data = bytearray(read(min(PAGE, self.old_size - offset), offset))
-            if 0 <= (within := self.mark_offset - offset) < PAGE:
+            within = self.mark_offset - offset
+            if 0 <= within < PAGE:
                 data[within : within + 1] = _MARK
             write_at(descriptor, data, offset)
         sync(descriptor)
@@ -146,7 +158,8 @@ class Journal:
 def overwrite(descriptor: int, pages: Iterable[int], read_new: Read, old_size: int, new_size: int) -> None:
     """Change pages below `old_size`. What belongs after that is there already, and a failure removes it."""
     try:
-        if (mark_offset := _mark_offset(descriptor, old_size)) is None:
+        mark_offset = _mark_offset(descriptor, old_size)
+        if mark_offset is None:
             raise OSError(errno.EIO, "something else has overwritten the file meanwhile")
         numbers = np.array(sorted({*pages, mark_offset // PAGE}), _NUMBER)
         journal = Journal(old_size, mark_offset, max(old_size, new_size), numbers)
@@ -173,7 +186,9 @@ def repair(descriptor: int) -> bool:
 def _mark_offset(descriptor: int, size: int) -> int | None:
     """The mark takes the place of the superblock's version."""
     offset = find_signature(descriptor, size)
-    return None if offset is None else offset + len(SIGNATURE)
+    if offset is None:
+        return None
+    return offset + len(SIGNATURE)
 
 
 class InterruptedFile(File):
@@ -182,15 +197,19 @@ class InterruptedFile(File):
     fallback_reason = "a write to the file was interrupted; `dask-hslab repair` undoes it"
 
     def __init__(self, marked: File, journal: Journal) -> None:
-        self._marked, self._journal = marked, journal
-        self.path, self.token, self.size = marked.path, marked.token, journal.old_size
+        self._marked = marked
+        self._journal = journal
+        self.path = marked.path
+        self.token = marked.token
+        self.size = journal.old_size
         self.remote = marked.remote
 
     @classmethod
     def of(cls, file: File, name: str, settings: Settings) -> InterruptedFile | None:
         with suppress(OSError):  # then the reason why HDF5 refused the file says more
             journal = Journal.find(partial(_read, file, name, settings), file.size)
-            return cls(file, journal) if journal else None
+            if journal:
+                return cls(file, journal)
         return None
 
     def stream(self, name: str, settings: Settings) -> ReadStream:
@@ -217,7 +236,9 @@ def old_contents(stream: Any) -> ReadStream | None:
 
     stream.seek(0, os.SEEK_END)
     journal = Journal.find(read, stream.tell())
-    return ReadStream(partial(journal.read_old, read), journal.old_size) if journal else None
+    if journal is None:
+        return None
+    return ReadStream(partial(journal.read_old, read), journal.old_size)
 
 
 def _read(file: File, name: str, settings: Settings, length: int, offset: int) -> bytes:
@@ -228,10 +249,16 @@ class ReadStream:
     """What h5py needs of a file object to read it. h5py looks at no count, so zeros follow the end."""
 
     def __init__(self, read: Read, size: int) -> None:
-        self._read, self._size, self._position = read, size, 0
+        self._read = read
+        self._size = size
+        self._position = 0
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        if whence == os.SEEK_CUR:
+            offset += self._position
+        elif whence == os.SEEK_END:
+            offset += self._size
+        self._position = offset
         return self._position
 
     def tell(self) -> int:

@@ -39,11 +39,13 @@ def _stamp(status: os.stat_result) -> Stamp:
 
 
 def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
+    """Return a stamp for each of the files in which the driver keeps one HDF5 file."""
     members = [path]
     if driver == "split":
         members = [path + "-m.h5", path + "-r.h5"]
     elif driver == "family" and "%" in path:
-        members = [path % 0, *itertools.takewhile(os.path.exists, (path % i for i in itertools.count(1)))]
+        later = (path % number for number in itertools.count(1))
+        members = [path % 0, *itertools.takewhile(os.path.exists, later)]
     try:
         statuses = [os.stat(member) for member in members]
     except OSError as error:
@@ -52,9 +54,11 @@ def _stamps(path: str, driver: str | None, name: str) -> tuple[Stamp, ...]:
 
 
 def _stamp_of_regular(status: os.stat_result, path: str, name: str) -> Stamp:
-    if not stat.S_ISREG(status.st_mode):
-        raise system_error(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE, path, name)
-    return _stamp(status)
+    if stat.S_ISREG(status.st_mode):
+        return _stamp(status)
+    if stat.S_ISDIR(status.st_mode):
+        raise system_error(errno.EISDIR, path, name)
+    raise system_error(errno.ESPIPE, path, name)
 
 
 def _open(path: str, name: str) -> OpenFile:
@@ -107,8 +111,11 @@ class LocalFile(File):
             return file.as_live()
         # Timestamps advance in ticks. Once the tick of the last write is over, another write will show.
         latest = max(stamp.changed for stamp in file.stamps)
-        tick = _KERNEL_TICK + (0 if latest % _SECOND else _SECOND)
-        if abs(age := time.time_ns() - latest) < tick:
+        tick = _KERNEL_TICK
+        if latest % _SECOND == 0:  # the file system counts whole seconds
+            tick += _SECOND
+        age = time.time_ns() - latest
+        if abs(age) < tick:
             time.sleep((tick - age) / _SECOND)
         return file
 
@@ -120,7 +127,8 @@ class LocalFile(File):
 
     @property
     def token(self) -> str:  # type: ignore[override]
-        return f"{self.path}{self.driver}{self.live or [*map(tuple, self.stamps)]}{self.access or ''}"
+        version = self.live or [tuple(stamp) for stamp in self.stamps]
+        return f"{self.path}{self.driver}{version}{self.access or ''}"
 
     @property
     def size(self) -> int:  # type: ignore[override]
@@ -134,7 +142,9 @@ class LocalFile(File):
     def fallback_reason(self) -> str | None:
         if self.live:
             return "the file is open for writing, here or by a SWMR writer"
-        return f"the file is opened with the {self.driver} driver" if self.driver else None
+        if self.driver:
+            return f"the file is opened with the {self.driver} driver"
+        return None
 
     def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         # Opening a file for writing changes its stamp, so an unchanged file needs no word with HDF5.

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from ..hints import Settings
-from .ranges import Span
+from .ranges import Requests, Span
 from .rounds import Rounds
-
-if TYPE_CHECKING:
-    from .remote import RemoteFile
 
 PAGE = 4 * 2**10
 # So many misses in a round are each fetched with the block round them, where more metadata often lies.
@@ -26,11 +24,36 @@ _LONGEST_METADATA = 2 * 2**20
 _turns: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 
 
+class _PagedFile(Protocol):
+    """What is needed here of a `RemoteFile`: its version, its cached bytes, and requests for more."""
+
+    size: int
+
+    @property
+    def token(self) -> str: ...
+    def is_new(self) -> bool: ...
+    def confirm(self, name: str, settings: Settings) -> None: ...
+
+    def blocks(self, start: int, stop: int) -> list[Span]: ...
+    def kept(self, start: int, stop: int) -> bytes: ...
+    def kept_span(self, span: Span) -> bytes | None: ...
+    def keep(self, start: int, data: bytes, settings: Settings) -> None: ...
+    def keep_span(self, span: Span, data: bytes, settings: Settings) -> None: ...
+
+    def is_at_hand(self, settings: Settings) -> bool: ...
+    def requests(
+        self, name: str, settings: Settings, check: bool = True
+    ) -> AbstractContextManager[Requests]: ...
+
+
 class FetchedPages:
     """Whatever was read is held until the question is answered, so each run gets further than the last."""
 
-    def __init__(self, file: RemoteFile, rounds: Rounds, name: str, settings: Settings) -> None:
-        self._file, self._rounds, self._name, self._settings = file, rounds, name, settings
+    def __init__(self, file: _PagedFile, rounds: Rounds, name: str, settings: Settings) -> None:
+        self._file = file
+        self._rounds = rounds
+        self._name = name
+        self._settings = settings
         self._held: dict[int, bytes] = {}  # by their start
         self._missed: set[Span] = set()
         self._last_fetch: Span = 0, 0
@@ -70,7 +93,10 @@ class FetchedPages:
         if len(missed) > _FEW_MISSES:
             # Only the start of a structure tells its length, so the next page may well be needed.
             return [(start, min(stop + PAGE, file.size)) for start, stop in missed]
-        spans = [(blocks[0][0], blocks[-1][1]) for blocks in (file.blocks(*span) for span in missed)]
+        spans = []
+        for span in missed:
+            blocks = file.blocks(*span)
+            spans.append((blocks[0][0], blocks[-1][1]))
         earlier_start, earlier_stop = self._last_fetch
         start, stop = spans[0]
         if len(spans) == 1 and start == earlier_stop:  # the reads run on

@@ -40,10 +40,14 @@ class RemoteFile(File):
     page_size = PAGE
 
     def __init__(self, transport: Transport, version: Version, strict: bool = True, nonce: str = "") -> None:
-        self.transport, self.version, self.size, self._strict = transport, version, version.size, strict
-        # With only a size to go by, nothing that was cached before can be trusted.
-        self._nonce = "" if version.tag or version.modified else nonce or uuid.uuid4().hex
-        self._openings: list[None] = []
+        self.transport = transport
+        self.version = version
+        self.size = version.size
+        self._strict = strict
+        self._nonce = ""
+        if not version.is_marked:  # with only a size to go by, nothing that was cached before can be trusted
+            self._nonce = nonce or uuid.uuid4().hex
+        self._openings: list[None] = []  # an item for each, since threads can append and pop without a lock
         self._new = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,8 +94,8 @@ class RemoteFile(File):
 
     def is_new(self) -> bool:
         """Tell, once, that the version was asked for just now."""
-        new, self._new = self._new, False
-        return new
+        was_new, self._new = self._new, False
+        return was_new
 
     @contextmanager
     def requests(self, name: str, settings: Settings, check: bool = True) -> Iterator[Requests]:
@@ -133,7 +137,8 @@ class RemoteFile(File):
         """Return as much of a range as is cached from its start on."""
         parts = []
         for low, high in self.blocks(start, stop):
-            if (block := self.kept_span((low, high))) is None:
+            block = self.kept_span((low, high))
+            if block is None:
                 break
             parts.append(block[max(start - low, 0) : stop - low])
         return b"".join(parts)
@@ -171,21 +176,24 @@ class RemoteFile(File):
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
         addresses, sizes = rows[:, ADDRESS], rows[:, SIZE]
-        wanted = (
-            (addresses >= 0)
-            & (sizes > 0)
-            & (sizes <= np.minimum(self.size - addresses, settings.max_chunk_size))
-        )
-        others, rows = rows[~wanted], rows[wanted][addresses[wanted].argsort()]
-        if self._openings and len(rows):
-            start, stop = int(rows[0, ADDRESS]), int((rows[:, ADDRESS] + rows[:, SIZE]).max())
-            small = self.is_at_hand(settings)
-            data = self.read_range(start, stop, name, settings) if small else self.kept(start, stop)
+        room = np.minimum(self.size - addresses, settings.max_chunk_size)
+        wanted = (addresses >= 0) & (sizes > 0) & (sizes <= room)
+        others = rows[~wanted]
+        rows = rows[wanted][addresses[wanted].argsort()]
+
+        if self._openings and len(rows):  # the chunks may have come with the metadata
+            start = int(rows[0, ADDRESS])
+            stop = int((rows[:, ADDRESS] + rows[:, SIZE]).max())
+            if self.is_at_hand(settings):
+                data = self.read_range(start, stop, name, settings)
+            else:
+                data = self.kept(start, stop)
             if len(data) == stop - start:
                 rows[:, ADDRESS] -= start
                 consume(others, b"")
                 consume(rows, data)
                 return
+
         with self.requests(name, settings, check=len(rows) > 0 or not self._openings) as requests:
             # The kernel fills the absent chunks, and refuses those that lie outside the bytes it is given.
             consume(others, b"")
@@ -198,12 +206,14 @@ class RemoteFile(File):
         # An absolute path is from the writer's machine; like HDF5, look for its last part beside this file.
         relative = posixpath.basename(reference) if posixpath.isabs(reference) else reference
         key, query = split_query(self.transport.key)
-        # On the web the query may be what grants access. Elsewhere it names a version of this object alone.
-        relative, query = (
-            (quote(relative, errors="surrogateescape"), query) if is_web(key) else (relative, "")
-        )
+        if is_web(key):
+            relative = quote(relative, errors="surrogateescape")
+        else:
+            query = ""  # on the web it may grant access; elsewhere it names a version of this object alone
         scheme, mark, location = key.rpartition("://")
-        root, slash, path = location.partition("/") if "/" in location else ("", "", location)
+        root, slash, path = location.partition("/")
+        if not slash:
+            root, path = "", location
         path = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative))
         if path.partition("/")[0] == "..":
             return None
@@ -212,8 +222,10 @@ class RemoteFile(File):
     def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         def look() -> File | None:
             transport = self.beside(reference)
+            if transport is None:
+                return None
             try:
-                return RemoteFile.at(transport, name, settings) if transport else None
+                return RemoteFile.at(transport, name, settings)
             except (FileNotFoundError, IsADirectoryError):
                 return None
 

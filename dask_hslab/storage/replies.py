@@ -10,6 +10,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
+from .._compat.s3 import get_object
 from .failures import BadReply
 
 IGNORES_RANGE = 'the server ignores Range requests; put "simplecache::" before the URL to download the file'
@@ -45,9 +46,12 @@ class Reply(NamedTuple):
 async def get_from_web(filesystem: Any, url: str, start: int, stop: int, hang_up: bool = False) -> Reply:
     """With `hang_up` the connection is not used again, so the next may lead to another mirror."""
     headers = {**filesystem.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-    headers |= {"Range": _range(start, stop)} | ({"Connection": "close"} if hang_up else {})
+    headers["Range"] = _range(start, stop)
+    if hang_up:
+        headers["Connection"] = "close"
+    options = filesystem.kwargs | {"headers": headers}
     session = await filesystem.set_session()
-    async with session.get(filesystem.encode_url(url), **filesystem.kwargs | {"headers": headers}) as reply:
+    async with session.get(filesystem.encode_url(url), **options) as reply:
         reply.raise_for_status()
         if stop > start and reply.headers.get("content-encoding") in _COMPRESSIONS:
             raise BadReply(IGNORES_RANGE.replace("ignores", "compresses its replies to"), transient=False)
@@ -74,12 +78,13 @@ async def get_from_s3(filesystem: Any, path: str, start: int, stop: int) -> Repl
     bucket, key, version_id = filesystem.split_path(path)
     if not key:
         raise IsADirectoryError
-    options = filesystem.req_kw | ({"VersionId": version_id} if version_id else {})
-    reply = await filesystem._call_s3(
-        "get_object", filesystem.kwargs, Bucket=bucket, Key=key, Range=_range(start, stop), **options
-    )
+    options = dict(filesystem.req_kw)
+    if version_id:
+        options["VersionId"] = version_id
+    reply = await get_object(filesystem, Bucket=bucket, Key=key, Range=_range(start, stop), **options)
     try:
-        status, headers = (reply["ResponseMetadata"][part] for part in ("HTTPStatusCode", "HTTPHeaders"))
+        metadata = reply["ResponseMetadata"]
+        status, headers = metadata["HTTPStatusCode"], metadata["HTTPHeaders"]
         return await _checked(status, headers, reply["Body"].read, start, stop)
     finally:
         reply["Body"].close()
@@ -100,25 +105,36 @@ async def _checked(
     """Look at the headers before the body, which might be the whole of a large file."""
     most = max(stop - start, 1)
     if status == 206:
-        given = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", headers.get("content-range", ""))
-        if not given or int(given[1]) != start or not 0 <= int(given[2]) - start < most:
-            raise BadReply("a reply was for another range than was asked for", transient=True)
-        size, promised = -1 if given[3] == "*" else int(given[3]), int(given[2]) + 1 - start
+        promised, size = _content_range(headers, start, most)
         data = await _up_to(promised + 1, read)
         if len(data) != promised:
             raise BadReply(f"a reply had {len(data)} of the {promised} bytes that it named", transient=True)
-    elif start == stop:
-        plain = headers.get("content-encoding") not in _COMPRESSIONS
-        size, data = int(headers.get("content-length", -1)) if plain else -1, b""
+    elif start == stop:  # only the version is wanted
+        data = b""
+        size = -1
+        if headers.get("content-encoding") not in _COMPRESSIONS:
+            size = int(headers.get("content-length", -1))
     elif start or int(headers.get("content-length", 0)) > most:
         raise BadReply(IGNORES_RANGE, transient=False)
     else:
         data = await _up_to(most + 1, read)
-        if (size := len(data)) > most:
+        size = len(data)
+        if size > most:
             raise BadReply(IGNORES_RANGE, transient=False)
     # Proxies mark an ETag as weak on some replies and not on others.
     tag = headers.get("etag", "").removeprefix("W/")
     return Reply(Version(size, tag, headers.get("last-modified", "")), data[: stop - start])
+
+
+def _content_range(headers: Mapping[str, str], start: int, most: int) -> tuple[int, int]:
+    """Return the length of a partial reply, and the size of the object or -1. Raise if it is another part."""
+    given = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", headers.get("content-range", ""))
+    if given:
+        first, last, size = given.groups()
+        length = int(last) + 1 - start
+        if int(first) == start and 0 < length <= most:
+            return length, -1 if size == "*" else int(size)
+    raise BadReply("a reply was for another range than was asked for", transient=True)
 
 
 async def _up_to(most: int, read: Callable[[int], Awaitable[bytes]]) -> bytes:

@@ -29,7 +29,7 @@ def file_behind(stream: Any, shown: str, name: str, settings: Settings) -> File 
     """Return the file that an open one reads, or None if only its own methods reach that."""
     if isinstance(stream, io.BytesIO):
         return CopiedFile(shown, stream.getvalue())
-    if isinstance(stream.raw.fileobj if isinstance(stream, tarfile.ExFileObject) else stream, _COMPRESSED):  # type: ignore[attr-defined]
+    if _is_compressed(stream):
         import dask.config
 
         copy = tempfile.TemporaryFile(dir=dask.config.get("temporary-directory", None))  # noqa: SIM115
@@ -38,9 +38,17 @@ def file_behind(stream: Any, shown: str, name: str, settings: Settings) -> File 
         copy.flush()
         return CopiedFile(shown, copy)
     on_disk = isinstance(getattr(stream, "raw", stream), io.FileIO) and not stream.writable()
-    if on_disk and is_open_as(path := os.path.abspath(shown), stream.fileno()):
-        return LocalFile.at(path, name, settings)
+    if on_disk:
+        path = os.path.abspath(shown)
+        if is_open_as(path, stream.fileno()):
+            return LocalFile.at(path, name, settings)
     return None
+
+
+def _is_compressed(stream: Any) -> bool:
+    if isinstance(stream, tarfile.ExFileObject):
+        stream = stream.raw.fileobj  # type: ignore[attr-defined]
+    return isinstance(stream, _COMPRESSED)
 
 
 class CopiedFile(File):
@@ -49,7 +57,9 @@ class CopiedFile(File):
     fallback_reason = None
 
     def __init__(self, path: str, content: bytes | IO[bytes], token: str = "") -> None:
-        self.path, self._content, self.token = path, content, token or uuid.uuid4().hex
+        self.path = path
+        self.token = token or uuid.uuid4().hex
+        self._content = content
         if isinstance(content, bytes):
             self.size = len(content)
         else:
@@ -63,13 +73,18 @@ class CopiedFile(File):
 
     def stream(self) -> IO[bytes]:
         """Return the bytes as an open file, for one reader at a time."""
-        return io.BytesIO(self._content) if isinstance(self._content, bytes) else self._content
+        if isinstance(self._content, bytes):
+            return io.BytesIO(self._content)
+        return self._content
 
     def current(self, name: str, settings: Settings, written_here: WriterProbe | None = None) -> File:
         return self
 
     def fetch(self, rows: Indices, consume: Consumer, name: str, settings: Settings) -> None:
-        consume(rows, self._content if isinstance(self._content, bytes) else self._content.fileno())
+        if isinstance(self._content, bytes):
+            consume(rows, self._content)
+        else:
+            consume(rows, self._content.fileno())
 
     def find(self, reference: str, prefixes: Sequence[str], name: str, settings: Settings) -> File | None:
         # With no folder of its own, a file has its references looked up in the working directory.

@@ -47,11 +47,14 @@ def target_of(path: Any, settings: Settings, storage_options: Mapping[str, Any] 
     """Return the place that a path or a URL names. Raise at once if no file can be put there."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"cannot write to {type(path).__name__}; give a path or a URL")
+    path = os.fsdecode(path)
     target: Target
-    if is_url(path := os.fsdecode(path)):
+    if is_url(path):
         transport = transport_of_url(path, "/", settings, storage_options or {})
-        local = is_local(transport.filesystem)
-        target = LocalTarget(transport.key) if local else RemoteTarget(transport, settings)
+        if is_local(transport.filesystem):
+            target = LocalTarget(transport.key)
+        else:
+            target = RemoteTarget(transport, settings)
     else:
         refuse_mangled_url(path, "cannot write")
         target = LocalTarget(os.path.expanduser(path))
@@ -167,15 +170,19 @@ class Target(ABC):
         return FileChangedError(f"cannot write {self.path!r}: something else has changed the file meanwhile")
 
     def _unexpected(self, expected: Hashable | None) -> OSError:
-        return self.error(errno.EEXIST) if expected is None else self.changed()
+        """Return the error for a place that does not hold the expected version."""
+        if expected is None:
+            return self.error(errno.EEXIST)
+        return self.changed()
 
 
 class LocalTarget(Target):
     """A path on a mounted file system. Symbolic links are followed to `real`."""
 
     def __init__(self, path: str, model: LocalTarget | None = None) -> None:
-        self._model = model
-        self.path, self.real = os.path.join(os.getcwd(), path), os.path.realpath(path)
+        self._model = model  # whose permissions a new file gets, if not those of the old one
+        self.path = os.path.join(os.getcwd(), path)
+        self.real = os.path.realpath(path)
         self.scratch, self.name = os.path.split(self.real)
 
     def _status(self) -> os.stat_result | None:
@@ -218,13 +225,16 @@ class LocalTarget(Target):
     def version_of(self, file: File) -> Hashable | None:
         if not isinstance(file, LocalFile):
             return None
-        stamp, status = file.stamps[0], self._status()
+        stamp = file.stamps[0]
+        status = self._status()
         if file.path not in (self.path, self.real):
             is_likely = status is not None and stamp.inode in (status.st_ino, 0)
             if not (is_likely and self.is_at(file.path)):
                 return None
-        # A saved index knows no stamps. Each read through it checks the file against its record.
-        return tuple(stamp) if stamp.inode else self.version()
+        if not stamp.inode:
+            # A saved index knows no stamps. Each read through it checks the file against its record.
+            return self.version()
+        return tuple(stamp)
 
     def neighbours(self) -> list[str]:
         with os.scandir(self.scratch) as entries:
@@ -250,7 +260,8 @@ class LocalTarget(Target):
             if status := model._status():
                 _copy_access(model.real, status, temporary)
             sync(file.fileno())
-            if expected is not None or not self._link(temporary):
+            is_in_place = expected is None and self._link(temporary)
+            if not is_in_place:
                 if expected not in (ANY_VERSION, self.version()):
                     raise self._unexpected(expected)
                 os.replace(temporary, self.real)
@@ -307,10 +318,12 @@ class RemoteTarget(Target):
     """An object in a store that fsspec reaches. It is built on the local disk, and uploaded."""
 
     def __init__(self, transport: Transport, settings: Settings) -> None:
-        self._transport, self._settings = transport, settings
+        self._transport = transport
+        self._settings = settings
         if is_cache(transport.filesystem):  # what that holds may be older than the object
             self._transport = Transport(transport.filesystem.fs, transport.key)
-        self.path, self.name = transport.shown, posixpath.basename(transport.shown)
+        self.path = transport.shown
+        self.name = posixpath.basename(self.path)
         self.scratch = os.path.abspath(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
         self._subject = f"cannot write {self.path!r}"
 
@@ -328,6 +341,7 @@ class RemoteTarget(Target):
         os.makedirs(self.scratch, exist_ok=True)
 
     def _stored(self) -> Version | None:
+        """Return the version of the object, even if it is empty, or None if there is none."""
         try:
             return self._transport.version(self._subject, self._settings)
         except FileNotFoundError:
@@ -346,10 +360,14 @@ class RemoteTarget(Target):
 
     def version(self) -> Hashable | None:
         stored = self._stored()
-        return stored if stored and stored.size else None
+        if stored is None or not stored.size:
+            return None
+        return stored
 
     def version_of(self, file: File) -> Hashable | None:
-        return file.version if isinstance(file, RemoteFile) and self.is_at(file.path) else None
+        if isinstance(file, RemoteFile) and self.is_at(file.path):
+            return file.version
+        return None
 
     def neighbours(self) -> list[str]:
         folder = self._transport.with_key(posixpath.dirname(self._transport.key))
@@ -372,8 +390,11 @@ class RemoteTarget(Target):
         try:
             self._ask(upload.send)
         except (Changed, OSError) as failure:
-            if not (upload.may_have_landed and self._has_landed(temporary, expected)):
-                raise self._unexpected(expected) if isinstance(failure, Changed) else failure from None
+            if upload.may_have_landed and self._has_landed(temporary, expected):
+                return
+            if isinstance(failure, Changed):
+                raise self._unexpected(expected) from None
+            raise failure from None
 
     def _upload_of(self, temporary: str, expected: Hashable | None) -> Upload:
         def check_version() -> None:
@@ -384,11 +405,16 @@ class RemoteTarget(Target):
         check = None if expected == ANY_VERSION else check_version
         if not is_s3(filesystem):
             return StagedUpload(filesystem, key, temporary, check)
-        condition = {}
-        if check:
-            stored = expected if isinstance(expected, Version) else self._stored()  # an empty object, or none
-            condition = {"IfMatch": stored.tag.partition(" ")[0]} if stored else {"IfNoneMatch": "*"}
-        return S3Upload(filesystem, key, temporary, check, condition)
+        return S3Upload(filesystem, key, temporary, check, self._condition(expected))
+
+    def _condition(self, expected: Hashable | None) -> dict[str, str]:
+        """Return the headers by which S3 itself refuses to replace another version."""
+        if expected == ANY_VERSION:
+            return {}
+        stored = expected if isinstance(expected, Version) else self._stored()  # an empty object, or none
+        if not stored:
+            return {"IfNoneMatch": "*"}
+        return {"IfMatch": stored.tag.partition(" ")[0]}
 
     def _has_landed(self, temporary: str, expected: Hashable | None) -> bool:
         """After the reply to an upload was lost, look at the object. Raise if that does not tell."""

@@ -72,11 +72,13 @@ class Transport:
     """One object, or one folder, in an fsspec file system."""
 
     def __init__(self, filesystem: Any, key: str, archive: OpenedArchive | None = None) -> None:
-        self.key, self._archive = key, archive
+        self.key = key
+        self._archive = archive
         self._connect(filesystem)
 
     def _connect(self, filesystem: Any) -> None:
-        self._filesystem, self._process = filesystem, os.getpid()
+        self._filesystem = filesystem
+        self._process = os.getpid()
         self._copies = Copies(filesystem, self.key) if is_cache(filesystem) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -95,7 +97,10 @@ class Transport:
 
     @property
     def shown(self) -> str:
-        return without_secrets(self.key if is_web(self.key) else self.filesystem.unstrip_protocol(self.key))
+        """The URL, without its secrets."""
+        if is_web(self.key):
+            return without_secrets(self.key)
+        return without_secrets(self.filesystem.unstrip_protocol(self.key))
 
     @property
     def digest(self) -> str:
@@ -154,14 +159,18 @@ class Transport:
         if self._archive:
             return self._version_of_member(self._archive, subject, settings), b""
 
+        # An empty object has no first byte. On S3, what is no object may be a folder.
+        excused = (416,) if is_web(self.key) else (404, 416)
+
         def ask() -> tuple[Version, bytes]:
+            reply = None
             try:
-                reply = self._get(0, length, settings) if self.shows_replies else None
+                if self.shows_replies:
+                    reply = self._get(0, length, settings)
             except Exception as error:
-                # An empty object has no first byte. On S3, what is no object may be a folder.
-                if status_of(error)[0] not in ((416,) if is_web(self.key) else (404, 416)):
+                status, _ = status_of(error)
+                if status not in excused:
                     raise
-                reply = None
             if reply is None or reply.version.size < 0:
                 return self._listed_version(settings), b""
             return reply
@@ -296,7 +305,8 @@ def retrying(
 ) -> _T:
     """Make a request, and repeat it with growing pauses while it fails in a way that may pass."""
     overlap_waits()
-    attempt, delay = 0, _FIRST_DELAY
+    attempt = 0
+    delay = _FIRST_DELAY
     while True:
         attempt += 1
         try:
@@ -304,11 +314,13 @@ def retrying(
         except (Changed, ImportError, MemoryError):
             raise
         except Exception as error:
-            number, cause, transient = diagnose(error)
+            cause, number, transient = diagnose(error)
             asked = pause_asked_for(error)
         # Raised out here, the error is not chained to the client's, whose text holds the whole URL.
         if not transient:
-            raise OSError(number, f"{subject}: {cause}") if number else HslabError(f"{subject}: {cause}")
+            if number:
+                raise OSError(number, f"{subject}: {cause}")
+            raise HslabError(f"{subject}: {cause}")
         if asked > settings.timeout:
             raise HslabError(
                 f"{subject}: {cause} and asks for a pause of {asked:.0f} s, over the hint timeout"
@@ -317,8 +329,9 @@ def retrying(
         if attempt <= settings.retries:
             LOGGER.info("%s: %s; trying again in %.1f s", subject, cause, pause)
         if attempt > settings.retries or _pause(pause, abandoned):
-            attempts = f", after {attempt} attempts" if attempt > 1 else ""
-            raise HslabError(f"{subject}: {cause}{attempts}")
+            if attempt > 1:
+                cause += f", after {attempt} attempts"
+            raise HslabError(f"{subject}: {cause}")
         count("retries")
         delay = min(2 * delay, _LONGEST_DELAY)
 

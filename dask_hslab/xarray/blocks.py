@@ -45,7 +45,9 @@ def indexed(dataset: xr.Dataset) -> xr.Dataset:
         return dataset
     result = xr.Dataset(dataset.variables, attrs=dataset.attrs)
     result.encoding = dataset.encoding
-    return result.set_coords(others) if (others := dataset.coords.keys() - result.coords) else result
+    if others := dataset.coords.keys() - result.coords:
+        return result.set_coords(others)
+    return result
 
 
 def chunks_after(before: xr.Dataset, after: xr.Dataset, chunks: Any) -> Any:
@@ -67,14 +69,9 @@ def chunks_after(before: xr.Dataset, after: xr.Dataset, chunks: Any) -> Any:
     return {**chunks, **renamed}
 
 
-def as_dask(variable: xr.Variable, chunks: Any) -> xr.Variable:
-    (array,) = _dask_arrays([variable], chunks)
-    return xr.Variable(variable.dims, array, variable.attrs, variable.encoding)
-
-
 def _dask_arrays(variables: Sequence[xr.Variable], chunks: Any) -> list[Any]:
     """Return an array for each variable. The largest to have a dimension decides the blocks along it."""
-    members = [_Member(variable, _view_behind(variable)) for variable in variables]
+    members = [_Viewed(variable, _view_behind(variable)) for variable in variables]
     by_size = sorted(members, key=lambda member: member.variable.nbytes, reverse=True)
     requests = {dim: _request(chunks, dim) for variable in variables for dim in variable.dims}
     agreed: dict[Hashable, Sizes] = {}
@@ -90,7 +87,7 @@ def _dask_arrays(variables: Sequence[xr.Variable], chunks: Any) -> list[Any]:
     return [_dask_array(member, agreed, requests) for member in members]
 
 
-class _Member(NamedTuple):
+class _Viewed(NamedTuple):
     """A variable, and its view if it still is one."""
 
     variable: xr.Variable
@@ -98,16 +95,20 @@ class _Member(NamedTuple):
 
 
 def _view_behind(variable: xr.Variable) -> View | None:
-    return view_of(variable) if variable.chunks is None else view_of_array(variable.data)
+    if variable.chunks is None:
+        return view_of(variable)
+    return view_of_array(variable.data)
 
 
 def _request(chunks: Any, dim: Hashable) -> Any:
     """As in xarray, a mapping may name dimensions that the dataset lacks."""
     request = chunks.get(dim) if isinstance(chunks, Mapping) else chunks
-    return "auto" if request is None else request
+    if request is None:
+        return "auto"
+    return request
 
 
-def _given_sizes(request: Any, dim: Hashable, by_size: Sequence[_Member]) -> Sizes:
+def _given_sizes(request: Any, dim: Hashable, by_size: Sequence[_Viewed]) -> Sizes:
     """Sizes count through the whole dataset, but -1 is a block for each file."""
     members = [member for member in by_size if dim in member.variable.dims]
     length = members[0].variable.sizes[dim]
@@ -125,13 +126,16 @@ def _given_sizes(request: Any, dim: Hashable, by_size: Sequence[_Member]) -> Siz
 
 
 def _file_sizes(view: View, axis: int) -> Sizes:
-    seams = None if 0 in view.shape else grid_of(view, axis).seams
-    if seams is None or getattr(view.source, "virtual", None):
+    """Return the length of each file's part along an axis."""
+    if 0 in view.shape or getattr(view.source, "virtual", None):
+        return (view.shape[axis],)
+    seams = grid_of(view, axis).seams
+    if seams is None:
         return (view.shape[axis],)
     return sizes_between(seams)
 
 
-def _chosen_sizes(member: _Member, specs: list[Any], by_size: Sequence[_Member]) -> Sequence[Sizes]:
+def _chosen_sizes(member: _Viewed, specs: list[Any], by_size: Sequence[_Viewed]) -> Sequence[Sizes]:
     """Return the blocks that suit a variable. `specs` has the sizes, or the request, for each axis."""
     variable, view = member
     if view:
@@ -145,7 +149,7 @@ def _chosen_sizes(member: _Member, specs: list[Any], by_size: Sequence[_Member])
 
 
 def _sizes_of_view(
-    variable: xr.Variable, view: View, specs: list[Any], by_size: Sequence[_Member]
+    variable: xr.Variable, view: View, specs: list[Any], by_size: Sequence[_Viewed]
 ) -> Sequence[Sizes]:
     """Cut none of the chunks of the other large variables either, unless that makes blocks too large."""
     own = view.blocks(specs)
@@ -167,7 +171,9 @@ def _sizes_of_view(
     whole = Selection.everything(view.shape)
     fixed, limit = read_request(specs, whole)
     common = auto_sizes(whole.axes, grids, view.budget(limit), fixed)
-    return own if _is_too_large(view, common, own) else common
+    if _is_too_large(view, common, own):
+        return own
+    return common
 
 
 def _is_too_large(view: View, blocks: Sequence[Sizes], own: Sequence[Sizes]) -> bool:
@@ -175,7 +181,7 @@ def _is_too_large(view: View, blocks: Sequence[Sizes], own: Sequence[Sizes]) -> 
     return math.prod(map(max, blocks)) > _LARGER_IF_AGREED * allowed
 
 
-def _dask_array(member: _Member, agreed: Mapping[Hashable, Sizes], requests: Mapping[Hashable, Any]) -> Any:
+def _dask_array(member: _Viewed, agreed: Mapping[Hashable, Sizes], requests: Mapping[Hashable, Any]) -> Any:
     variable, view = member
     if not view:
         return variable.chunk({dim: agreed[dim] for dim in variable.dims}).data

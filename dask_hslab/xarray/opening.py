@@ -38,14 +38,7 @@ def open_groups(
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
     """Return the dataset of `group`, and if `nested` of each group below it, by their paths."""
-    if unknown := decoding.keys() - DECODING_OPTIONS:
-        raise TypeError(f'the engine "hslab" has no option {min(unknown)!r}')
-    if not isinstance(group, str | None):
-        raise ValueError(f"group must be a string, not {group!r}")
-    if auto_complex is False:
-        raise ValueError('the engine "hslab" always reads pairs of r and i as complex numbers')
-    if phony_dims not in (None, "access", "sort", "hdfeos"):
-        raise ValueError(f'phony_dims is "access", "sort" or "hdfeos", not {phony_dims!r}')
+    _check_options(group, phony_dims, auto_complex, decoding)
     settings = resolve_hints(hints)
     dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
     if isinstance(source, bytes | memoryview):
@@ -56,17 +49,34 @@ def open_groups(
     except OSError as error:
         if not is_directory(source, error, settings, storage_options):
             raise
-        datasets = {"/": dense_dataset(source, dropped, settings, storage_options)}
-    else:
-        check_readable(found, location.tree.file.path, dropped)
-        datasets, top, columns = {}, found.path, set[str]()
-        for members in map(with_distinct_names, found.walk()):
-            path = members.path
-            if columns & {path, posixpath.dirname(path)}:  # AnnData stores some as groups
-                continue
-            key = posixpath.relpath(path, top) if group or top != "/" else path
-            with location.tree.file.opening():
-                datasets[key] = group_dataset(members, location.tree.file.path, settings, dropped, decoding)
-            datasets[key] = with_columns(datasets[key], Location(location.tree, path), dropped)
-            columns.update(posixpath.join(path, str(name)) for name in datasets[key].variables)
+        return {"/": dense_dataset(source, dropped, settings, storage_options)}
+
+    file = location.tree.file
+    check_readable(found, file.path, dropped)
+    keys_are_relative = group or found.path != "/"
+    datasets = {}
+    columns: set[str] = set()  # the paths of the variables so far; AnnData stores some as groups
+    for members in map(with_distinct_names, found.walk()):
+        path = members.path
+        if path in columns or posixpath.dirname(path) in columns:
+            continue
+        with file.opening():
+            dataset = group_dataset(members, file.path, settings, dropped, decoding)
+        dataset = with_columns(dataset, Location(location.tree, path), dropped)
+        columns.update(posixpath.join(path, str(name)) for name in dataset.variables)
+        key = posixpath.relpath(path, found.path) if keys_are_relative else path
+        datasets[key] = dataset
     return datasets
+
+
+def _check_options(
+    group: object, phony_dims: object, auto_complex: object, decoding: Mapping[str, Any]
+) -> None:
+    if unknown := decoding.keys() - DECODING_OPTIONS:
+        raise TypeError(f'the engine "hslab" has no option {min(unknown)!r}')
+    if not isinstance(group, str | None):
+        raise ValueError(f"group must be a string, not {group!r}")
+    if auto_complex is False:
+        raise ValueError('the engine "hslab" always reads pairs of r and i as complex numbers')
+    if phony_dims not in (None, "access", "sort", "hdfeos"):
+        raise ValueError(f'phony_dims is "access", "sort" or "hdfeos", not {phony_dims!r}')
