@@ -23,7 +23,8 @@ class Patience:
     """How long the writer of `path` may wait for locks, all of them together."""
 
     def __init__(self, path: str, seconds: float) -> None:
-        self._path, self._deadline = path, time.monotonic() + seconds
+        self._path = path
+        self._deadline = time.monotonic() + seconds
 
     def wait_for(self, take: Callable[[], bool], cause: str) -> None:
         while not take():
@@ -52,16 +53,25 @@ def try_flock(descriptor: int, kind: int, stack: ExitStack) -> bool:
 @contextmanager
 def opened_alone(path: str, mode: str, patience: Patience) -> Iterator[int | None]:
     """Yield a descriptor of the file at a real path, or None if there is none. Our other writers wait."""
-    while True:
-        with ExitStack() as stack:
-            try:
-                descriptor = stack.enter_context(open(path, mode, buffering=0)).fileno()
-            except FileNotFoundError:
-                break
-            _lock(path, os.fstat(descriptor).st_ino, patience, stack)
-            if is_open_as(path, descriptor):  # else the writer before us has replaced it
-                yield descriptor
-                return
+    inode = None
+    try:
+        while True:
+            with ExitStack() as stack:
+                try:
+                    descriptor = stack.enter_context(open(path, mode, buffering=0)).fileno()
+                except FileNotFoundError:
+                    break
+                inode = os.fstat(descriptor).st_ino
+                _lock(path, inode, patience, stack)
+                if is_open_as(path, descriptor):  # else the writer before us has replaced it
+                    yield descriptor
+                    return
+    except KeyboardInterrupt:
+        # It may have struck while the lock file was made or deleted.
+        if inode is not None:
+            with suppress(OSError):
+                _discard_if_free(_lock_file(path, inode))
+        raise
     yield None
 
 
@@ -105,6 +115,13 @@ def _discard(path: str) -> None:
         os.unlink(path)
 
 
+def _discard_if_free(path: str) -> None:
+    """Delete a lock file, unless a writer holds it."""
+    if os.path.exists(path):
+        with suppress(NoLocksError), ExitStack() as stack:
+            _take_file(path, stack)
+
+
 def _lock_file(path: str, inode: int) -> str:
     """Hard links in one folder share it."""
     return os.path.join(os.path.dirname(path), f".hslab-{inode}.lock")
@@ -121,6 +138,4 @@ def clear_locks(path: str) -> None:
     inode = os.stat(path).st_ino
     with suppress(FileNotFoundError):
         os.rmdir(_lock_folder(path, inode))
-    if os.path.exists(_lock_file(path, inode)):
-        with suppress(NoLocksError), ExitStack() as stack:
-            _take_file(_lock_file(path, inode), stack)
+    _discard_if_free(_lock_file(path, inode))
