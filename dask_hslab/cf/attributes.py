@@ -89,17 +89,23 @@ _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap
 
 
 def kind_of(name: str) -> Kind:
-    return Kind.PAST_LOSS if name.startswith("_Quantize") else KINDS.get(name, Kind.DESCRIPTION)
+    if name.startswith("_Quantize"):
+        return Kind.PAST_LOSS
+    return KINDS.get(name, Kind.DESCRIPTION)
 
 
 def items_of(value: Any) -> list[Any]:
     """Return the items of an attribute, which has none if it is None."""
-    if value is None or is_null(value):
-        return [b""] if value is not None and value.dtype.kind == "S" else []
+    if value is None:
+        return []
+    if is_null(value):  # as netCDF stores an empty text
+        return [b""] if value.dtype.kind == "S" else []
     if isinstance(value, np.ndarray):
         return list(value.flat)
     # Not through one array, in which a large integer beside a float would be rounded.
-    return list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return list(value)
+    return [value]
 
 
 def text_in(attributes: Mapping[str, Any], name: str) -> str:
@@ -146,13 +152,20 @@ def _same_items(
 
 
 def _comparable(name: str, value: Any) -> list[Any]:
-    items = [text_of(item.tolist() if isinstance(item, np.generic) else item) for item in items_of(value)]
+    """Return the items of an attribute in Python's types, and text as words that are spelt in one way."""
+    items = []
+    for item in items_of(value):
+        if isinstance(item, np.generic):
+            item = item.tolist()
+        items.append(text_of(item))
     if name in (*PLACEHOLDERS, "class_names") or not all(isinstance(item, str) for item in items):
         return items
     text = " ".join(items)
     if name == "_Encoding":
         text = text.replace("-", "").replace("_", "")
-    return (text.lower() if name in ("positive", "_Unsigned", "_Encoding") else text).split()
+    if name in ("positive", "_Unsigned", "_Encoding"):
+        text = text.lower()
+    return text.split()
 
 
 def _same_as_single(a: Any, b: Any) -> bool:
@@ -174,15 +187,16 @@ def linked_variables(attributes: Mapping[str, Any], *links: str) -> list[str]:
     >>> linked_variables({"bounds": "edges", "cell_measures": "area: cells", "grid_mapping": "crs: x y"})
     ['edges', 'crs', 'x', 'y', 'cells']
     """
-    words = [
-        word.removesuffix(":")
-        for link in links or LINKS
-        if link in attributes
-        for word in text_in(attributes, link).replace(" :", ":").replace(":", ": ").split()
-        # Elsewhere a colon follows a role.
-        if link in ("grid_mapping", "coordinate_interpolation") or not word.endswith(":")
-    ]
-    return list(dict.fromkeys(words))
+    names = []
+    for link in links or LINKS:
+        if link not in attributes:
+            continue
+        for word in text_in(attributes, link).replace(" :", ":").replace(":", ": ").split():
+            if not word.endswith(":"):
+                names.append(word)
+            elif link in ("grid_mapping", "coordinate_interpolation"):  # elsewhere a colon follows a role
+                names.append(word.removesuffix(":"))
+    return list(dict.fromkeys(names))
 
 
 def as_h5py_shows(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -192,11 +206,14 @@ def as_h5py_shows(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_netcdf_shows(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the model's attributes with text as `str`, and one item of anything as itself."""
-    shown = {name: _simplified(value) for name, value in attributes.items()}
-    return {  # on char data a placeholder is an element, so it stays bytes
-        name: decode(value) if isinstance(value, bytes) and name not in PLACEHOLDERS[:2] else value
-        for name, value in shown.items()
-    }
+    shown = {}
+    for name, value in attributes.items():
+        value = _simplified(value)
+        # On char data a placeholder is an element, so it stays bytes.
+        if isinstance(value, bytes) and name not in ("_FillValue", "missing_value"):
+            value = decode(value)
+        shown[name] = value
+    return shown
 
 
 def as_arrays(shown: Mapping[str, Any]) -> dict[str, Any]:
@@ -224,4 +241,6 @@ def _simplified(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         # A copy, since the model's are shared; and netCDF4 would write any bytes as if in native order.
         value = value.astype(native(value.dtype))
-    return value[0] if isinstance(value, np.ndarray | list) and len(value) == 1 else value
+    if isinstance(value, np.ndarray | list) and len(value) == 1:
+        return value[0]
+    return value

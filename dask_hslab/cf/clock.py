@@ -58,7 +58,10 @@ class Clock(NamedTuple):
     def with_step(self, name: str) -> Clock:
         """Return the clock that counts one of `TIME_STEPS` from the same origin."""
         units = time_units(self.units)
-        text = name + "".join(units.text.partition(" since ")[1:]) if units else name
+        text = name
+        if units:
+            _, since, origin = units.text.partition(" since ")
+            text += since + origin
         return self._replace(step=TIME_STEPS[name], units=text)
 
     def period(self, text: str) -> tuple[Fraction, Fraction] | None:
@@ -72,12 +75,15 @@ class Clock(NamedTuple):
         if instant is None or self.calendar is None:
             return None
         start = _nanoseconds(instant, self.calendar)
-        if instant.fields > 2:
-            lengths = [_DAY, 3600 * _SECOND, 60 * _SECOND, _SECOND, 10 ** max(9 - len(instant.fraction), 0)]
+        if instant.fields > 2:  # a day, or a part of one
+            last_digit = 10 ** max(9 - len(instant.fraction), 0)
+            lengths = [_DAY, 3600 * _SECOND, 60 * _SECOND, _SECOND, last_digit]
             end = start + lengths[instant.fields - 3]
         else:
-            years, month = divmod(instant.month - 1 + (1 if instant.fields == 2 else 12), 12)
-            end = _nanoseconds(instant._replace(year=instant.year + years, month=month + 1), self.calendar)
+            months = 1 if instant.fields == 2 else 12
+            years, month = divmod(instant.month - 1 + months, 12)
+            following = instant._replace(year=instant.year + years, month=month + 1)
+            end = _nanoseconds(following, self.calendar)
         return Fraction(start - self.origin, self.step), Fraction(end - self.origin, self.step)
 
     def split(self, times: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -88,7 +94,8 @@ class Clock(NamedTuple):
         # Microseconds reach from any origin, where nanoseconds reach 292 years.
         micro, nano = self._since_1970(times)
         origin_micro, origin_nano = divmod(self.origin, 1000)
-        micro, nano = micro - origin_micro, nano - origin_nano
+        micro = micro - origin_micro
+        nano = nano - origin_nano
         if self.step % 1000:
             too_far = np.abs(micro) >= -NOT_A_TIME // 1000 - 1
             if too_far.any():
@@ -157,6 +164,7 @@ def clock_of(attributes: Mapping[str, Any]) -> Clock | None:
 
 
 def unclear_origin(units: str) -> str:
+    """Return the cause for refusing units whose origin could mean two dates, or none."""
     return (
         f"the origin of the units {units!r} cannot be read with certainty (year-month-day "
         "hour:minute:second can)"
@@ -210,15 +218,20 @@ def _days(year: int, month: int, day: int, calendar: str) -> int:
 def common_clock(clocks: Sequence[Clock]) -> Clock:
     """Return the first clock, with finer steps if it takes those to count the others' steps whole."""
     first = clocks[0]
-    divisor = math.gcd(*(clock.step for clock in clocks), *(clock.origin - first.origin for clock in clocks))
-    if divisor == first.step and _multiple(first) == 1:
+    steps = [clock.step for clock in clocks]
+    shifts = [clock.origin - first.origin for clock in clocks]
+    divisor = math.gcd(*steps, *shifts)
+    units = time_units(first.units)
+    if divisor == first.step and (not units or units.multiple == 1):
         return first
     return first.with_step(next(name for name, step in TIME_STEPS.items() if divisor % step == 0))
 
 
-def _multiple(clock: Clock) -> int:
-    units = time_units(clock.units)
-    return units.multiple if units else 1
+def is_missing_time(counts: NDArray[Any]) -> NDArray[np.bool]:
+    """Return which counts are NaN, or among integers NOT_A_TIME."""
+    if counts.dtype.kind == "f":
+        return np.asarray(counts != counts)
+    return np.asarray(counts == np.int64(NOT_A_TIME))
 
 
 def recount(
@@ -228,8 +241,9 @@ def recount(
 
     The target's steps must divide those of `clock`, and the distance between the origins.
     """
-    known = counts == counts if counts.dtype.kind == "f" else counts != np.int64(NOT_A_TIME)
-    result = np.full(counts.shape, np.nan if dtype.kind == "f" else NOT_A_TIME, dtype)
+    is_float = dtype.kind == "f"
+    known = ~is_missing_time(counts)
+    result = np.full(counts.shape, np.nan if is_float else NOT_A_TIME, dtype)
     counts = counts[known]
     if not counts.size:
         return result
@@ -243,13 +257,15 @@ def recount(
     factor, finer = divmod(clock.step, target.step)
     shift, rest = divmod(clock.origin - target.origin, target.step)
     reach = max(abs(first - target.origin), abs(last - target.origin)) / target.step
-    if rest or finer or not reach < (2**53 if dtype.kind == "f" else 2**63):
+    exact_below = 2**53 if is_float else 2**63
+    if rest or finer or not reach < exact_below:
         raise RefusedError(f"{subject}: its times, in {clock.units}, cannot be counted in {target.units}")
-    if dtype.kind == "f":
+    if is_float:
         result[known] = counts.astype(dtype) * factor + shift
         return result
     if counts.dtype.kind == "f":
-        counts, factor = (counts.astype(np.float64) * factor).astype(np.int64), 1  # as xarray rounds
+        counts = (counts.astype(np.float64) * factor).astype(np.int64)  # as xarray rounds
+        factor = 1
     # Steps on the way may wrap round, but the result is known to fit.
     result[known] = (counts.astype(np.uint64) * np.uint64(factor) + np.uint64(shift % 2**64)).view(np.int64)
     return result

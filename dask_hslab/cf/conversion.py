@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import RefusedError
 from ..kernel._transfer import Unpacker
-from .encoding import Encoding
+from .encoding import Encoding, limits_of
 from .unpacking import make_unpacker
 
 Mask: TypeAlias = bool | Literal["nan"]
@@ -80,6 +80,7 @@ class Conversion:
 
     @property
     def paired(self) -> np.dtype[Any]:
+        """The type that carries a value and its mask as one element."""
         return np.dtype([("value", self.dtype), ("missing", bool)])
 
     @property
@@ -109,25 +110,35 @@ class Conversion:
             return stored["value"].copy(), stored["missing"].copy()
         if self.decoder:
             stored = self.decoder(stored)
-        encoding = self.encoding
-        missing = encoding.missing(stored)
+        missing = self.encoding.missing(stored)
+        mask = missing if self.mask is True else None
         # The kernel takes one pass where NumPy takes three, and has no branch for each missing element.
-        if (encoding.scales or missing is not None) and (unpacker := self._unpacker(stored.dtype)):
-            values = unpacker(stored)
-            if not self.may_have_overflowed(stored.dtype, values):
-                return values, missing if self.mask is True else None
-        values = encoding.unpack(stored)
+        if self.encoding.scales or missing is not None:
+            unpacker = self._unpacker(stored.dtype)
+            if unpacker:
+                values = unpacker(stored)
+                if not self.may_have_overflowed(stored.dtype, values):
+                    return values, mask
+        return self._by_numpy(stored, missing), mask
+
+    def _by_numpy(self, stored: NDArray[Any], missing: NDArray[np.bool] | None) -> NDArray[Any]:
+        values = self.encoding.unpack(stored)
         if values.dtype != self.dtype:
             if missing is not None:
                 values[missing] = "0" if values.dtype.kind in "OS" else 0  # a placeholder might not cast
             values = self._cast(values)
-        # Beneath a mask too, since np.asarray and much of dask drop masks.
-        if missing is not None and (self.mask == "nan" or self.dtype.kind in "fc"):
-            np.putmask(values, missing, np.nan if self.dtype.kind in "fc" else NOT_A_TIME)
-        return values, missing if self.mask is True else None
+        if missing is None:
+            return values
+        if self.dtype.kind in "fc":  # beneath a mask too, since np.asarray and much of dask drop masks
+            np.putmask(values, missing, np.nan)
+        elif self.mask == "nan":
+            np.putmask(values, missing, NOT_A_TIME)
+        return values
 
     def _unpacker(self, stored: np.dtype[Any]) -> Unpacker | None:
-        return None if self.lossless else make_unpacker(self.encoding, stored, self.dtype)
+        if self.lossless:
+            return None
+        return make_unpacker(self.encoding, stored, self.dtype)
 
     def may_have_overflowed(self, stored: np.dtype[Any], values: NDArray[Any]) -> bool:
         """Tell whether the kernel may have made a double infinite, by casting it to a single."""
@@ -142,16 +153,20 @@ class Conversion:
             values = values.real
         with np.errstate(invalid="ignore", over="ignore"):
             cast = values.astype(self.dtype)
-        kind, numeric = self.dtype.kind, values.dtype.kind in "iufc"
+        kind = self.dtype.kind
+        numeric = values.dtype.kind in "iufc"
         if self.lossless:
             self._refuse(values, cast != values)
         elif kind in "SU":
             self._refuse(values, cast != values.astype(kind))
-        elif numeric and kind in "fc" and (infinite := np.isinf(cast)).any():
-            self._refuse(values, infinite & np.isfinite(values))
+        elif numeric and kind in "fc":
+            infinite = np.isinf(cast)
+            if infinite.any():
+                self._refuse(values, infinite & np.isfinite(values))
         elif numeric and kind in "iu" and values.size:
-            ends, limits = np.array([values.min(), values.max()]), np.iinfo(self.dtype)
-            self._refuse(ends, np.array([not limits.min - 1 < end < limits.max + 1 for end in ends.tolist()]))
+            least, greatest = limits_of(self.dtype)
+            ends = np.array([values.min(), values.max()])
+            self._refuse(ends, np.array([not least - 1 < end < greatest + 1 for end in ends.tolist()]))
         elif self.dtype.names and values.dtype.names:
             for ours, theirs in zip(self.dtype.names, values.dtype.names, strict=True):
                 replace(self, dtype=self.dtype[ours].base)._cast(values[theirs])
@@ -163,7 +178,8 @@ class Conversion:
 
     def masked_array(self, values: NDArray[Any], mask: NDArray[np.bool] | None) -> NDArray[Any]:
         """Return a masked array whose `filled()` gives the first placeholder, where that is possible."""
-        encoding = next((encoding for encoding in self.encodings if encoding.placeholders), self.encodings[0])
-        as_stored = encoding.compared == self.dtype and not encoding.scales
-        fill = encoding.placeholders[0] if as_stored and encoding.placeholders else None
+        fill = None
+        encoding = next((encoding for encoding in self.encodings if encoding.placeholders), None)
+        if encoding and encoding.compared == self.dtype and not encoding.scales:
+            fill = encoding.placeholders[0]
         return np.ma.MaskedArray(values, np.ma.nomask if mask is None else mask, fill_value=fill)

@@ -52,7 +52,8 @@ class Instant(NamedTuple):
         text += f".{self.fraction}".rstrip("0").rstrip(".")
         if self.zone:
             hours, minutes = divmod(abs(self.zone), 60)
-            text += f"{'-' if self.zone < 0 else '+'}{hours:02}:{minutes:02}"
+            sign = "-" if self.zone < 0 else "+"
+            text += f"{sign}{hours:02}:{minutes:02}"
         return text
 
 
@@ -78,7 +79,9 @@ def _instant(parts: dict[str, str]) -> Instant | None:
     if parts["half"]:
         if not 1 <= hour <= 12:
             return None
-        hour = hour % 12 + (12 if parts["half"].upper() == "P" else 0)
+        hour %= 12
+        if parts["half"].upper() == "P":
+            hour += 12
     if date is None or hour > 23 or minute > 59 or second > 59:
         return None
 

@@ -97,14 +97,12 @@ def check_meaning(ours: Meant, theirs: Meant, *, recounted: bool = False, partia
         raise differs_in(name, ours, theirs)
     for our_mapping, their_mapping in zip(ours.mappings, theirs.mappings, strict=False):
         if name := mapping_difference(our_mapping, their_mapping):
-            ours = Meant(
-                f"the grid mapping {text_in(ours.attrs, 'grid_mapping')!r} of {ours.subject}", our_mapping
-            )
-            theirs = Meant(
-                f"the grid mapping {text_in(theirs.attrs, 'grid_mapping')!r} of {theirs.subject}",
-                their_mapping,
-            )
-            raise differs_in(name, ours, theirs)
+            raise differs_in(name, _as_mapping_of(ours, our_mapping), _as_mapping_of(theirs, their_mapping))
+
+
+def _as_mapping_of(variable: Meant, mapping: Attributes) -> Meant:
+    name = text_in(variable.attrs, "grid_mapping")
+    return Meant(f"the grid mapping {name!r} of {variable.subject}", mapping)
 
 
 def check_projection(ours: Meant, theirs: Meant) -> None:

@@ -49,9 +49,14 @@ class ValueOptions:
         masks = self.scale if self.mask is None else self.mask
         if masks and self.placeholder is None:
             return *PLACEHOLDERS, *VALID_RANGE, *PACKING
-        return PACKING if self.scale else ("_Unsigned",) * (self.placeholder is not None)
+        if self.scale:
+            return PACKING
+        if self.placeholder is not None:
+            return ("_Unsigned",)
+        return ()
 
     def conversion(self, stored: np.dtype[Any], member: Member) -> Conversion:
+        """Return how to make values of a dataset whose elements are of the type `stored`."""
         subject = member.subject
         mask = self._mask_for(stored, member)
         wanted = None if self.dtype is None else native(np.dtype(self.dtype))
@@ -101,13 +106,17 @@ def _result_dtype(
     wanted: np.dtype[Any] | None,
     mask: Mask,
 ) -> np.dtype[Any]:
-    dtype = stored if encoding.unpacked is None or encoding.unpacked == stored else encoding.unpacked
+    dtype = stored
+    if encoding.unpacked is not None and encoding.unpacked != stored:
+        dtype = encoding.unpacked
     if mask == "nan" and dtype.kind not in "biufc":
         raise ValueError(
             f'{subject}: mask="nan" is for numbers, and this dataset holds {dtype}; use mask=True'
         )
     if wanted is None:
-        return np.result_type(dtype, np.float32) if mask == "nan" and dtype.kind in "biu" else dtype
+        if mask == "nan" and dtype.kind in "biu":
+            return np.result_type(dtype, np.float32)
+        return dtype
     if mask == "nan" and wanted.kind not in "fc":
         raise ValueError(f'{subject}: mask="nan" needs a floating dtype, not {wanted}')
     if wanted.itemsize == 0 or wanted.shape or not np.can_cast(dtype, wanted, "unsafe"):

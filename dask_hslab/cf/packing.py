@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,14 @@ from numpy.typing import NDArray
 from ..errors import RefusedError
 from ..manifest.types import encode, enum_members, is_string, native, text_of
 from .attributes import PACKING, PLACEHOLDERS, items_of
-from .encoding import Encoding, is_netcdf_fill, read_encoding
+from .encoding import Encoding, is_netcdf_fill, limits_of, read_encoding
 
+_Flags: TypeAlias = NDArray[np.bool] | None  # None stands for flags that are all false
+
+# For each kind of stored type, the kinds of values that it can take.
 _SOURCES = {"b": "biuf", "i": "biuf", "u": "biuf", "f": "biuf", "c": "biufc", "S": "SUTO", "O": "SUTO"}
 _SURROGATE = re.compile("[\udc80-\udcff]")  # stands for a byte that was not UTF-8
+_CUT_AT_NUL = "would be cut at its NUL character"
 
 
 class NoFillValueError(ValueError):
@@ -46,7 +50,7 @@ class Packing:
 
     def pack(self, values: Any) -> NDArray[Any]:
         """Return the elements to store, or raise for a value that would not read back."""
-        mask = np.ma.getmask(values) if np.ma.is_masked(values) else None
+        mask: _Flags = np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
         values = np.asarray(np.ma.getdata(values))
         check_kinds(self.subject, values.dtype, self.dtype)
         if mask is not None and self.fill is None:
@@ -55,49 +59,61 @@ class Packing:
                 "create it with one, or fill them",
                 self.subject,
             )
-        encoding, given = self.encoding or Encoding(native(self.dtype)), self.given
         if mask is None and self.keeps(values.dtype) and not is_string(self.dtype):
+            if values.dtype.isnative:
+                return np.asarray(values)
             # The kernel swaps bytes as it encodes, but only native values can go on to anything else.
-            return np.asarray(values, None if values.dtype.isnative else self.dtype)
+            return np.asarray(values, self.dtype)
+
+        encoding = self.encoding or Encoding(native(self.dtype))
         values = values.astype(native(values.dtype), copy=False)
-        was_missing = None if given is None else given.missing(values)
+        was_missing = mask
+        if self.given is not None:
+            was_missing = _either(self.given.missing(values), mask)
         if self._renumbers() and not self.dtype.names:
-            values = self._renumbered(values, _either(was_missing, mask))
-        if given is not None and self._has_the_same_scale(values.dtype):
-            stored = self._cast(values, mask, replace(encoding, factor=None, offset=None), values.dtype)
+            values = self._renumbered(values, was_missing)
+
+        if self._has_the_same_scale(values.dtype):
+            unscaled = replace(encoding, factor=None, offset=None)
+            stored = self._cast(values, mask, unscaled, values.dtype)
             is_missing = encoding.missing(stored)
-            lost = _without(is_missing, _either(was_missing, mask))
-            mask = _without(_either(was_missing, mask), is_missing)  # the others keep their bits
+            to_fill = _without(was_missing, is_missing)  # the others keep their bits
         else:
-            mask = _either(was_missing, mask)
-            values = values if given is None else given.unpack(values.copy())
+            if self.given is not None:
+                values = self.given.unpack(values.copy())
             if values.dtype.kind == "f" and (self.dtype.kind in "biu" or self.fills_nan):
-                mask = _either(mask, np.isnan(values))
-            stored = self._cast(values, mask, encoding, encoding.compared)
-            lost = _without(encoding.missing(stored), mask)
+                was_missing = _either(was_missing, np.isnan(values))
+            stored = self._cast(values, was_missing, encoding, encoding.compared)
+            is_missing = encoding.missing(stored)
+            to_fill = was_missing
+
+        lost = _without(is_missing, was_missing)
         if lost is not None:
-            self._refuse(values, lost, _why_missing(stored.view(encoding.compared)[lost][0], encoding))
-        if mask is not None:
+            first_lost = stored.view(encoding.compared)[lost][0]
+            self._refuse(values, lost, _why_missing(first_lost, encoding))
+        if to_fill is not None:
             if self.fill is None:
-                self._refuse(values, mask, f"is missing, and {self.dtype} has no fill value here")
-            stored = _with(self.fill, mask, stored, values)
+                self._refuse(values, to_fill, f"is missing, and {self.dtype} has no fill value here")
+            stored = _with(self.fill, to_fill, stored, values)
         if self.narrow is not None:
             self._check_narrowing(stored, self.narrow(stored), encoding)
         return stored.astype(self.dtype, copy=False)
 
     def keeps(self, dtype: np.dtype[Any]) -> bool:
         """Tell whether values of this type are stored as they are, with nothing to check."""
-        if self.narrow is not None or self._renumbers():
+        if self.narrow is not None or self._renumbers() or not np.can_cast(dtype, self.dtype, "equiv"):
             return False
+        if self.encoding is not None and self.given is None and enum_members(self.dtype):
+            return False  # each must be a member
         plain = Encoding(native(self.dtype))
-        ours, theirs = (replace(side or plain, unpacked=None) for side in (self.encoding, self.given))
-        checks_members = self.encoding is not None and self.given is None and enum_members(self.dtype)
-        return np.can_cast(dtype, self.dtype, "equiv") and ours == theirs and not checks_members
+        ours = replace(self.encoding or plain, unpacked=None)
+        theirs = replace(self.given or plain, unpacked=None)
+        return ours == theirs
 
     def _renumbers(self) -> bool:
         return self.given_dtype is not None and _has_other_members(self.given_dtype, self.dtype)
 
-    def _renumbered(self, values: NDArray[Any], missing: Any) -> NDArray[Any]:
+    def _renumbered(self, values: NDArray[Any], missing: _Flags) -> NDArray[Any]:
         """Give the members of another enum the numbers that their names have in this one."""
         assert self.given_dtype is not None
         ours = enum_members(self.dtype) or {}
@@ -131,15 +147,20 @@ class Packing:
         )
 
     def _has_the_same_scale(self, dtype: np.dtype[Any]) -> bool:
-        scales = [side and (side.compared, side.factor, side.offset) for side in (self.encoding, self.given)]
-        return np.can_cast(dtype, self.dtype, "equiv") and scales[0] == scales[1]
+        """Tell whether values of this type are stored elements that stand for the same numbers here."""
+        ours, theirs = self.encoding, self.given
+        if ours is None or theirs is None or not np.can_cast(dtype, self.dtype, "equiv"):
+            return False
+        return (ours.compared, ours.factor, ours.offset) == (theirs.compared, theirs.factor, theirs.offset)
 
     def _cast(
-        self, values: NDArray[Any], mask: Any, encoding: Encoding, dtype: np.dtype[Any]
+        self, values: NDArray[Any], mask: _Flags, encoding: Encoding, dtype: np.dtype[Any]
     ) -> NDArray[Any]:
         """Scale and cast. What the elements under the mask become is of no account."""
         if is_string(self.dtype):
-            return self._as_text(values if mask is None else np.where(mask, "", values.astype(object)))
+            if mask is not None:
+                values = np.where(mask, "", values.astype(object))
+            return self._as_text(values)
         if dtype.names:
             return self._as_records(values, dtype)
         if dtype.kind not in "biufc":
@@ -148,8 +169,12 @@ class Packing:
         if scaled is values and dtype == values.dtype:
             stored = values
         else:
-            scaled = scaled if mask is None else _with(0, mask, scaled, values)
-            stored = (self._as_floats if dtype.kind in "fc" else self._as_integers)(values, scaled, dtype)
+            if mask is not None:
+                scaled = _with(0, mask, scaled, values)
+            if dtype.kind in "fc":
+                stored = self._as_floats(values, scaled, dtype)
+            else:
+                stored = self._as_integers(values, scaled, dtype)
         if self.given is None and (members := enum_members(self.dtype)):
             strangers = _without(~np.isin(stored, list(members.values())), mask)
             self._refuse(values, strangers, "is not a member of the enum type")
@@ -167,10 +192,13 @@ class Packing:
     def _as_integers(self, values: NDArray[Any], scaled: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         if not scaled.size or np.can_cast(scaled.dtype, dtype):
             return scaled.astype(dtype)
-        whole, packs = scaled, self.encoding is not None and self.encoding.scales
+        packs = self.encoding is not None and self.encoding.scales
+        whole = scaled
         if scaled.dtype.kind == "f":
-            whole = np.rint(scaled, out=scaled if packs and scaled is not values else np.empty_like(scaled))
-        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            if not packs or scaled is values:  # the unrounded numbers are still needed
+                whole = np.empty_like(scaled)
+            np.rint(scaled, out=whole)
+        least, most = (0, 1) if dtype.kind == "b" else limits_of(dtype)
         for end in whole.min(), whole.max():
             if not least <= end.item() <= most:  # Python compares a float with a large integer exactly
                 holds = " to ".join(sorted((self._unpacked(least), self._unpacked(most)), key=float))
@@ -191,46 +219,59 @@ class Packing:
         return stored
 
     def _as_text(self, values: NDArray[Any]) -> NDArray[Any]:
-        fixed = self.dtype.kind == "S"
-        if not (fixed and values.dtype.kind == "S"):
-            items = values.ravel().tolist()
-            if set(map(type, items)) - {str}:
-                self._refuse(values, [not isinstance(item, str | bytes) for item in items], "is not text")
-                items = list(map(text_of, items))
-            if "\0" in (
-                joined := "".join(items)
-            ):  # NumPy takes those at the end for padding, and C stops at the first
-                cut = [item.endswith("\0") if fixed else "\0" in item for item in items]
-                self._refuse(values, cut, "would be cut at its NUL character")
-            if not fixed and (joined.isascii() or not _SURROGATE.search(joined)):
-                return values.astype(object, copy=False)
-            values = np.array(list(map(encode, items)), "S" if fixed else object).reshape(values.shape)
-            if not fixed:
-                return values
-        if values.itemsize > (width := self.dtype.itemsize):
+        if self.dtype.kind == "S":
+            return self._as_fixed_text(values)
+        texts = self._texts(values)
+        joined = "".join(texts)
+        if "\0" in joined:  # C stops at the first
+            self._refuse(values, ["\0" in text for text in texts], _CUT_AT_NUL)
+        if joined.isascii() or not _SURROGATE.search(joined):
+            return values.astype(object, copy=False)
+        return np.array(list(map(encode, texts)), object).reshape(values.shape)
+
+    def _as_fixed_text(self, values: NDArray[Any]) -> NDArray[Any]:
+        if values.dtype.kind != "S":
+            texts = self._texts(values)
+            if "\0" in "".join(texts):  # NumPy takes those at the end for padding
+                self._refuse(values, [text.endswith("\0") for text in texts], _CUT_AT_NUL)
+            values = np.array(list(map(encode, texts)), "S").reshape(values.shape)
+        width = self.dtype.itemsize
+        if values.itemsize > width:
             self._refuse(values, np.strings.str_len(values) > width, f"is longer than {width} bytes")
         return values.astype(self.dtype, copy=False)
 
-    def _unpacked(self, element: int) -> str:
+    def _texts(self, values: NDArray[Any]) -> list[str]:
+        items: list[Any] = values.ravel().tolist()
+        if set(map(type, items)) <= {str}:
+            return items
+        self._refuse(values, [not isinstance(item, str | bytes) for item in items], "is not text")
+        return list(map(text_of, items))
+
+    def _unpacked(self, element: float) -> str:
+        """Return the value that an element stands for, for a message."""
         if not (self.encoding and self.encoding.scales):
             return str(element)
         return f"{element * float(self.encoding.factor or 1) + float(self.encoding.offset or 0):.7g}"
 
     def _refuse(self, values: NDArray[Any], hits: Any, cause: str) -> None:
-        if np.any(hits):
-            value = values.flat[int(np.argmax(hits))]
-            if isinstance(value, str | bytes):
-                value = repr(values.item(int(np.argmax(hits)))[:60])
-            elif self.encoding and self.encoding.scales:
-                value = f"{value:.7g}"
-            raise ValueError(f"{self.subject}: the value {value!s} {cause}")
+        """Raise for the first of the values that are hit, if any is."""
+        if not np.any(hits):
+            return
+        first = int(np.argmax(hits))
+        value = values.flat[first]
+        if isinstance(value, str | bytes):
+            value = repr(values.item(first)[:60])
+        elif self.encoding and self.encoding.scales:
+            value = f"{value:.7g}"
+        raise ValueError(f"{self.subject}: the value {value!s} {cause}")
 
 
 def _has_other_members(given: np.dtype[Any], stored: np.dtype[Any]) -> bool:
     """Tell whether both types are enums, or have such a field, and some number differs in its meaning."""
     if stored.names:
-        fields = stored.names if given.names == stored.names else ()
-        return any(_has_other_members(given[name].base, stored[name].base) for name in fields)
+        if given.names != stored.names:
+            return False
+        return any(_has_other_members(given[name].base, stored[name].base) for name in stored.names)
     theirs, ours = enum_members(given), enum_members(stored)
     return bool(theirs and ours and not theirs.items() <= ours.items())
 
@@ -238,20 +279,28 @@ def _has_other_members(given: np.dtype[Any], stored: np.dtype[Any]) -> bool:
 def _first_change(given: NDArray[Any], kept: NDArray[Any]) -> tuple[Any, Any] | None:
     """Return a number that changes by more than a float's rounding, and what it becomes."""
     if given.dtype.names:
-        changes = (_first_change(given[name], kept[name]) for name in given.dtype.names)
-        return next(filter(None, changes), None)
+        for name in given.dtype.names:
+            if change := _first_change(given[name], kept[name]):
+                return change
+        return None
     if given.dtype.kind == "O":
-        pairs = zip(given.flat, kept.flat, strict=True)
-        changes = (_first_change(np.asarray(old), np.asarray(new)) for old, new in pairs if old is not new)
-        return next(filter(None, changes), None)
+        for old, new in zip(given.flat, kept.flat, strict=True):
+            if old is not new and (change := _first_change(np.asarray(old), np.asarray(new))):
+                return change
+        return None
     if given.dtype.kind not in "biuf":
         return None
-    changed = np.isfinite(given) != np.isfinite(kept) if kept.dtype.kind == "f" else given != kept
-    return (given[changed][0], kept[changed][0]) if changed.any() else None
+    if kept.dtype.kind == "f":
+        changed = np.isfinite(given) != np.isfinite(kept)
+    else:
+        changed = given != kept
+    if not changed.any():
+        return None
+    return given[changed][0], kept[changed][0]
 
 
 def _scaled(values: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
-    if encoding.factor in (None, 1) and encoding.offset in (None, 0):
+    if not encoding.changes_numbers:
         return values
     with np.errstate(over="ignore", invalid="ignore"):
         scaled: NDArray[Any] = np.asarray(values - np.float64(encoding.offset or 0))
@@ -261,19 +310,30 @@ def _scaled(values: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
 
 def _with(element: Any, mask: NDArray[np.bool], array: NDArray[Any], given: NDArray[Any]) -> NDArray[Any]:
     """Put an element under the mask: in place, unless the array is the one that we were given."""
-    array = array.copy() if np.may_share_memory(array, given) else array
+    if np.may_share_memory(array, given):
+        array = array.copy()
     np.copyto(array, np.array(element).astype(array.dtype), where=mask)
     return array
 
 
-def _either(first: Any, second: Any) -> Any:
-    """A mask is None where it would be false throughout."""
-    both = second if first is None else first if second is None else first | second
-    return both if both is not None and both.any() else None
+def _either(first: _Flags, second: _Flags) -> _Flags:
+    if first is None:
+        return _if_any(second)
+    if second is None:
+        return _if_any(first)
+    return _if_any(first | second)
 
 
-def _without(mask: Any, exempt: Any) -> Any:
-    return _either(mask if mask is None or exempt is None else mask & ~exempt, None)
+def _without(flags: _Flags, exempt: _Flags) -> _Flags:
+    if flags is None or exempt is None:
+        return _if_any(flags)
+    return _if_any(flags & ~exempt)
+
+
+def _if_any(flags: _Flags) -> _Flags:
+    if flags is None or not flags.any():
+        return None
+    return flags
 
 
 def _why_missing(element: Any, encoding: Encoding) -> str:
@@ -298,13 +358,19 @@ def packing_for(
 ) -> Packing:
     """Return how values are stored in a dataset that has these attributes. `netcdf_fill` is the decoder's."""
     encoding = _encoding(subject, dtype, attributes, netcdf_fill)
-    factor, offset = 1 if encoding.factor is None else encoding.factor, encoding.offset or 0
+    factor = 1 if encoding.factor is None else encoding.factor
+    offset = encoding.offset or 0
     if not (factor and np.isfinite(float(factor) + float(offset))):
         raise ValueError(f"{subject}: nothing can be packed with scale_factor={factor}, add_offset={offset}")
     # Not every reader knows netCDF's default, so it is never written for a missing value.
     declared = read_encoding(subject, native(dtype), attributes, valid_range=False).placeholders
-    fill = declared[0] if declared else np.nan if fills_nan and dtype.kind == "f" else None
-    return Packing(subject, dtype, encoding, fill, given, fills_nan and fill == fill)
+    fill = None
+    if declared:
+        fill = declared[0]
+    elif fills_nan and dtype.kind == "f":
+        fill = np.nan
+    fill_is_nan = fill != fill
+    return Packing(subject, dtype, encoding, fill=fill, given=given, fills_nan=fills_nan and not fill_is_nan)
 
 
 def stored_encoding(
@@ -314,8 +380,9 @@ def stored_encoding(
     if not attributes.keys() & {*PLACEHOLDERS, *PACKING}:
         return None
     encoding = _encoding(subject, dtype, attributes, netcdf_fill)
-    of_integers = isinstance(next(iter(items_of(attributes.get("_FillValue"))), None), np.integer)
-    if dtype.kind == "f" and of_integers and (encoding.factor not in (None, 1) or encoding.offset):
+    fills = items_of(attributes.get("_FillValue"))
+    has_integer_fill = bool(fills) and isinstance(fills[0], np.integer)
+    if dtype.kind == "f" and has_integer_fill and encoding.changes_numbers:
         raise ValueError(
             f"{subject}: the values are floats, with the attributes of packed integers, so they may be "
             "unpacked already; drop the attributes scale_factor, add_offset and _FillValue if they are"
@@ -333,7 +400,7 @@ def _encoding(
             subject, native(dtype), attributes, netcdf_fill=netcdf_fill, valid_range=False
         )
     # NaN reads back as NaN, whether or not it is called missing.
-    return replace(encoding, placeholders=tuple(mark for mark in encoding.placeholders if mark == mark))
+    return encoding.without_nan()
 
 
 def check_kinds(subject: str, given: np.dtype[Any], stored: np.dtype[Any]) -> None:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..kernel._transfer import FLOATS, NUMBERS, Unpacker
-from .encoding import Encoding
+from .encoding import Encoding, limits_of
 
 
 def make_unpacker(encoding: Encoding, stored: np.dtype[Any], dtype: np.dtype[Any]) -> Unpacker | None:
@@ -14,17 +15,12 @@ def make_unpacker(encoding: Encoding, stored: np.dtype[Any], dtype: np.dtype[Any
     if compared not in NUMBERS or dtype not in FLOATS:
         return None
     placeholders = [value for value in encoding.placeholders if value == value]
-    limits = (-np.inf, np.inf) if compared.kind == "f" else (np.iinfo(compared).min, np.iinfo(compared).max)
     given = [value for value in (*placeholders, encoding.minimum, encoding.maximum) if value is not None]
     if len(placeholders) > 2 or not all(getattr(value, "dtype", None) == compared for value in given):
         return None
-    bounds = [
-        limit if bound is None else bound
-        for bound, limit in zip((encoding.minimum, encoding.maximum), limits, strict=True)
-    ]
-    first, second = (placeholders[0], placeholders[-1]) if placeholders else (0, 0)
 
-    scaling, working = None, encoding.unpacked
+    scaling = None
+    working = encoding.unpacked
     if working is not None and (working != compared or encoding.scales):
         # Multiplying by 1 and adding -0.0 change no number, not even the sign of a zero.
         factor = 1.0 if encoding.factor is None else encoding.factor
@@ -33,6 +29,20 @@ def make_unpacker(encoding: Encoding, stored: np.dtype[Any], dtype: np.dtype[Any
             return None
         if encoding.scales or working != dtype:
             scaling = np.array([factor, offset], working)
-    tests = np.array([first, second, *bounds], compared)
+
+    tests = _tests(encoding, placeholders)
     nan_is_missing = len(placeholders) < len(encoding.placeholders)
     return Unpacker(stored, tests, bool(placeholders), nan_is_missing, scaling, dtype)
+
+
+def _tests(encoding: Encoding, placeholders: list[Any]) -> NDArray[Any]:
+    """Return what the kernel compares each element with: two placeholders, the minimum and the maximum."""
+    first = second = 0
+    if placeholders:
+        first, second = placeholders[0], placeholders[-1]
+    minimum, maximum = limits_of(encoding.compared)
+    if encoding.minimum is not None:
+        minimum = encoding.minimum
+    if encoding.maximum is not None:
+        maximum = encoding.maximum
+    return np.array([first, second, minimum, maximum], encoding.compared)

@@ -73,23 +73,37 @@ def open_mfdataset(
     Parameters
     ----------
     paths
-        A glob, a saved index, or lists of those, of paths and of URLs.
+        A path, a glob, a URL or a saved index, or lists of those.
     chunks
-        `"auto"`, one size for all dimensions, or a mapping from some dimensions to their sizes.
+        `"auto"`, one size for all dimensions, or a mapping from some dimensions to their sizes. Sizes count
+        through the whole dataset, and not anew in each file; -1 is a block for each file.
     concat_dim
-        The dimensions to join along, or new ones. By default, those along which the files differ.
+        The dimensions to join along, or new ones. By default, those along which the files differ. It needs
+        no `combine="nested"`. One name without that sorts the files by its coordinate.
     combine, data_vars, coords, compat
-        As in xarray. Without `combine`, a variable that files repeat is kept once, and must be the same.
+        As in xarray. Without `combine`, a variable that files repeat is kept once, and must be the same in
+        all. With `combine`, the other three have xarray's defaults, and its warnings about them.
     join
-        As in xarray, but `"exact"` by default: only round-off may differ between the files' grids.
-    preprocess, attrs_file, combine_attrs, errors
+        As in xarray, but `"exact"` by default: only round-off may differ between the files' grids. So a
+        shifted grid is an error, and not a dataset that is half NaN.
+    preprocess
+        A function that gets each file as a dataset of dask arrays, and returns the one to join. Selecting,
+        renaming, transposing, `expand_dims` and dropping only change which bytes are read. Any other
+        operation adds tasks for each file.
+    attrs_file, combine_attrs, errors
         As in xarray.
     engine, parallel
-        Accepted, and without effect.
+        Accepted, and without effect. So are `lock`, `cache`, `mode` and the like.
     hints
         As in `open_array`.
-    keywords
-        `storage_options`, and those of xarray's `open_dataset`: `group`, `drop_variables`, `decode_times`...
+    **keywords
+        `storage_options` as in `open_array`, and those of xarray's `open_dataset`: `group`,
+        `drop_variables`, `decode_times` and the other decoding options.
+
+    Returns
+    -------
+    xarray.Dataset
+        The coordinates of its dimensions are loaded, and all else is lazy.
 
     Examples
     --------
@@ -108,7 +122,9 @@ def open_mfdataset(
     given = {name: value for name, value in options.items() if value is not _OMITTED}
     defaults = _defaults(combine, given)
     spec = ConcatSpec.of(concat_dim, group, dropped, combine, **defaults, **given)
-    settings, decoding, paths = resolve_hints(hints), _decoding(keywords), as_lists(paths)
+    settings = resolve_hints(hints)
+    decoding = _decoding(keywords)
+    paths = as_lists(paths)
     spec = _with_coordinate_links(spec, decoding.get("decode_coords", True))
     needs_attributes = combine_attrs != "override" or spec.compat == "identical"
 
@@ -118,10 +134,14 @@ def open_mfdataset(
             listed, spec, reader = visit_with_spec(paths, spec, _group_reader, settings, storage, errors)
             files = file_datasets(without_indexes(listed, reader), spec, settings, decoding, chunks)
             if preprocess:
-                before, files = files[0].dataset.copy(), [preprocessed(file, preprocess) for file in files]
+                before = files[0].dataset.copy()
+                files = [preprocessed(file, preprocess) for file in files]
                 chunks = chunks_after(before, files[0].dataset, chunks)
             combiner = Combiner(settings, combine_attrs if needs_attributes else None)
-            dataset = combiner.reindexed(files, spec) if spec.reindexes else combiner.joined(files, spec)
+            if spec.reindexes:
+                dataset = combiner.reindexed(files, spec)
+            else:
+                dataset = combiner.joined(files, spec)
             _warn_of_defaults(defaults, combiner.archives, given)
             attributes = {file.file.path: file.dataset.attrs for file in files}
         else:
@@ -142,14 +162,18 @@ def open_mfdataset(
 
 def _defaults(combine: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return xarray's defaults for the options that were not given, if `combine` was."""
-    defaults: Mapping[str, Any] = {}
-    if combine:
-        defaults = _NEW_DEFAULTS if xr.get_options().get("use_new_combine_kwarg_defaults") else _OLD_DEFAULTS
+    defaults: Mapping[str, Any]
+    if not combine:
+        defaults = {}
+    elif xr.get_options().get("use_new_combine_kwarg_defaults"):
+        defaults = _NEW_DEFAULTS
+    else:
+        defaults = _OLD_DEFAULTS
     defaults = {name: value for name, value in defaults.items() if name not in given}
     if given.get("compat", defaults.get("compat")) != "override":
         return defaults
-    for option in _asking_for_different(given):
-        message = f"{option}='different' compares values, which compat='override' forbids."
+    if options := _asking_for_different(given):
+        message = f"{options[0]}='different' compares values, which compat='override' forbids."
         if "compat" in defaults:
             message += " Previously the default was `compat='no_conflicts'`; pass that."
         raise ValueError(message)
@@ -162,7 +186,9 @@ def _with_coordinate_links(spec: ConcatSpec, decode_coords: Any) -> ConcatSpec:
         return spec
     if decode_coords == "all":
         return spec._replace(coordinate_links=_LINKS_TO_COORDINATES)
-    return spec if decode_coords else spec._replace(coordinate_links=())
+    if not decode_coords:
+        return spec._replace(coordinate_links=())
+    return spec
 
 
 def _asking_for_different(given: Mapping[str, Any]) -> list[str]:
@@ -190,6 +216,7 @@ def _warn_of_defaults(
 
 
 def _decoding(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Return the decoding options among the keywords. Raise for one that cannot be followed."""
     if unknown := keywords.keys() - {*DECODING_OPTIONS, *_WITHOUT_EFFECT, *_ALWAYS, "decode_cf"}:
         advice = near_matches(min(unknown), DECODING_OPTIONS)
         raise TypeError(f"open_mfdataset() has no option {min(unknown)!r}{advice}")

@@ -50,7 +50,8 @@ class Combiner:
     """`archives` gains each join that is made. Without `combine_attrs`, attributes are the first file's."""
 
     def __init__(self, settings: Settings, combine_attrs: Any) -> None:
-        self._settings, self._combine_attrs = settings, combine_attrs
+        self._settings = settings
+        self._combine_attrs = combine_attrs
         self.archives: list[Archive] = []
 
     def joined(self, files: Sequence[FileDataset], spec: ConcatSpec) -> xr.Dataset:
@@ -63,23 +64,29 @@ class Combiner:
 
     def reindexed(self, files: Sequence[FileDataset], spec: ConcatSpec) -> xr.Dataset:
         """Join the files that continue each other, and then merge those. xarray aligns before either."""
-        rows, joined = _rows(files, spec), dict[str, None]()
+        rows = _rows(files, spec)
+        joined: dict[str, None] = {}  # the dimensions along which rows were joined, in order
         results = {}
-        for number in sorted(range(len(rows)), key=lambda number: len(rows[number]) == 1):
-            row, own = rows[number], spec._replace(dimensions=tuple(filter(None, spec.dimensions)))
+        single_files_last = sorted(range(len(rows)), key=lambda number: len(rows[number]) == 1)
+        for number in single_files_last:
+            row = rows[number]
+            own = spec._replace(dimensions=tuple(filter(None, spec.dimensions)))
             if len(row) == 1 and not (own.dimensions or own.nested):  # it goes along what the others do
                 own = own._replace(dimensions=tuple(name for name in joined if name in row[0].dataset.dims))
             dimensions, order = before_aligning([_as_input(file) for file in row], own, self._settings)
             row = [row[place] for place in order]  # "left" and "right" are the ends of this order
-            dataset = self.joined(_aligned(row, spec.join, dimensions, dimensions), own)
-            results[number] = FileDataset(dataset, row[self.archives[-1].order[0]].file, (number,))
-            joined |= dict.fromkeys(self.archives[-1].joined)
+            aligned = _aligned(row, spec.join, excluded=dimensions, exact=dimensions)
+            dataset = self.joined(aligned, own)
+            archive = self.archives[-1]
+            results[number] = FileDataset(dataset, row[archive.order[0]].file, (number,))
+            joined |= dict.fromkeys(archive.joined)
+
         merged = [results[number] for number in range(len(rows))]
         if len(merged) == 1:
             return merged[0].dataset
         compat = "no_conflicts" if spec.compat == "equals" else spec.compat  # reindexing has left gaps
         merging = ConcatSpec(spec.group, dimensions=(None,), nested=True, compat=compat)
-        return self.joined(_aligned(merged, spec.join, (), joined), merging)
+        return self.joined(_aligned(merged, spec.join, excluded=(), exact=joined), merging)
 
 
 def _rows(files: Sequence[FileDataset], spec: ConcatSpec) -> list[list[FileDataset]]:
@@ -97,7 +104,8 @@ def _rows(files: Sequence[FileDataset], spec: ConcatSpec) -> list[list[FileDatas
             return [list(files)]  # which the join refuses
         places = list(zip(file.position, spec.dimensions, strict=True))
         along = tuple(place for place, name in places if name)
-        rows[tuple(place for place, name in places if not name)].append(file._replace(position=along))
+        across = tuple(place for place, name in places if not name)
+        rows[across].append(file._replace(position=along))
     return list(rows.values())
 
 
@@ -110,7 +118,8 @@ def _aligned(
     for number, dataset in enumerate(datasets):
         for name in dataset.xindexes.keys() & dataset.sizes.keys() - set(exact):
             variable = dataset.variables[name]
-            first, own = firsts.setdefault(name, variable.values), variable.values
+            own = variable.values
+            first = firsts.setdefault(name, own)
             if own.dtype.kind == "f" and same_labels(first, own, precision_of([first.dtype, own.dtype])):
                 datasets[number] = datasets[number].assign_coords({name: variable.copy(data=first)})
     aligned = xr.align(*datasets, join=join, exclude=excluded, copy=False)
@@ -127,13 +136,16 @@ def _keep_missing_storable(old: xr.Dataset, new: xr.Dataset) -> None:
 
 
 def _as_input(file: FileDataset) -> InputFile:
-    dataset, path = file.dataset, file.file.path
+    """Return a file's dataset as a group of the model."""
+    dataset = file.dataset
+    path = file.file.path
     for name in *dataset.variables, *dataset.sizes:
         if not isinstance(name, str):
             raise TypeError(f"{path!r}: preprocess gave the name {name!r}, and only a str can be joined")
     unlimited = dataset.encoding.get("unlimited_dims") or ()
     dims = {name: Dimension(str(name), size, name in unlimited) for name, size in dataset.sizes.items()}
-    variables, values = {}, {}
+    variables = {}
+    values = {}
     for name, variable in dataset.variables.items():
         source = _source(variable)
         if isinstance(source, Values):
@@ -166,10 +178,12 @@ def _source(variable: xr.Variable) -> Source:
 
 
 def _as_dataset(archive: Archive, datasets: Sequence[xr.Dataset], settings: Settings) -> xr.Dataset:
-    variables, coordinates = {}, []
+    variables = {}
+    coordinates = []
     for name, variable in archive.root.variables.items():
         recipe = archive.recipes[name]
-        attrs, encoding = dict(variable.attrs), dict(variable.encoding)
+        attrs = dict(variable.attrs)
+        encoding = dict(variable.encoding)
         if recipe.parts:
             first = datasets[recipe.owner].variables[name]
             attrs = _as_in(first, attrs, recipe)

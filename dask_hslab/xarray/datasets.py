@@ -28,7 +28,7 @@ from .encoding import shown_dtype, storage_encoding
 _SHORT_COORDINATE = 2**16
 
 
-class _Options(NamedTuple):
+class _VariableOptions(NamedTuple):
     """Those of xarray's decoding options that concern numbers, for one variable."""
 
     mask_and_scale: Any = True
@@ -37,75 +37,89 @@ class _Options(NamedTuple):
     use_cftime: Any = None
 
     @classmethod
-    def of(cls, name: str, options: Mapping[str, Any]) -> _Options:
+    def of(cls, name: str, options: Mapping[str, Any]) -> _VariableOptions:
         """xarray takes an option for all variables, or a mapping with one for some of them."""
-        given = ((options.get(option, default), default) for option, default in cls._field_defaults.items())
-        return cls(
-            *(each.get(name, default) if isinstance(each, Mapping) else each for each, default in given)
-        )
+        chosen = {}
+        for option, default in cls._field_defaults.items():
+            value = options.get(option, default)
+            if isinstance(value, Mapping):
+                value = value.get(name, default)
+            chosen[option] = value
+        return cls(**chosen)
 
     def date_coder(self, attributes: Mapping[str, Any]) -> CFDatetimeCoder | None:
+        """Return the coder by which we decode a variable's dates, or None if that is not for us to do."""
         if not self.decode_times or not time_units(text_in(attributes, "units")):
             return None
         if not isinstance(self.decode_times, CFDatetimeCoder):
             return CFDatetimeCoder(use_cftime=self.use_cftime)
         # xarray calls a user's own kind of coder, and refuses a coder together with `use_cftime`.
-        return (
-            self.decode_times
-            if type(self.decode_times) is CFDatetimeCoder and self.use_cftime is None
-            else None
-        )
+        if type(self.decode_times) is not CFDatetimeCoder or self.use_cftime is not None:
+            return None
+        return self.decode_times
 
     def is_duration(self, attributes: Mapping[str, Any]) -> bool:
         """Tell whether xarray is sure to decode durations. "days" alone may as well count days of frost."""
         coder = self.decode_timedelta
-        if text_in(attributes, "units") not in TIME_STEPS or not (
-            self.decode_times if coder is None else coder
-        ):
+        is_wanted = self.decode_times if coder is None else coder
+        if not is_wanted or text_in(attributes, "units") not in TIME_STEPS:
             return False
-        marked = text_in(attributes, "dtype").startswith("timedelta64")
-        return bool(
-            getattr(coder, "decode_via_units", coder) or (marked and getattr(coder, "decode_via_dtype", True))
-        )
+        if getattr(coder, "decode_via_units", coder):
+            return True
+        is_marked = text_in(attributes, "dtype").startswith("timedelta64")
+        return is_marked and bool(getattr(coder, "decode_via_dtype", True))
+
+
+_UNDECODED = _VariableOptions(mask_and_scale=False, decode_times=False)
+_NO_TYPE = np.dtype(float)  # stands in for the type of a group, whose attributes apply to no elements
 
 
 def group_dataset(
     group: Group, path: str, settings: Settings, dropped: Collection[str], options: Mapping[str, Any]
 ) -> xr.Dataset:
-    """`options` are xarray's for decoding, and `path` is that of the file."""
-    clocks, variables, shown = _clocks_of_bounds(group), {}, {}
+    """Return a group's own variables, decoded. `options` are xarray's for that, and `path` is the file's."""
+    clocks = _clocks_of_bounds(group)
     stored = group.variables
+    variables = {}
+    all_attributes = {}  # xarray is shown only the sound ones
     for name, variable in stored.items():
-        # A dropped one is still shown to xarray, which tells by all axes which characters make strings.
-        chosen = _Options(False, False) if name in dropped else _Options.of(name, options)
-        eager = variable.dim_names == (name,) and variable.source.shape[0] <= _SHORT_COORDINATE
+        if name in dropped:
+            # It is still shown to xarray, which tells by all axes which characters make strings.
+            chosen = _UNDECODED
+            eager = False
+        else:
+            chosen = _VariableOptions.of(name, options)
+            eager = variable.dim_names == (name,) and variable.source.shape[0] <= _SHORT_COORDINATE
         clock = clocks.get(name, {}) if chosen.decode_times else {}
-        variables[name] = each = _variable(
-            variable, clock, eager and name not in dropped, path, settings, chosen
-        )
-        shown[name], each.attrs = each.attrs, _sound(each.attrs, variable.source.dtype)
+        shown = _variable(variable, clock, eager, path, settings, chosen)
+        all_attributes[name] = shown.attrs
+        shown.attrs = _sound(shown.attrs, variable.source.dtype)
+        variables[name] = shown
+
     attributes = as_netcdf_shows(group.attrs)
-    encoding = {
-        "unlimited_dims": {each.name for each in group.dims.values() if each.unlimited},
-        "source": path,
-    }
-    store = _Store(variables, _sound(attributes, np.dtype(float)), encoding)
+    unlimited = {dimension.name for dimension in group.dims.values() if dimension.unlimited}
+    encoding = {"unlimited_dims": unlimited, "source": path}
+    store = _Store(variables, _sound(attributes, _NO_TYPE), encoding)
     dataset = StoreBackendEntrypoint().open_dataset(store, drop_variables=dropped, **options)
-    dataset.attrs = _unused(attributes, np.dtype(float), dataset.attrs)
-    for name in shown.keys() & dataset.variables.keys():
+
+    dataset.attrs = _unused(attributes, _NO_TYPE, dataset.attrs)
+    for name in all_attributes.keys() & dataset.variables.keys():
         decoded = dataset.variables[name]
-        decoded.attrs = _unused(shown[name], stored[name].source.dtype, decoded.attrs)
+        decoded.attrs = _unused(all_attributes[name], stored[name].source.dtype, decoded.attrs)
     return dataset
 
 
 def _clocks_of_bounds(group: Group) -> dict[str, dict[str, Any]]:
     """Return the units and the calendar that the bounds of each time have, unless they give their own."""
-    return {
-        bounds: {name: attributes[name] for name in ("units", "calendar") if name in attributes}
-        for attributes in (as_netcdf_shows(variable.attrs) for variable in group.variables.values())
-        for bounds in linked_variables(attributes, "bounds")
-        if time_units(text_in(attributes, "units"))
-    }
+    clocks: dict[str, dict[str, Any]] = {}
+    for variable in group.variables.values():
+        attributes = as_netcdf_shows(variable.attrs)
+        for bounds in linked_variables(attributes, "bounds"):
+            if time_units(text_in(attributes, "units")):
+                clocks[bounds] = {
+                    name: attributes[name] for name in ("units", "calendar") if name in attributes
+                }
+    return clocks
 
 
 def _variable(
@@ -114,11 +128,14 @@ def _variable(
     eager: bool,
     path: str,
     settings: Settings,
-    options: _Options,
+    options: _VariableOptions,
 ) -> xr.Variable:
     """An `eager` one is read now: xarray is about to, and a remote file's bytes are still at hand."""
-    stored, attributes = variable.source.dtype, clock | as_netcdf_shows(variable.attrs)
-    coder = options.date_coder(attributes) if stored.kind in "iuf" else None
+    stored = variable.source.dtype
+    attributes = clock | as_netcdf_shows(variable.attrs)
+    coder = None
+    if stored.kind in "iuf":
+        coder = options.date_coder(attributes)
     relied_on = ["units", "calendar"] if coder else []
     if options.mask_and_scale:
         relied_on += [*PLACEHOLDERS, *PACKING, "_Encoding"]
@@ -128,7 +145,8 @@ def _variable(
             variable.subject, stored, attributes, netcdf_fill, counts
         )
     else:
-        conversion, moved = Conversion.unchanged(stored), {}
+        conversion = Conversion.unchanged(stored)
+        moved = {}
     source = relying_on(variable.source, variable.attrs, relied_on)
     view = whole_view(source, variable.subject, conversion, settings)
     encoding = storage_encoding(variable, view, path) | moved
@@ -138,12 +156,14 @@ def _variable(
             encoding.pop("_FillValue", None)  # netCDF's default, which a copy does not need
     else:
         data = lazy_data(view, shown_dtype(variable) if stored.names else None)
-        with contextlib.suppress(OSError):
-            data = np.asarray(data) if eager else data
+        if eager:
+            with contextlib.suppress(OSError):  # which comes again when the values are asked for
+                data = np.asarray(data)
     return xr.Variable(variable.dim_names, data, attributes, encoding, fastpath=True)
 
 
 def _sound(attributes: Mapping[Any, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """Return the attributes that xarray can be shown."""
     return {name: value for name, value in attributes.items() if not _is_odd(name, value, dtype)}
 
 
@@ -176,7 +196,9 @@ class _Store(AbstractDataStore):
     def __init__(
         self, variables: dict[str, xr.Variable], attributes: dict[str, Any], encoding: dict[str, Any]
     ) -> None:
-        self._variables, self._attributes, self._encoding = variables, attributes, encoding
+        self._variables = variables
+        self._attributes = attributes
+        self._encoding = encoding
 
     def get_variables(self) -> dict[str, xr.Variable]:
         return self._variables

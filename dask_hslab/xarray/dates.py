@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from xarray.coding.times import decode_cf_datetime
 
 from ..cf.attributes import text_in
-from ..cf.clock import unclear_origin
-from ..cf.conversion import NOT_A_TIME
+from ..cf.clock import is_missing_time, unclear_origin
 from ..cf.units import time_units
 from ..errors import FileChangedError, RefusedError
 from ..manifest.dataset import StoredDataset
@@ -33,32 +32,45 @@ def as_dates(
     coder: xr.coders.CFDatetimeCoder,
 ) -> tuple[Any, bool]:
     """Return the dates that counts stand for, and whether any may be missing. Units move to `encoding`."""
-    encoding |= {name: attributes.pop(name) for name in ("units", "calendar") if name in attributes}
-    units = time_units(text := text_in(encoding, "units"))
-    if units and not units.instant:
-        raise RefusedError(f"{view.subject}: {unclear_origin(text)}; decode_times=False gives the numbers")
-    encoding["units"] = units.text if units and units.multiple == 1 else text
+    for name in "units", "calendar":
+        if name in attributes:
+            encoding[name] = attributes.pop(name)
+    encoding["units"] = _readable_units(text_in(encoding, "units"), view.subject)
     dates = _Dates(
-        view.subject,
-        encoding["units"],
-        text_in(encoding, "calendar") or None,
-        coder.use_cftime,
-        coder.time_unit,
+        subject=view.subject,
+        units=encoding["units"],
+        calendar=text_in(encoding, "calendar") or None,
+        use_cftime=coder.use_cftime,
+        time_unit=coder.time_unit,
     )
+
     # Their range decides their type. Of many, xarray too looks only at the first and the last.
-    source, size = view.source, math.prod(view.shape)
-    whole = eager or size <= (_FEW if isinstance(source, StoredDataset | Values) else 2)
-    counts = view.read() if whole else _ends(view)
-    data = dates(counts)
-    if isinstance(source, Values) and source.dates is not None and data.dtype == source.dates.dtype:
-        data = source.dates
-    elif not eager:
-        data = lazy_data(
-            view,
-            data.dtype,
-            replace(dates, use_cftime=data.dtype.kind == "O" or dates.use_cftime, dtype=data.dtype),
-        )
-    return data, not whole or bool(_is_missing(counts).any())
+    source = view.source
+    few = _FEW if isinstance(source, StoredDataset | Values) else 2
+    sees_all = eager or math.prod(view.shape) <= few
+    counts = view.read() if sees_all else _ends(view)
+    seen = dates(counts)
+    may_have_gaps = not sees_all or bool(is_missing_time(counts).any())
+
+    if isinstance(source, Values) and source.dates is not None and seen.dtype == source.dates.dtype:
+        return source.dates, may_have_gaps
+    if eager:
+        return seen, may_have_gaps
+    use_cftime = seen.dtype.kind == "O" or dates.use_cftime
+    finish = replace(dates, use_cftime=use_cftime, dtype=seen.dtype)
+    return lazy_data(view, seen.dtype, finish), may_have_gaps
+
+
+def _readable_units(text: str, subject: str) -> str:
+    """Return units of time as xarray and other programs read them."""
+    units = time_units(text)
+    if not units:
+        return text
+    if not units.instant:
+        raise RefusedError(f"{subject}: {unclear_origin(text)}; decode_times=False gives the numbers")
+    if units.multiple != 1:
+        return text
+    return units.text
 
 
 def _ends(view: View) -> NDArray[Any]:
@@ -68,10 +80,6 @@ def _ends(view: View) -> NDArray[Any]:
         with contextlib.suppress(FileChangedError, FileNotFoundError):
             ends.append(view.index((end,) * len(view.shape)).read())
     return np.array(ends, view.dtype)
-
-
-def _is_missing(counts: NDArray[Any]) -> NDArray[np.bool]:
-    return np.asarray(counts != counts if counts.dtype.kind == "f" else counts == np.int64(NOT_A_TIME))
 
 
 @dataclass(frozen=True)
@@ -86,15 +94,15 @@ class _Dates:
     dtype: np.dtype[Any] | None = None  # of the variable, once some of it was seen
 
     def __call__(self, counts: NDArray[Any]) -> NDArray[Any]:
-        missing = _is_missing(counts)
-        if missing.all():
-            known = (
-                self._decode(np.zeros(1, counts.dtype))[:0] if self.dtype is None else np.empty(0, self.dtype)
-            )
-        elif missing.any():
+        missing = is_missing_time(counts)
+        if not missing.all():
+            if not missing.any():
+                return self._decode(counts)
             known = self._decode(counts[~missing])
+        elif self.dtype is None:  # the type is that of the origin
+            known = self._decode(np.zeros(1, counts.dtype))[:0]
         else:
-            return self._decode(counts)
+            known = np.empty(0, self.dtype)
         dates = np.full(counts.shape, "NaT" if known.dtype.kind == "M" else np.nan, known.dtype)
         dates[~missing] = known
         return dates

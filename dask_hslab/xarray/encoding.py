@@ -21,7 +21,9 @@ _BLOSC_CODECS = {0: "lz", 1: "lz4", 2: "lz4hc", 4: "zlib", 5: "zstd"}
 def shown_dtype(variable: Variable) -> np.dtype[Any]:
     """Return the type of the stored elements as netCDF shows it."""
     dtype = variable.source.dtype
-    return _with_strings(dtype) if variable.encoding.get("type_name") and dtype.names else dtype
+    if dtype.names and variable.encoding.get("type_name"):
+        return _with_strings(dtype)
+    return dtype
 
 
 def storage_encoding(variable: Variable, view: View, path: str) -> dict[str, Any]:
@@ -35,42 +37,49 @@ def storage_encoding(variable: Variable, view: View, path: str) -> dict[str, Any
 
 def _with_strings(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """netCDF has no strings in compound types but as vectors of char. Show those as strings."""
-    fields = {
-        name: (
-            np.dtype(f"S{member.itemsize}") if member.base == "S1" and member.ndim == 1 else member,
-            offset,
-        )
-        for name, (member, offset, *_) in (dtype.fields or {}).items()
-    }
-    formats, offsets = zip(*fields.values(), strict=True)
-    joined = np.dtype(
+    if dtype.hasobject:
+        return dtype
+    fields = dtype.fields
+    assert fields is not None
+    formats = []
+    offsets = []
+    for member, offset, *_ in fields.values():
+        if member.base == "S1" and member.ndim == 1:
+            member = np.dtype(f"S{member.itemsize}")
+        formats.append(member)
+        offsets.append(offset)
+    return np.dtype(
         {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": dtype.itemsize}
     )
-    return dtype if dtype.hasobject else joined
 
 
-def _encoded_dtype(dtype: np.dtype[Any], type_name: str | None) -> Any:
+def _encoded_dtype(dtype: np.dtype[Any], type_name: str | None) -> np.dtype[Any] | type[str]:
     if not dtype.metadata:
         return dtype
     if members := enum_members(dtype):
-        # Writers take an enum only with the name of its type.
-        return np.dtype(
-            dtype.str, metadata={"enum": dict(members), "enum_name": type_name} if type_name else {}
-        )
-    return str if is_text(dtype) else dtype
+        metadata: dict[str, Any] = {}
+        if type_name:  # writers take an enum only with the name of its type
+            metadata = {"enum": dict(members), "enum_name": type_name}
+        return np.dtype(dtype.str, metadata=metadata)
+    if is_text(dtype):
+        return str
+    return dtype
 
 
 def _layout_encoding(variable: Variable, view: View) -> dict[str, Any]:
     source = variable.unpadded
     if isinstance(source, Values):
         return {}
-    chunks, filters = None, tuple[Filter, ...]()
+    chunks = None
+    filters: tuple[Filter, ...] = ()
     if source.leaves and (isinstance(source, StoredDataset) or not source.virtual):
-        chunks, filters = source.leaves[0].chunks, source.leaves[0].filters
+        chunks = source.leaves[0].chunks
+        filters = source.leaves[0].filters
     if chunks and len(chunks) < len(source.shape):  # files are stacked along the first axes
         chunks = (1,) * (len(source.shape) - len(chunks)) + chunks
     encoding = {"contiguous": chunks is None, "chunksizes": chunks} | _filter_encoding(filters)
-    if preferred := chunks if isinstance(source, StoredDataset) else view.blocks("auto"):
+    preferred = chunks if isinstance(source, StoredDataset) else view.blocks("auto")
+    if preferred:
         encoding["preferred_chunks"] = dict(zip(variable.dim_names, preferred, strict=True))
     return encoding
 

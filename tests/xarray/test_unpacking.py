@@ -79,8 +79,11 @@ def test_the_engine_gives_the_bits_of_h5netcdf(write, only_direct, variable, chu
     actual = xr.load_dataarray(path, engine="hslab", chunks=chunks)
     assert_same_bits(actual.values, expected.values)
     assert_same_items(actual.attrs, expected.attrs)
-    for key in *PLACEHOLDERS, *PACKING, "dtype":
+    for key in *PLACEHOLDERS, *PACKING:
         assert repr(actual.encoding.get(key)) == repr(expected.encoding.get(key))
+    # Not by repr: h5py spells out the byte order of a native type.
+    ours, theirs = actual.encoding["dtype"], expected.encoding["dtype"]
+    assert (ours.str, ours.metadata) == (theirs.str, theirs.metadata)
 
 
 def test_neighbours_of_a_fill_value_are_not_rounded_into_it(write):
