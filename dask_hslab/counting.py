@@ -26,7 +26,7 @@ class Counters(NamedTuple):
         return Counters(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
-class _Totals:
+class _Ledger:
     """The counts, and the lock that guards them."""
 
     def __init__(self) -> None:
@@ -37,14 +37,14 @@ class _Totals:
         self.lock = threading.Lock()
 
 
-_TOTALS = _Totals()
-os.register_at_fork(after_in_child=_TOTALS.renew_lock)  # another thread may hold it at that moment
+_LEDGER = _Ledger()
+os.register_at_fork(after_in_child=_LEDGER.renew_lock)  # another thread may hold it at that moment
 
 
 def count(name: _Name, amount: int = 1) -> None:
     """Add to one of the counters."""
-    with _TOTALS.lock:
-        _TOTALS.by_name[name] += amount
+    with _LEDGER.lock:
+        _LEDGER.by_name[name] += amount
 
 
 def counters() -> Counters:
@@ -72,5 +72,5 @@ def counters() -> Counters:
     >>> (hs.counters() - before).chunks_decoded
     2
     """
-    with _TOTALS.lock:
-        return Counters(**_TOTALS.by_name)
+    with _LEDGER.lock:
+        return Counters(**_LEDGER.by_name)

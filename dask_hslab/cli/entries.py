@@ -54,11 +54,13 @@ class _Step(NamedTuple):
     axis_names: Mapping[str, tuple[str, ...]]
 
 
-class Listing:
+class Entries:
     """The object at a location and those below it, down to `depth` levels, in the order of their paths."""
 
     def __init__(self, location: Location, depth: int | None, with_attributes: bool) -> None:
-        self._tree, self._depth, self._with_attributes = location.tree, depth, with_attributes
+        self._tree = location.tree
+        self._depth = depth
+        self._with_attributes = with_attributes
         self._top = "/" + "/".join(part for part in location.name.split("/") if part not in ("", "."))
         self._first = location.describe()
         self._entered: dict[Hashable, str] = {}

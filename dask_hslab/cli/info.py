@@ -18,7 +18,7 @@ from ..locating import locate
 from ..manifest.dataset import StoredDataset
 from ..manifest.tree import Location
 from ..manifest.types import is_null, text_of
-from .entries import Entry, Listing
+from .entries import Entries, Entry
 
 _HEADER = ("name", "shape", "type", "chunks", "filters", "reader")
 _WIDEST_TYPE = 40
@@ -44,7 +44,7 @@ def describe_files(
         return
     for location in locations:
         with location.tree.file.opening():
-            listing = Listing(location, depth, with_attributes)
+            listing = Entries(location, depth, with_attributes)
             if len(locations) > 1:
                 yield [f"{location.tree.file.path}:"]
             yield from _table(listing)
@@ -72,7 +72,7 @@ def _json(locations: list[Location], depth: int | None, with_attributes: bool) -
     for location in locations:
         file = location.tree.file
         with file.opening():
-            for batch in filter(None, _batches(Listing(location, depth, with_attributes))):
+            for batch in filter(None, _batches(Entries(location, depth, with_attributes))):
                 objects = [_json_object(file.path, entry, with_attributes) for entry in batch]
                 _, *lines, last, _ = json.dumps(objects, indent=2).splitlines()
                 if unfinished != "[":
@@ -91,7 +91,7 @@ def _json_object(file: str, entry: Entry, with_attributes: bool) -> dict[str, An
     return shown
 
 
-def _table(listing: Listing) -> Iterator[list[str]]:
+def _table(listing: Entries) -> Iterator[list[str]]:
     """A column is as wide as its widest cell so far."""
     widths = [len(label) for label in _HEADER]
     header = [_HEADER]
