@@ -63,11 +63,13 @@ def to_hdf(
         NumPy array, a `Slab` or a DataArray with its attributes, a DataFrame, which becomes records,
         or a sparse matrix, which becomes a group as in AnnData.
     mode
-        `"a"` adds to the file or creates it, `"w"` replaces it, and `"w-"` refuses a file that exists.
+        `"a"` adds to the file or creates it, and a name that is taken is an error. `"w"` replaces the file,
+        and `"w-"` refuses one that exists.
     overwrite
         Replace a dataset whose name is taken. The rest of the file stays.
     attrs
-        Attributes for each dataset.
+        Attributes for each dataset, in addition to those of a `Slab` or a DataArray. `None` as a value
+        leaves one out.
     group_attrs
         Attributes for groups, by their paths. A group that does not exist is created.
     append_axis
@@ -78,13 +80,19 @@ def to_hdf(
         `False` returns a lazy object, and writes when that is computed.
     progress
         `True` for a bar on stderr, or a callable that is given the bytes done and their total.
-        By default there is a bar if stderr is a terminal.
+        By default there is a bar if stderr is a terminal, and with `False` there is none.
     hints, storage_options
         As in `open_array`.
-    options
-        Those of h5py's `create_dataset`. `compression` may also be `"zstd"`, `"bzip2"`, `"bitshuffle"` or
-        `"none"`, and a level may follow, as in `"zstd:9"`. A `Slab` keeps its chunks and filters, and a dask
-        array's blocks become its chunks if you chose them.
+    **options
+        Those of h5py's `create_dataset`; any other keyword is a `TypeError`. `compression` may also be
+        `"zstd"`, `"bzip2"` or `"bitshuffle"` (with LZ4), which need the extra `codecs`, or `"none"`. A level
+        may follow, as in `"zstd:9"`. A `Slab` keeps its chunks and filters, and a dask array's blocks become
+        its chunks if you chose them.
+
+    Returns
+    -------
+    dask.delayed.Delayed or None
+        With `compute=False`, the write that is yet to be computed.
 
     Examples
     --------
@@ -103,7 +111,7 @@ def to_hdf(
         raise ValueError(f"{subject}: shards cannot be appended to")
     if append_axis is not None and overwrite:
         raise ValueError(f"{subject}: overwrite=True drops the old rows and append_axis keeps them; give one")
-    request = _Request(
+    request = _SaveRequest(
         options=checked_options(subject, options, inspect.signature(to_hdf).parameters),
         attrs=_as_of_now(subject, "attrs", attrs or {}),
         group_attrs=_attributes_of_groups(subject, group_attrs or {}),
@@ -132,7 +140,7 @@ def to_hdf(
 
 
 @dataclass(frozen=True)
-class _Request:
+class _SaveRequest:
     """What one call asks for all of its arrays."""
 
     options: Mapping[str, Any]
@@ -175,8 +183,9 @@ def _attributes_of_groups(subject: str, group_attrs: Any) -> dict[str, dict[str,
 def _named_arrays(path: str, name: Any, array: Any) -> dict[str, Any]:
     if isinstance(name, Mapping) == (array is not None):
         raise TypeError(f"cannot write {path!r}: give a name and an array, or one mapping of names to arrays")
+    pairs = name.items() if isinstance(name, Mapping) else [(name, array)]
     arrays: dict[str, Any] = {}
-    for key, value in name.items() if isinstance(name, Mapping) else [(name, array)]:
+    for key, value in pairs:
         dataset = _absolute(f"cannot write {path!r}", key)
         if dataset in arrays:
             raise ValueError(f"{where(path, key)}: the name is given twice")
@@ -199,11 +208,14 @@ def _take_as_masked(inputs: dict[str, Input | SparseInput], subject: str) -> boo
     return False
 
 
-def _additions(output: Output, inputs: Mapping[str, Input | SparseInput], request: _Request) -> _Additions:
+def _additions(
+    output: Output, inputs: Mapping[str, Input | SparseInput], request: _SaveRequest
+) -> _Additions:
     additions = _Additions()
     is_all_dense = all(isinstance(given, Input) for given in inputs.values())
     is_simply_new = request.append_axis is None and not request.overwrite and is_all_dense
-    with nullcontext() if is_simply_new or not output.adds() else output.dry_run() as old:
+    needs_old_file = not is_simply_new and output.adds()
+    with output.dry_run() if needs_old_file else nullcontext() as old:
         for path, given in inputs.items():
             if isinstance(given, SparseInput):
                 _add_sparse(additions, old, path, given, request)
@@ -214,7 +226,9 @@ def _additions(output: Output, inputs: Mapping[str, Input | SparseInput], reques
     return additions
 
 
-def _add_dense(additions: _Additions, old: Writer | None, path: str, given: Input, request: _Request) -> None:
+def _add_dense(
+    additions: _Additions, old: Writer | None, path: str, given: Input, request: _SaveRequest
+) -> None:
     """`old` shows the file as it is. It is None where that is of no account."""
     axis = request.append_axis
     if old and axis is not None and (dataset := old.describe(path)):
@@ -234,7 +248,7 @@ def _add_dense(additions: _Additions, old: Writer | None, path: str, given: Inpu
 
 
 def _add_sparse(
-    additions: _Additions, old: Writer | None, path: str, given: SparseInput, request: _Request
+    additions: _Additions, old: Writer | None, path: str, given: SparseInput, request: _SaveRequest
 ) -> None:
     if path == "/":
         raise ValueError(f"{given.subject}: this is the root group, and no name for a matrix")

@@ -69,8 +69,10 @@ class Input:
         holds_sequences = isinstance(h5py.check_vlen_dtype(dtype), np.dtype)
         if not (holds_sequences and isinstance(array, np.ndarray) and array.dtype.kind in "biufc"):
             return self
+        if array.ndim < 2 and array.size:
+            return self
         if array.ndim < 2:
-            return self if array.size else replace(self, array=np.empty(0, dtype))
+            return replace(self, array=np.empty(0, dtype))
         rows = [array[index] for index in np.ndindex(array.shape[:-1])]
         return replace(self, array=_sequences(self.subject, rows).reshape(array.shape[:-1]), masked=None)
 
@@ -87,18 +89,22 @@ class Input:
             usual = np.array(np.ma.default_fill_value(self.masked))
             if self.dtype == dtype and self.masked.fill_value not in (usual, usual.astype(dtype)):
                 return self.masked.fill_value
-        if dtype.kind in "iu":
-            return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
-        return np.finfo(dtype).min if dtype.kind in "fc" else "N/A"[: dtype.itemsize]
+        if dtype.kind == "i":
+            return np.iinfo(dtype).min
+        if dtype.kind == "u":
+            return np.iinfo(dtype).max
+        if dtype.kind in "fc":
+            return np.finfo(dtype).min
+        return "N/A"[: dtype.itemsize]
 
     def for_packing(self, packing: Packing) -> da.Array | NDArray[Any] | View:
         """The chunks of a view may bypass the packing, so it stays one only if that has nothing to do."""
         array = self.array
-        if isinstance(array, View) and not (
-            packing.keeps(array.dtype) and self.masked is None and array.shape
-        ):
-            return to_dask(array, "auto")
-        return array
+        if not isinstance(array, View):
+            return array
+        if packing.keeps(array.dtype) and self.masked is None and array.shape:
+            return array
+        return to_dask(array, "auto")
 
 
 def as_input(subject: str, given: Any, look_ahead: bool) -> Input:
@@ -106,7 +112,9 @@ def as_input(subject: str, given: Any, look_ahead: bool) -> Input:
     if isinstance(given, Slab):
         return _of_slab(subject, given)
     if is_data_frame(given):
-        return of_frame(subject, given.compute() if is_dask_collection(given) else given)
+        if is_dask_collection(given):
+            given = given.compute()
+        return of_frame(subject, given)
     labelled = hasattr(given, "dims") and hasattr(given, "data") and hasattr(given, "attrs")  # of xarray
     array = _as_array(subject, given.data if labelled else given)
     like = meta_from_array(array) if isinstance(array, da.Array) else array
@@ -119,12 +127,17 @@ def as_input(subject: str, given: Any, look_ahead: bool) -> Input:
         return found
     if np.isnan(array.shape).any():
         raise ValueError(f"{subject}: the sizes of the blocks are unknown; call compute_chunk_sizes() first")
-    if look_ahead and found.masked is None and array.dtype.kind in "iufc":
-        kinds = [
-            (layer.collection_annotations or {}).get("chunk_type") for layer in array.dask.layers.values()
-        ]
-        found = found.as_masked() if any("MaskedArray" in str(kind) for kind in kinds) else found
+    if look_ahead and found.masked is None and array.dtype.kind in "iufc" and _comes_from_masked(array):
+        found = found.as_masked()
     return replace(found, chunks=_chunks_for(array))
+
+
+def _comes_from_masked(array: da.Array) -> bool:
+    for layer in array.dask.layers.values():
+        annotations = layer.collection_annotations or {}
+        if "MaskedArray" in str(annotations.get("chunk_type")):
+            return True
+    return False
 
 
 def of_frame(subject: str, frame: Any, old: OldRecords | None = None) -> Input:
@@ -143,10 +156,12 @@ def _chunks_for(array: da.Array) -> tuple[int, ...] | bool | None:
         origins = [(view, blocks) for view, blocks in origins if blocks == array.chunks]
     if not origins:
         return tuple(sizes[0] or max(sizes) for sizes in array.chunks)
-    alike = [
-        view for view, _ in origins if (len(view.shape), view.shape[1:]) == (array.ndim, array.shape[1:])
-    ]
-    return max(filter(None, map(_storage_chunks, alike)), default=True)
+    candidates = []
+    for view, _ in origins:
+        has_same_rows = len(view.shape) == array.ndim and view.shape[1:] == array.shape[1:]
+        if has_same_rows and (chunks := _storage_chunks(view)):
+            candidates.append(chunks)
+    return max(candidates, default=True)
 
 
 def _storage_chunks(view: View) -> tuple[int, ...] | None:
@@ -160,7 +175,8 @@ def _storage_chunks(view: View) -> tuple[int, ...] | None:
 
 def _of_slab(subject: str, slab: Slab) -> Input:
     view = slab._view
-    conversion, stored, leaves = view.conversion, view.source.dtype, view.source.leaves
+    conversion = view.conversion
+    leaves = view.source.leaves
     attributes = _attributes_that_hold(subject, slab)
     stored_by = attributes
     if conversion.mask:
@@ -168,10 +184,6 @@ def _of_slab(subject: str, slab: Slab) -> Input:
     masked = None
     if conversion.mask is True:
         masked = conversion.masked_array(np.empty(0, view.dtype), None)
-    fills = {leaf.fill for leaf in leaves}
-    unwritten = None
-    if len(fills) == 1 and (fill := fills.pop()) and stored.kind in "iuf" and conversion.keeps(stored):
-        unwritten = np.frombuffer(fill, leaves[0].stored_dtype)[0] or None
     return Input(
         subject,
         view,
@@ -181,8 +193,21 @@ def _of_slab(subject: str, slab: Slab) -> Input:
         masked=masked,
         chunks=_storage_chunks(view),
         filters=leaves[0].filters if leaves else (),
-        unwritten=unwritten,
+        unwritten=_unwritten_value(view),
     )
+
+
+def _unwritten_value(view: View) -> Any:
+    """Return the number that a view shows where no file was written, if there is one and it is not zero."""
+    leaves = view.source.leaves
+    fills = {leaf.fill for leaf in leaves}
+    if len(fills) != 1:
+        return None
+    (fill,) = fills
+    stored = view.source.dtype
+    if not (fill and stored.kind in "iuf" and view.conversion.keeps(stored)):
+        return None
+    return np.frombuffer(fill, leaves[0].stored_dtype)[0] or None
 
 
 def _attributes_that_hold(subject: str, slab: Slab) -> dict[str, Any]:
@@ -229,7 +254,9 @@ def _missing_when_unpacked(subject: str, view: View, attributes: Mapping[str, An
         restated["_FillValue"] = unpacked(*encoding.placeholders)[0]
     if len(encoding.placeholders) > 1:
         restated["missing_value"] = unpacked(*encoding.placeholders[1:])
-    names = ("valid_max", "valid_min") if (encoding.factor or 1) < 0 else ("valid_min", "valid_max")
+    names = ["valid_min", "valid_max"]
+    if (encoding.factor or 1) < 0:
+        names.reverse()
     for name, bound in zip(names, (encoding.minimum, encoding.maximum), strict=True):
         if bound is not None:
             restated[name] = unpacked(bound)[0]
@@ -238,9 +265,10 @@ def _missing_when_unpacked(subject: str, view: View, attributes: Mapping[str, An
 
 def _refers_to_objects(value: Any) -> bool:
     dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
-    return bool(
-        dtype.hasobject and not is_text(dtype) and not isinstance(next(np.ravel(value).flat, ""), str)
-    )
+    if not dtype.hasobject or is_text(dtype):
+        return False
+    first = next(np.ravel(value).flat, "")
+    return not isinstance(first, str)
 
 
 def _as_array(subject: str, given: Any) -> Any:
@@ -248,17 +276,16 @@ def _as_array(subject: str, given: Any) -> Any:
     if isinstance(given, Slab):
         return given.to_dask()
     if isinstance(given, da.Array):
-        is_sparse = hasattr(meta_from_array(given), "tocsr")
-        return given.map_blocks(_dense, meta=np.empty((0,) * given.ndim, given.dtype)) if is_sparse else given
+        if hasattr(meta_from_array(given), "tocsr"):
+            return given.map_blocks(_dense, meta=np.empty((0,) * given.ndim, given.dtype))
+        return given
     if hasattr(given, "tocsr"):  # it is no matrix, or it is part of something else
         return _dense(given)
     if is_dask_collection(given):
         return _as_array(subject, given.compute())
     if hasattr(given, "columns"):
         return _records(subject, columns_by_name(subject, given), len(given))
-    if isinstance(given, list | tuple) and not all(
-        issubclass(kind, _SCALARS) for kind in set(map(type, given))
-    ):
+    if isinstance(given, list | tuple) and not _are_scalars(given):
         return _of_parts(subject, given)
     dtype = getattr(getattr(given, "dtype", None), "numpy_dtype", None)
     if dtype is not None and dtype.kind in "biuf" and given.isna().any():  # pandas' nullable types
@@ -270,11 +297,17 @@ def _as_array(subject: str, given: Any) -> Any:
     return array if np.ma.isMaskedArray(array) else np.asarray(array)
 
 
+def _are_scalars(items: Sequence[Any]) -> bool:
+    kinds = set(map(type, items))
+    return all(issubclass(kind, _SCALARS) for kind in kinds)
+
+
 def _dense(block: Any) -> NDArray[Any]:
     return np.asarray(block.todense() if hasattr(block, "tocsr") else block)
 
 
 def _of_parts(subject: str, given: Sequence[Any]) -> Any:
+    """Stack a list of arrays, of other lists, or of numbers among which some are `np.ma.masked`."""
     parts = [_as_array(subject, part) for part in given if part is not np.ma.masked]
     if len(parts) < len(given):
         whole = iter(parts)
@@ -284,7 +317,9 @@ def _of_parts(subject: str, given: Sequence[Any]) -> Any:
         return _sequences(subject, parts)
     if any(isinstance(part, da.Array) for part in parts):
         return da.stack(parts)
-    return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(parts)
+    if any(np.ma.isMaskedArray(part) for part in parts):
+        return np.ma.stack(parts)
+    return np.asarray(parts)
 
 
 def _sequences(subject: str, given: Sequence[Any]) -> NDArray[Any]:

@@ -66,7 +66,7 @@ def save(
         plan, shards = _as_of_now(plan), [_as_of_now(shard) for shard in shards]
     last_key = None if compute else f"hslab-write-{uuid.uuid4().hex}"
     store = SpillStore(plan.output.target, last_key)
-    main, *others = (_File(store, file.output, file.layout) for file in (plan, *shards))
+    main, *others = (_FileInProgress(store, file.output, file.layout) for file in (plan, *shards))
     if progress is None:
         progress = sys.stderr.isatty()
     if compute and not shards and _saved_without_tasks(main, plan.contents, progress):
@@ -104,7 +104,7 @@ def save(
     return None
 
 
-def _saved_without_tasks(file: _File, contents: Sequence[Content], progress: bool | Report) -> bool:
+def _saved_without_tasks(file: _FileInProgress, contents: Sequence[Content], progress: bool | Report) -> bool:
     """Write a few small arrays in this thread. A scheduler and a spool would add much to so small a job."""
     with naming(file.output.target):
         pieces = pieces_if_few(contents, file.output.settings)
@@ -134,7 +134,7 @@ def _tasks(plan: FilePlan, store: SpillStore) -> Tasks:
     return encoding_tasks(plan.contents, store, plan.output.settings)
 
 
-def _shard_tasks(file: _File, tasks: Tasks) -> Tasks:
+def _shard_tasks(file: _FileInProgress, tasks: Tasks) -> Tasks:
     key, refs = f"hslab-shard-{uuid.uuid4().hex}", list(tasks.weights)
     graph = _with_task(tasks.graph, key, (file.build_if_shared, refs), refs)
     return Tasks(graph, {key: sum(tasks.weights.values())})
@@ -146,7 +146,7 @@ def _with_task(graph: HighLevelGraph, key: str, task: Any, inputs: Sequence[Any]
 
 
 @dataclass(frozen=True, eq=False)
-class _File:
+class _FileInProgress:
     """What the tasks need of a plan."""
 
     store: SpillStore
@@ -206,7 +206,9 @@ class _File:
             writer.put_all(pieces)
 
 
-def _finish(main: _File, shards: list[_File], refs: list[BlockRef], built: list[Any]) -> None:
+def _finish(
+    main: _FileInProgress, shards: list[_FileInProgress], refs: list[BlockRef], built: list[Any]
+) -> None:
     if not shards:
         main.publish(refs)
         return

@@ -43,8 +43,12 @@ class SparseInput:
 
 def is_sparse_matrix(given: Any) -> bool:
     """Tell by the method that both SciPy and the package sparse have, since neither need be installed."""
-    like = meta_from_array(given) if isinstance(given, da.Array) else given
-    return hasattr(like, "tocsr") and given.ndim == 2
+    return hasattr(_like_a_block(given), "tocsr") and given.ndim == 2
+
+
+def _like_a_block(given: Any) -> Any:
+    """Return an array of the kind that a dask array's blocks are. Any other array stands for itself."""
+    return meta_from_array(given) if isinstance(given, da.Array) else given
 
 
 def is_stored_sparse(file: h5py.File, path: str) -> bool:
@@ -57,8 +61,9 @@ def sparse_input(subject: str, matrix: Any) -> SparseInput:
     """A dask array is computed once to count its values, since the datasets need their lengths."""
     if np.isnan(matrix.shape).any():
         raise ValueError(f"{subject}: the sizes of the blocks are unknown; call compute_chunk_sizes() first")
-    like = meta_from_array(matrix) if isinstance(matrix, da.Array) else matrix
-    layout = "csc" if getattr(like, "format", None) == "csc" else "csr"
+    layout = "csr"
+    if getattr(_like_a_block(matrix), "format", None) == "csc":
+        layout = "csc"
     if isinstance(matrix, da.Array):
         arrays = _lazy_members(matrix, layout)
     else:
@@ -67,7 +72,7 @@ def sparse_input(subject: str, matrix: Any) -> SparseInput:
         arrays = {
             "data": _values(whole),
             "indices": _indices(index_type, whole),
-            "indptr": _pointers(index_type, 0, True, whole),
+            "indptr": _pointers(index_type, start=0, is_first=True, stripe=whole),
         }
     members = {}
     for name, array in arrays.items():
@@ -87,12 +92,16 @@ def _index_type(shape: tuple[int, ...], count: int) -> np.dtype[Any]:
 
 
 def _lazy_members(matrix: Any, layout: str) -> dict[str, Any]:
-    major = int(layout == "csc")
+    """Return the three datasets as dask arrays, which have a block for each stripe that is not empty."""
+    major = int(layout == "csc")  # the axis along which the stripes follow each other
     name = f"hslab-stripe-{uuid.uuid4().hex}"
     stripes: dict[Any, Any] = {}
     for number in range(matrix.numblocks[major]):
-        places = [(number, other) for other in range(matrix.numblocks[1 - major])]
-        keys = [(matrix.name, *(place[::-1] if major else place)) for place in places]
+        across = range(matrix.numblocks[1 - major])
+        if layout == "csc":
+            keys = [(matrix.name, row, number) for row in across]
+        else:
+            keys = [(matrix.name, number, column) for column in across]
         stripes[name, number] = (partial(_stripe, layout), keys)
     graph = HighLevelGraph.from_collections(name, stripes, [matrix])
 
@@ -106,13 +115,14 @@ def _lazy_members(matrix: Any, layout: str) -> dict[str, Any]:
         for place, number in enumerate(filled):
             tasks[own, place] = (functions[number], (name, number))
         layers = HighLevelGraph({**graph.layers, own: tasks}, {**graph.dependencies, own: {name}})
-        return da.Array(layers, own, (tuple(lengths[number] for number in filled),), meta=np.empty(0, dtype))
+        blocks = tuple(lengths[number] for number in filled)
+        return da.Array(layers, own, (blocks,), meta=np.empty(0, dtype))
 
     count = len(stripes)
     counts = vector([_count] * count, [1] * count, np.dtype(np.int64)).compute().tolist()
     index_type = _index_type(matrix.shape, sum(counts))
     starts = itertools.accumulate(counts[:-1], initial=0)
-    pointers = [partial(_pointers, index_type, start, not number) for number, start in enumerate(starts)]
+    pointers = [partial(_pointers, index_type, start, number == 0) for number, start in enumerate(starts)]
     first, *others = matrix.chunks[major]
     return {
         "data": vector([_values] * count, counts, matrix.dtype),
@@ -128,8 +138,14 @@ def _stripe(layout: str, blocks: list[Any]) -> Any:
     kind, join = scipy.sparse.csr_array, scipy.sparse.hstack
     if layout == "csc":
         kind, join = scipy.sparse.csc_array, scipy.sparse.vstack
-    parts = [kind(getattr(block, f"to{layout}")() if hasattr(block, "tocsr") else block) for block in blocks]
-    return parts[0] if len(parts) == 1 else join(parts, format=layout)
+    parts = []
+    for block in blocks:
+        if hasattr(block, "tocsr"):
+            block = block.tocsc() if layout == "csc" else block.tocsr()
+        parts.append(kind(block))
+    if len(parts) == 1:
+        return parts[0]
+    return join(parts, format=layout)
 
 
 def _count(stripe: Any) -> NDArray[np.int64]:
