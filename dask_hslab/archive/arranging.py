@@ -34,7 +34,7 @@ class Extent(NamedTuple):
     labels: Mapping[str, NDArray[Any]]  # of dimensions, and scalar coordinates; equal ones are one object
 
 
-class Placement(NamedTuple):
+class JoinedDimension(NamedTuple):
     """A joined dimension. `starts` has the files that lie along it, which are all if it is `new`."""
 
     size: int
@@ -42,7 +42,7 @@ class Placement(NamedTuple):
     new: bool
 
 
-Layout: TypeAlias = dict[str, Placement]
+Layout: TypeAlias = dict[str, JoinedDimension]
 
 
 def box_of(number: int, file: Extent, layout: Layout, names: Iterable[str]) -> Box:
@@ -89,7 +89,8 @@ class Arranger:
             self._place_as_listed()
             return self._layout
         names = self._chosen()
-        for name in [name for name in names if name in self._labelled] or names[:1]:
+        labelled = [name for name in names if name in self._labelled]
+        for name in labelled or names[:1]:
             self._place(name)
         self._follow([name for name in names if name not in self._layout])
         return self._layout
@@ -107,11 +108,16 @@ class Arranger:
     def _called(self, given: str) -> list[str]:
         """Return the dimensions of that name in all groups, or else a new one."""
         given = given.lstrip("/")
-        return [name for name in self._dimensions if given in (name, posixpath.basename(name))] or [given]
+        found = [name for name in self._dimensions if given in (name, posixpath.basename(name))]
+        return found or [given]
 
     def _differs(self, name: str) -> bool:
         """Tell whether the labels of a dimension differ for some variable, or differ and are unlimited."""
-        files = {n: file for n, file in enumerate(self.files) if name in file.labels and name in file.sizes}
+        files = {
+            number: file
+            for number, file in enumerate(self.files)
+            if name in file.labels and name in file.sizes
+        }
         if len({id(file.labels[name]) for file in files.values()}) < 2:
             return False
         firsts: dict[str, NDArray[Any]] = {}
@@ -180,7 +186,8 @@ class Arranger:
 
     def _place(self, name: str) -> None:
         """Place the files by their labels, or else in the order given."""
-        files, new = self.files, name not in self._dimensions
+        files = self.files
+        new = name not in self._dimensions
         if name not in self._labelled:
             numbers = [number for number, file in enumerate(files) if new or name in file.sizes]
             self._place_in_rows(name, {number: self._row(number) for number in numbers})
@@ -192,7 +199,7 @@ class Arranger:
                     f"{file.path!r}: it lacks the coordinate {name!r} of {files[min(labels)].path!r}"
                 )
         size, starts = line_up(name, labels, [file.path for file in files], partial(self._ways_out, name))
-        self._layout[name] = Placement(size, starts, new)
+        self._layout[name] = JoinedDimension(size, starts, new)
 
     def _place_in_rows(self, name: str, rows: Mapping[int, Hashable]) -> None:
         """Let the files of each row follow each other. All rows must come out equally long."""
@@ -207,13 +214,14 @@ class Arranger:
                 f"{self.files[0].path!r} and the other files: their variables add up to the lengths "
                 f"{lengths} along {name!r}, and no coordinate says which steps belong together"
             )
-        self._layout[name] = Placement(lengths[0], starts, name not in self._dimensions)
+        self._layout[name] = JoinedDimension(lengths[0], starts, name not in self._dimensions)
 
     def _follow(self, names: Sequence[str]) -> None:
         """Place the files along dimensions without labels in the order that other dimensions give them."""
         order = in_order(len(self.files), self._layout) if names else []
         for name in names:
-            self._place_in_rows(name, {n: self._families[n] for n in order if name in self.files[n].sizes})
+            numbers = [number for number in order if name in self.files[number].sizes]
+            self._place_in_rows(name, {number: self._families[number] for number in numbers})
 
     def _follow_in_other_groups(self) -> None:
         """A group with no variable on a joined dimension goes along its own unlimited one."""
@@ -256,10 +264,12 @@ class Arranger:
         if len(names) > len(set(names)):
             raise ValueError(f"concat_dim names a dimension twice: {names}")
         for depth, given in enumerate(dimensions):
-            for name in self._called(given) if given else ():
+            if not given:
+                continue
+            for name in self._called(given):
                 self._layout[name] = self._by_position(name, depth)
 
-    def _by_position(self, name: str, depth: int) -> Placement:
+    def _by_position(self, name: str, depth: int) -> JoinedDimension:
         new = name not in self._dimensions
         along = {number: file for number, file in enumerate(self.files) if new or name in file.sizes}
         firsts: dict[int, Extent] = {}
@@ -270,15 +280,18 @@ class Arranger:
                     f"{file.path!r}: the dimension {name!r} has the length {file.sizes[name]}, and "
                     f"{first.sizes[name]} in {first.path!r}, which is in the same place of its list"
                 )
-        size, starts = 0, {}
+        size = 0
+        starts_of_places = {}
         for place in sorted(firsts):
-            starts[place] = size
+            starts_of_places[place] = size
             size += firsts[place].sizes.get(name, 1)
-        return Placement(size, {number: starts[file.position[depth]] for number, file in along.items()}, new)
+        starts = {number: starts_of_places[file.position[depth]] for number, file in along.items()}
+        return JoinedDimension(size, starts, new)
 
     def _check_overlaps(self) -> None:
         """Files with the same variables must not repeat each other."""
-        files, kinds = self.files, defaultdict(list)
+        files = self.files
+        kinds = defaultdict(list)
         for number, file in enumerate(files):
             names = tuple([name for name, along in self._layout.items() if number in along.starts])
             kinds[frozenset(file.fields), names].append(number)
@@ -289,9 +302,8 @@ class Arranger:
                     "coordinate differs",
                     WayOut("name the dimension to join along, or a new one", {"concat_dim": ...}),
                 )
-            pair = find_overlap(
-                {number: box_of(number, files[number], self._layout, names) for number in numbers}
-            )
+            boxes = {number: box_of(number, files[number], self._layout, names) for number in numbers}
+            pair = find_overlap(boxes)
             if pair:
                 raise overlap_error(files[pair[0]].path, files[pair[1]].path, names)
 

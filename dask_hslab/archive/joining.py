@@ -16,7 +16,7 @@ from ..cf.units import TIME_STEPS
 from ..hints import Settings
 from ..manifest.derived import Values
 from ..manifest.model import Variable
-from .arranging import BOTH_LABELS, Arranger, Extent, Placement, box_of, in_order
+from .arranging import BOTH_LABELS, Arranger, Extent, JoinedDimension, box_of, in_order
 from .assembling import Assembler
 from .forms import Form, common_encoding, masked_form
 from .inputs import InputFile
@@ -27,7 +27,7 @@ from .repeats import Comparison
 from .spec import ConcatSpec
 from .tiles import FileTiles, Tiling, samples_of
 from .tree import Archive, Recipe
-from .variables import Gatherer, VariableParts
+from .variables import VariableGatherer, VariableParts
 
 
 def join_files(files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> Archive:
@@ -39,21 +39,29 @@ def before_aligning(
     files: Sequence[InputFile], spec: ConcatSpec, settings: Settings
 ) -> tuple[list[str], list[int]]:
     """Return the dimensions that put the files in their places, which are not aligned; and that order."""
-    gatherer = Gatherer(files, spec, settings)
-    layout = _arranger(files, gatherer, gatherer.variables(range(len(files))), spec).place_by_labels()
+    gatherer = VariableGatherer(files, spec, settings)
+    variables = gatherer.variables(range(len(files)))
+    layout = _arranger(files, gatherer, variables, spec).place_by_labels()
     return list(layout), in_order(len(files), layout)
 
 
 def _arranger(
-    files: Sequence[InputFile], gatherer: Gatherer, variables: Mapping[str, VariableParts], spec: ConcatSpec
+    files: Sequence[InputFile],
+    gatherer: VariableGatherer,
+    variables: Mapping[str, VariableParts],
+    spec: ConcatSpec,
 ) -> Arranger:
-    labels, precisions, others = {}, {}, set()
+    """Return what places the files, having told it of each file's labels and fields."""
+    labels = {}
+    precisions = {}
+    not_fields = set()
     for path, variable in variables.items():
         if variable.has_labels or variable.is_coordinate or variable.bounded:
-            others.add(path)
+            not_fields.add(path)
         name = variable.dimensions[0] if variable.is_axis else path
         if variable.has_labels and name not in labels:
-            labels[name], precisions[name] = variable.labels(), variable.precision
+            labels[name] = variable.labels()
+            precisions[name] = variable.precision
     extents = []
     for number, (file, listing) in enumerate(zip(files, gatherer.listings, strict=True)):
         extent = Extent(
@@ -61,7 +69,7 @@ def _arranger(
             position=file.position,
             sizes={name: dimension.size for name, dimension in listing.dimensions.items()},
             unlimited={name for name, dimension in listing.dimensions.items() if dimension.unlimited},
-            fields={path: axes for path, axes in listing.axes.items() if path not in others},
+            fields={path: axes for path, axes in listing.axes.items() if path not in not_fields},
             labels={name: arrays[number] for name, arrays in labels.items() if number in arrays},
         )
         extents.append(extent)
@@ -69,12 +77,15 @@ def _arranger(
 
 
 class _Join:
+    """One join. Making it places the files, and `archive` then joins their variables."""
+
     def __init__(self, files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> None:
         self._files, self._spec, self._settings = files, spec, settings
-        self._gatherer = Gatherer(files, spec, settings)
+        self._gatherer = VariableGatherer(files, spec, settings)
         self._variables = self._gatherer.variables(range(len(files)))
         arranger = _arranger(files, self._gatherer, self._variables, spec)
-        self._extents, self._layout = arranger.files, arranger.arrange()
+        self._extents = arranger.files
+        self._layout = arranger.arrange()
         self._order = in_order(len(files), self._layout)
         if self._order != sorted(self._order):  # units and attributes are the first file's in this order
             self._variables = self._gatherer.variables(self._order)
@@ -149,12 +160,14 @@ class _Join:
 
     def _check_choices(self) -> None:
         for option, choice in ("data_vars", self._spec.data_vars), ("coords", self._spec.coords):
-            for name in sorted(choice) if isinstance(choice, frozenset) else ():
+            if not isinstance(choice, frozenset):
+                continue
+            for name in sorted(choice):
                 variable = self._variables.get(name)
                 if variable is None or variable.is_coordinate != (option == "coords"):
                     raise ValueError(f"{self._shown}: {name!r} is not among the {option} of the files")
 
-    def _gains(self, variable: VariableParts, name: str, along: Placement) -> bool:
+    def _gains(self, variable: VariableParts, name: str, along: JoinedDimension) -> bool:
         """Tell whether a variable gets a joined dimension that it lacks."""
         if name in variable.dimensions or not variable.parts.keys() <= along.starts.keys():
             return False
@@ -185,7 +198,10 @@ class _Join:
         """Most variables are in the same files, and on the same joined dimensions."""
         key = tuple(variable.parts), tuple(names)
         if key not in self._known_places:
-            boxes = {n: box_of(n, self._extents[n], self._layout, names) for n in variable.parts}
+            boxes = {
+                number: box_of(number, self._extents[number], self._layout, names)
+                for number in variable.parts
+            }
             places = Places(boxes, [self._sizes[name] for name in names])
             if self._spec.join != "outer":
                 check_cover(places.shown, self._paths, names)
@@ -197,12 +213,12 @@ class _Join:
         axes = [(name, self._sizes.get(name, 0)) for name in (*added, *variable.dimensions)]
         if self._has_strings(variable):
             listings = self._gatherer.listings
-            lasts = {
-                (listings[n].axes[variable.path][-1], part.source.shape[-1])
-                for n, part in variable.parts.items()
-            }
-            name = variable.dimensions[-1] if len(lasts) == 1 else f"{variable.path}_characters"
-            axes[-1] = name, max(size for _, size in lasts)
+            last_axes = set()
+            for number, part in variable.parts.items():
+                dimensions = listings[number].axes[variable.path]
+                last_axes.add((dimensions[-1], part.source.shape[-1]))
+            name = variable.dimensions[-1] if len(last_axes) == 1 else f"{variable.path}_characters"
+            axes[-1] = name, max(size for _, size in last_axes)
         return axes
 
     def _joined(self, variable: VariableParts) -> tuple[Variable, Recipe] | None:
@@ -235,7 +251,14 @@ class _Join:
         own = self._gatherer.listings[variable.owner].variables[variable.path].attrs
         attrs = with_all_coordinates([own, *(kind.attrs for kind in variable.kinds.values())])
         recipe = Recipe(
-            variable.owner, attrs, form, masked, content, variable.parts, added, variable.is_coordinate
+            owner=variable.owner,
+            attrs=attrs,
+            form=form,
+            masked_form=masked,
+            content=content,
+            parts=variable.parts,
+            added=added,
+            is_coordinate=variable.is_coordinate,
         )
         result = Variable(
             dims=tuple(self._groups.dimension(name, size) for name, size in axes),
@@ -248,7 +271,9 @@ class _Join:
         return result, recipe
 
     def _comparison(self, variable: VariableParts, is_on_all: bool) -> Comparison | None:
-        if (self._spec.join if variable.is_axis else self._spec.compat) == "override":
+        """Return how the parts that lie in one place are compared, or None if the first is trusted."""
+        rule = self._spec.join if variable.is_axis else self._spec.compat
+        if rule == "override":
             return None
         option = "coords" if variable.is_coordinate else "data_vars"
         return Comparison(variable.path, self._spec.compat, "" if is_on_all else option)
@@ -265,8 +290,10 @@ class _Join:
         count = len(places.shown) if all(shape) else 0
         corners = np.zeros((count, len(shape)), np.int64)
         lengths = corners + np.array(shape, np.int64)
-        corners[:, axes], lengths[:, axes] = places.starts[:count], places.lengths[:count]
-        tiling = Tiling(np.array(list(places.shown)[:count], np.int64), corners, lengths, tuple(range(added)))
+        corners[:, axes] = places.starts[:count]
+        lengths[:, axes] = places.lengths[:count]
+        files = np.array(list(places.shown)[:count], np.int64)
+        tiling = Tiling(files, corners, lengths, new_axes=tuple(range(added)))
         name = "" if self._files[variable.owner].is_altered else self._token + variable.path
         repeats = places.repeats if comparison else {}
         return FileTiles(shape, tiling, variable.parts, samples_of(variable.parts), name, repeats, comparison)

@@ -10,7 +10,7 @@ from ..cf.attributes import as_arrays, linked_variables
 from ..manifest.model import Dimension, Group, GroupMember, Variable
 
 
-class Listing:
+class GroupListing:
     """What a group and those below it hold, by paths from that group."""
 
     def __init__(self, top: Group) -> None:
@@ -48,7 +48,7 @@ class Listing:
 class ResultGroups:
     """The groups of the joined files. `listings` are in the order of the join."""
 
-    def __init__(self, listings: Sequence[Listing], sizes: Mapping[str, int]) -> None:
+    def __init__(self, listings: Sequence[GroupListing], sizes: Mapping[str, int]) -> None:
         self._listings, self._sizes = listings, sizes
         self._unlimited = set()
         self._originals: dict[str, Dimension] = {}

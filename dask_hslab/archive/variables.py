@@ -24,7 +24,7 @@ from ..storage.threads import fan_out
 from .forms import STORAGE, Form, choose_form
 from .inputs import SHORT_TIMES, InputFile, ValueReader, find, holds_labels, resolve, with_clock_of
 from .labels import Interned, precision_of, same_labels, same_values
-from .listing import Listing
+from .listing import GroupListing
 from .parts import DECIDING, attribute_key, check_grid_mapping, check_meanings, check_types, kinds_among
 from .spec import ConcatSpec
 
@@ -57,11 +57,11 @@ class VariableParts:
     def form(self, has_gaps: bool) -> Form:
         if not has_gaps:
             return self._whole_form
-        return choose_form(list(self.parts.values()), list(self.kinds.values()), self.clock, True)
+        return choose_form(list(self.parts.values()), list(self.kinds.values()), self.clock, has_gaps=True)
 
     @cached_property
     def _whole_form(self) -> Form:
-        return choose_form(list(self.parts.values()), list(self.kinds.values()), self.clock, False)
+        return choose_form(list(self.parts.values()), list(self.kinds.values()), self.clock, has_gaps=False)
 
     @cached_property
     def precision(self) -> float:
@@ -81,10 +81,11 @@ class VariableParts:
         """Files that store the variable alike are converted in one go, whatever their origins of time."""
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for place, (number, part) in enumerate(self.parts.items()):
-            steps = self.clocks and (self.clocks[place].step, self.clocks[place].calendar)
-            alike[
-                part.source.dtype, part.is_netcdf, attribute_key(part.attrs, STORAGE), steps or None
-            ].append(number)
+            steps = None
+            if self.clocks:
+                steps = self.clocks[place].step, self.clocks[place].calendar
+            key = part.source.dtype, part.is_netcdf, attribute_key(part.attrs, STORAGE), steps
+            alike[key].append(number)
         converted: dict[int, NDArray[Any]] = {}
         for numbers in alike.values():
             parts = [self.parts[number] for number in numbers]
@@ -101,14 +102,16 @@ class VariableParts:
             unpacking = Form("unpack", form.dtype)
             form = unpacking._replace(dtype=unpacking.conversion(self.first).dtype)
         values = self.values(form)
-        interned, labels = Interned(), {}
-        for array in {id(array): array for array in values.values()}.values():
+        distinct = {id(array): array for array in values.values()}
+        interned = Interned()
+        labels = {}
+        for identity, array in distinct.items():
             if form.clock and form.dtype.kind == "i" and NOT_A_TIME in array.ravel().tolist():
-                labels[id(array)] = np.full(array.shape, np.nan)
+                labels[identity] = np.full(array.shape, np.nan)
             elif form.dtype == "S1" and array.ndim > self.is_axis:
-                labels[id(array)] = interned(_as_strings(array))
+                labels[identity] = interned(_as_strings(array))
             else:
-                labels[id(array)] = interned(array)
+                labels[identity] = interned(array)
         return {number: labels[id(array)] for number, array in values.items()}
 
     def differs(self, groups: Iterable[Sequence[int]], settings: Settings) -> bool:
@@ -122,7 +125,9 @@ class VariableParts:
             else:
                 source = form.source(self.parts[number])
                 values = read(source, everything(source.shape), settings)
-            return _as_strings(values) if values.dtype == "S1" and values.ndim else values
+            if values.dtype == "S1" and values.ndim:
+                return _as_strings(values)
+            return values
 
         for first, *others in groups:
             if others:
@@ -142,7 +147,9 @@ def _clocks(parts: Iterable[Variable]) -> list[Clock]:
     """Return the clock of each part, or none unless all have one."""
     clocks = []
     for part in parts:
-        clock = clock_of(part.attrs) if part.source.dtype.kind in "iuf" else None
+        if part.source.dtype.kind not in "iuf":
+            return []
+        clock = clock_of(part.attrs)
         if clock is None:
             return []
         clocks.append(clock)
@@ -152,19 +159,21 @@ def _clocks(parts: Iterable[Variable]) -> list[Clock]:
 def _one_clock(clocks: Sequence[Clock]) -> Clock | None:
     if not clocks:
         return None
-    return clocks[0] if _are_alike(clocks) else common_clock(clocks)
+    if _are_alike(clocks):
+        return clocks[0]
+    return common_clock(clocks)
 
 
 def _are_alike(clocks: Sequence[Clock]) -> bool:
     return all(clocks[0].is_like(clock) for clock in set(clocks))
 
 
-class Gatherer:
+class VariableGatherer:
     """Finds the variables of all files, and reads those that the join keeps in memory."""
 
     def __init__(self, files: Sequence[InputFile], spec: ConcatSpec, settings: Settings) -> None:
         self._files, self._spec, self._settings = files, spec, settings
-        self.listings = [Listing(file.group) for file in files]
+        self.listings = [GroupListing(file.group) for file in files]
         self._values = [dict(file.values) for file in files]
         self._reader = ValueReader()
 
@@ -190,19 +199,26 @@ class Gatherer:
     def _find_coordinates(self, variables: Mapping[str, VariableParts]) -> None:
         """A variable that any file calls a coordinate is one."""
         paths = {path for file in self._files for path in file.coordinates}
-        links = self._spec.coordinate_links
-        for variable in variables.values() if links else ():
-            for kind in variable.kinds.values():
-                paths.update(resolve(kind.attrs, variable.path, variables, *links))
-        for listing in self.listings:
-            for path, group in listing.groups.items():
-                if links and "coordinates" in group.attrs:
-                    paths.update(resolve(group.attrs, posixpath.join(path, ""), variables, "coordinates"))
+        if self._spec.coordinate_links:
+            paths |= self._named_as_coordinates(variables)
         for path, variable in variables.items():
             name = posixpath.basename(path)
             is_named = path in paths or path in self._spec.dimensions
             variable.has_labels = holds_labels(name, variable.first, [name] if is_named else [])
             variable.is_coordinate = path in paths or variable.is_axis
+
+    def _named_as_coordinates(self, variables: Mapping[str, VariableParts]) -> set[str]:
+        """Return the paths that the attributes of variables and of groups name as coordinates."""
+        links = self._spec.coordinate_links
+        paths: set[str] = set()
+        for variable in variables.values():
+            for kind in variable.kinds.values():
+                paths.update(resolve(kind.attrs, variable.path, variables, *links))
+        for listing in self.listings:
+            for path, group in listing.groups.items():
+                if "coordinates" in group.attrs:
+                    paths.update(resolve(group.attrs, posixpath.join(path, ""), variables, "coordinates"))
+        return paths
 
     def _check(self, variables: Mapping[str, VariableParts]) -> None:
         mappings = {
@@ -274,7 +290,9 @@ def _give_bounds_their_clocks(found: Mapping[str, dict[int, Variable]]) -> dict[
             if key not in known:
                 known[key] = [name for name in resolve(part.attrs, path, found, *CELL_BOUNDS) if name != path]
                 coordinates.update(dict.fromkeys(known[key], path))
-            for bounds in known[key] if clock_of(part.attrs) else ():
+            if not clock_of(part.attrs):
+                continue
+            for bounds in known[key]:
                 if number in found[bounds]:
                     found[bounds][number] = with_clock_of(part, found[bounds][number])
     return coordinates

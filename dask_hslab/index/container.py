@@ -8,6 +8,7 @@ import struct
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -44,7 +45,7 @@ def variable_member(number: int) -> str:
     return f"variables/{number}.json"
 
 
-class _Ranges(io.RawIOBase):
+class _RangeStream(io.RawIOBase):
     def __init__(self, file: File, name: str, settings: Settings) -> None:
         self._file, self._name, self._settings, self._position = file, name, settings, 0
 
@@ -90,22 +91,27 @@ class IndexFile:
                     f"{where(self.file.path, name)}: the index has the format version {version}, and this "
                     f"release of dask-hslab reads up to {VERSION}; upgrade it"
                 )
-            return msgspec.convert(content if version == VERSION else upgraded(content), Description)
+            if version != VERSION:
+                content = upgraded(content)
+            return msgspec.convert(content, Description)
 
         description: Description = self._member(DESCRIPTION, name, parse)
         return description
 
     def parts(self, variable: int, name: str) -> Parts:
-        parts: Parts = self._member(
-            variable_member(variable), name, lambda each: msgspec.convert(each, Parts)
-        )
+        parse = partial(msgspec.convert, type=Parts)
+        parts: Parts = self._member(variable_member(variable), name, parse)
         return parts
 
     def _member(self, member: str, name: str, parse: Callable[[Any], Any]) -> Any:
         """Return a JSON member, checked against its CRC. msgspec's own parser refuses surrogates."""
         key = "index member", self.file.token, member
-        if (content := CACHE.get(key)) is None:
-            with self.checking(name), zipfile.ZipFile(_Ranges(self.file, name, self.settings)) as archive:
+        content = CACHE.get(key)
+        if content is None:
+            with (
+                self.checking(name),
+                zipfile.ZipFile(_RangeStream(self.file, name, self.settings)) as archive,
+            ):
                 info = archive.getinfo(member)
                 if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise ValueError(f"{member} is not deflated")
@@ -118,20 +124,30 @@ class IndexFile:
 
     def table(self, start: int, size: int, name: str) -> bytes:
         """Return a range of the member that holds the chunk tables."""
-        key: tuple[Any, ...] = "index tables", self.file.token
-        if (span := CACHE.get(key)) is None:
-            with zipfile.ZipFile(stream := _Ranges(self.file, name, self.settings)) as archive:
-                member = archive.getinfo(TABLES)
-                stream.seek(member.header_offset)
-                _, *lengths = _HEADER.unpack(stream.read(_HEADER.size))
-            span = member.header_offset + _HEADER.size + sum(lengths), member.file_size
-            CACHE.put(key, span, 0, self.settings.index_cache_size)
-        if start + size > span[1]:
+        offset, total = self._span_of_tables(name)
+        if start + size > total:
             raise ValueError("a chunk table lies outside the index")
         # The tables of neighbouring files lie together, and one read serves many of them.
-        first = start - start % _TABLE_PAGE
-        key = "index tables", self.file.token, first, max(start + size, first + _TABLE_PAGE)
-        if (page := CACHE.get(key)) is None:
-            page = self.file.read_range(span[0] + first, span[0] + key[3], name, self.settings)
+        page_start = start - start % _TABLE_PAGE
+        page_stop = max(start + size, page_start + _TABLE_PAGE)
+        key = "index tables", self.file.token, page_start, page_stop
+        page = CACHE.get(key)
+        if page is None:
+            page = self.file.read_range(offset + page_start, offset + page_stop, name, self.settings)
             CACHE.put(key, page, len(page), self.settings.index_cache_size)
-        return bytes(page[start - first : start - first + size])
+        within = start - page_start
+        return bytes(page[within : within + size])
+
+    def _span_of_tables(self, name: str) -> tuple[int, int]:
+        """Return where the chunk tables start in the file, and their size."""
+        key = "index tables", self.file.token
+        span: tuple[int, int] | None = CACHE.get(key)
+        if span is None:
+            stream = _RangeStream(self.file, name, self.settings)
+            with zipfile.ZipFile(stream) as archive:
+                member = archive.getinfo(TABLES)
+                stream.seek(member.header_offset)
+                _, name_length, extra_length = _HEADER.unpack(stream.read(_HEADER.size))
+            span = member.header_offset + _HEADER.size + name_length + extra_length, member.file_size
+            CACHE.put(key, span, 0, self.settings.index_cache_size)
+        return span

@@ -28,7 +28,7 @@ from ..manifest.tree import ChunkLocator
 from ..manifest.types import enum_members, is_text, variable_item
 from ..selection.patterns import Indices
 from ..storage.file import File
-from .records import Array, Attributes, FormRecord, Storage, TilingRecord
+from .records import Array, Attributes, FormRecord, StorageRecord, TilingRecord
 
 MALFORMED = (
     *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError),
@@ -91,19 +91,24 @@ def read_attributes(record: Attributes) -> dict[str, Any]:
 
 
 def form_record(form: Form) -> FormRecord:
-    change, dtype, fill, clock, void = form
-    gap = None if fill is None else array_record(fill)
-    units, calendar = (clock.units, clock.calendar) if clock else (None, None)
-    return FormRecord(change, type_record(dtype), gap, units, calendar, void)
+    clock = form.clock
+    return FormRecord(
+        change=form.change,
+        type=type_record(form.dtype),
+        gap=None if form.fill is None else array_record(form.fill),
+        units=clock.units if clock else None,
+        calendar=clock.calendar if clock else None,
+        void=form.void,
+    )
 
 
 def read_form(record: FormRecord) -> Form:
-    dtype, fill = read_type(record.type), read_array(record.gap) if record.gap else None
+    dtype = read_type(record.type)
+    fill = read_array(record.gap) if record.gap else None
     clock = clock_of({"units": record.units, "calendar": record.calendar, "dtype": "timedelta64"})
     kinds = {"store": dtype.kind, "unpack": "biufc", "mask": "f", "recount": "iuf" if clock else ""}
-    if dtype.kind not in kinds[record.change] or (
-        fill is not None and (fill.shape, fill.dtype) != ((), dtype)
-    ):
+    fill_fits = fill is None or (fill.shape == () and fill.dtype == dtype)
+    if dtype.kind not in kinds[record.change] or not fill_fits:
         raise ValueError(f"the change {record.change!r} does not fit {dtype}")
     return Form(record.change, dtype, fill, clock, record.void)
 
@@ -123,33 +128,41 @@ def _is_direct(stored: StoredDataset) -> bool:
     return plain and stored.layout in ("chunked", "contiguous") and stored.rank == len(stored.shape)
 
 
-def storage_record(stored: StoredDataset) -> Storage:
+def storage_record(stored: StoredDataset) -> StorageRecord:
     """Describe what is the same in files that store a variable alike."""
     if not _is_direct(stored):
-        return Storage(stored.name, type_record(stored.dtype), "other")
-    layout, filters = "chunked" if stored.chunks else "contiguous", stored.filters
-    fields: Any = (
-        layout,
-        stored.chunks,
-        tuple(map(tuple, filters)),
-        stored.fill,
-        stored.heap and tuple(stored.heap),
+        return StorageRecord(stored.name, type_record(stored.dtype), "other")
+    # The records take plain tuples, and not named ones.
+    filters: Any = tuple(map(tuple, stored.filters))
+    heap: Any = stored.heap and tuple(stored.heap)
+    return StorageRecord(
+        name=stored.name,
+        type=type_record(stored.stored_dtype),
+        layout="chunked" if stored.chunks else "contiguous",
+        chunks=stored.chunks,
+        filters=filters,
+        fill=stored.fill,
+        heap=heap,
     )
-    return Storage(stored.name, type_record(stored.stored_dtype), *fields)
 
 
 def read_storage(
-    record: Storage, shape: tuple[int, ...], locator: ChunkLocator, file: File, settings: Settings
+    record: StorageRecord, shape: tuple[int, ...], locator: ChunkLocator, file: File, settings: Settings
 ) -> StoredDataset:
     """Return a dataset of `shape` without an address."""
-    dtype, heap = read_type(record.type), Heap(*record.heap) if record.heap else None
-    chunks = (record.chunks or ()) if record.layout == "chunked" else None
-    if chunks is not None and not (
-        len(chunks) == len(shape) > 0 and 0 < math.prod(chunks) * dtype.itemsize <= settings.max_chunk_size
-    ):
-        raise ValueError(f"the chunk shape {chunks} is impossible, or over the hint max_chunk_size")
-    sound = is_text(dtype) if heap else record.layout == "other" or not dtype.hasobject
-    if not sound or (record.fill is not None and (dtype.hasobject or len(record.fill) != dtype.itemsize)):
+    dtype = read_type(record.type)
+    heap = Heap(*record.heap) if record.heap else None
+    chunks = None
+    filters: tuple[Filter, ...] = ()
+    if record.layout == "chunked":
+        chunks = record.chunks or ()
+        filters = tuple(map(Filter._make, record.filters))
+        has_each_axis = len(chunks) == len(shape) > 0
+        if not (has_each_axis and 0 < math.prod(chunks) * dtype.itemsize <= settings.max_chunk_size):
+            raise ValueError(f"the chunk shape {chunks} is impossible, or over the hint max_chunk_size")
+    type_fits = is_text(dtype) if heap else (record.layout == "other" or not dtype.hasobject)
+    fill_fits = record.fill is None or (not dtype.hasobject and len(record.fill) == dtype.itemsize)
+    if not (type_fits and fill_fits):
         raise ValueError(f"the storage of {record.name!r} does not fit its type")
     return StoredDataset(
         tree=locator,
@@ -161,7 +174,7 @@ def read_storage(
         stored_itemsize=heap.descriptor_size if heap else dtype.itemsize,
         layout="described in its own file" if record.layout == "other" else record.layout,
         chunks=chunks,
-        filters=tuple(map(Filter._make, record.filters if chunks else ())),
+        filters=filters,
         fill=record.fill,
         address=None,
         type_fallback_reason="its elements are of variable length" if dtype.hasobject else None,
@@ -179,11 +192,13 @@ def packed_table(rows: Indices) -> bytes:
 
 
 def read_table(packed: bytes, count: int, width: int, most: int) -> Indices:
+    """Undo `packed_table`, for `count` rows of `width` numbers. No more than `most` rows are inflated."""
     inflater = zlib.decompressobj()
     steps = inflater.decompress(packed, 8 * width * min(count, most, 2**50) + 1)
     if not inflater.eof or len(steps) != 8 * width * count:
         raise ValueError("a table has the wrong size")
-    rows = np.ascontiguousarray(np.frombuffer(steps, "<i8").reshape(width, count).cumsum(axis=1).T, np.int64)
+    columns = np.frombuffer(steps, "<i8").reshape(width, count).cumsum(axis=1)
+    rows = np.ascontiguousarray(columns.T, np.int64)
     if rows.min(initial=0) < 0:
         raise ValueError("a table has a negative number")
     return rows
@@ -197,12 +212,14 @@ def read_chunk_table(packed: bytes, count: int, grid: tuple[int, ...]) -> ChunkI
 
 
 def tiling_record(tiling: Tiling) -> TilingRecord:
-    return TilingRecord(len(tiling.new_axes), len(tiling.files), packed_table(np.column_stack(tiling[:3])))
+    rows = np.column_stack([tiling.files, tiling.corners, tiling.lengths])
+    return TilingRecord(stacked=len(tiling.new_axes), count=len(tiling.files), table=packed_table(rows))
 
 
 def read_tiling(record: TilingRecord, shape: tuple[int, ...], files: int) -> Tiling:
     rows = read_table(record.table, record.count, 1 + 2 * len(shape), files)
-    numbers, (corners, lengths) = rows[:, 0], np.hsplit(rows[:, 1:], 2)
+    numbers = rows[:, 0]
+    corners, lengths = np.hsplit(rows[:, 1:], 2)
     inside = (numbers < files).all() and (lengths > 0).all() and (corners <= np.array(shape) - lengths).all()
     if not inside or record.stacked > len(shape) or (lengths[:, : record.stacked] != 1).any():
         raise ValueError("a tile lies outside its variable")

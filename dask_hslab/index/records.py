@@ -36,7 +36,7 @@ class FileRecord(Record, frozen=True):
     metadata_crc: int | None = None
 
 
-class Storage(Record, frozen=True):
+class StorageRecord(Record, frozen=True):
     name: str
     type: Any
     layout: Literal["chunked", "contiguous", "other"]
@@ -70,13 +70,13 @@ class VariableRecord(Record, frozen=True):
     owner: Count
     form: FormRecord
     masking: FormRecord
-    storages: list[Storage]
+    storages: list[StorageRecord]
     tiling: Count | None = None
     values: Array | None = None
     dates: Array | None = None
 
 
-class Options(Record, frozen=True):
+class OptionsRecord(Record, frozen=True):
     group: str
     dropped: list[str]
     dimensions: tuple[str | None, ...]
@@ -88,7 +88,7 @@ class Options(Record, frozen=True):
 
 class Description(Record, frozen=True):
     version: int
-    options: Options
+    options: OptionsRecord
     joined: tuple[str, ...]
     unlimited: list[str]
     attributes: Attributes
@@ -99,7 +99,7 @@ class Description(Record, frozen=True):
     projections: bool = False
 
 
-class Meaning(Record, frozen=True):
+class MeaningRecord(Record, frozen=True):
     attributes: Attributes
     netcdf: bool
     dimensions: tuple[str, ...] = ()
@@ -120,7 +120,7 @@ class PartRecord(Record, frozen=True):
 
 
 class Parts(Record, frozen=True):
-    storages: list[Storage]
-    meanings: list[Meaning]
+    storages: list[StorageRecord]
+    meanings: list[MeaningRecord]
     parts: list[PartRecord | None]
     held: list[Array] = []

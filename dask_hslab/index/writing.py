@@ -21,11 +21,11 @@ from .records import (
     Array,
     Description,
     FileRecord,
-    Meaning,
-    Options,
+    MeaningRecord,
+    OptionsRecord,
     PartRecord,
     Parts,
-    Storage,
+    StorageRecord,
     TilingRecord,
     VariableRecord,
 )
@@ -68,7 +68,7 @@ def write_index(path: str, archive: Archive, files: Sequence[ScannedFile], recor
         except (TypeError, msgspec.ValidationError) as error:
             raise RefusedError(f"{name!r} in {archive.shown}: {error}; name it in drop_variables") from None
     spec = archive.spec
-    options = Options(
+    options = OptionsRecord(
         group=spec.group,
         dropped=sorted(spec.dropped),
         dimensions=spec.dimensions,
@@ -109,7 +109,7 @@ def _variable_record(
         rank = len(shape) - len(recipe.added)
         samples = tuple(leaf for sample in content.samples.sources for leaf in sample.leaves)
         where = {"tiling": tilings.number(fields.tiling_record(content.tiling))}
-    storages = _Distinct[Storage]()
+    storages = _Distinct[StorageRecord]()
     for sample in samples:
         if len(sample.shape) == rank:
             storages.number(fields.storage_record(sample))
@@ -133,8 +133,8 @@ class _PartsWriter:
     def __init__(self, name: str, recipe: Recipe, tables: bytearray) -> None:
         self._name, self._recipe, self._tables = name, recipe, tables
         self._storages, self._meanings, self._held = (
-            _Distinct[Storage](),
-            _Distinct[Meaning](),
+            _Distinct[StorageRecord](),
+            _Distinct[MeaningRecord](),
             _Distinct[Array](),
         )
 
@@ -152,7 +152,9 @@ class _PartsWriter:
             storage = self._storages.number_for(origin, lambda: fields.storage_record(stored))
             more |= {"address": stored.address, "stride": stored.record_stride}
         else:
-            storage = self._storages.number(Storage(f"/{name}", fields.type_record(source.dtype), "other"))
+            storage = self._storages.number(
+                StorageRecord(f"/{name}", fields.type_record(source.dtype), "other")
+            )
         if stored and stored is not source:
             more |= {"padded": source.shape, "padding": fields.array_record(source.fill)}  # type: ignore[arg-type]
         if name in file.tables:
@@ -169,10 +171,10 @@ class _PartsWriter:
             storage, meaning, (stored or source).shape, digest=file.digests.get(name, ""), **more
         )
 
-    def _meaning(self, part: Variable) -> Meaning:
+    def _meaning(self, part: Variable) -> MeaningRecord:
         attrs: Mapping[str, Any] = part.attrs
         may_be_mapping = not part.dims or is_grid_mapping(attrs)
         deciding = {name: attrs[name] for name in sorted(attrs) if may_be_mapping or name in DECIDING}
-        return Meaning(
+        return MeaningRecord(
             fields.attributes_record(deciding), part.is_netcdf, part.dim_names, self._recipe.is_coordinate
         )

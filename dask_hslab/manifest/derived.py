@@ -57,7 +57,10 @@ class Elementwise(Derived):
     """A source whose elements come one for one from those of another, in the type `dtype`."""
 
     def __init__(self, source: Source, dtype: np.dtype[Any]) -> None:
-        self.source, self.shape, self.dtype, self.inputs = source, source.shape, dtype, (source,)
+        self.source = source
+        self.shape = source.shape
+        self.dtype = dtype
+        self.inputs = (source,)
 
     @property
     def leaves(self) -> tuple[StoredDataset, ...]:
@@ -80,7 +83,10 @@ class Values(Derived):
     def __init__(
         self, array: NDArray[Any], origins: Sequence[StoredDataset] = (), dates: NDArray[Any] | None = None
     ) -> None:
-        self.array, self.shape, self.dtype, self.dates = array, array.shape, array.dtype, dates
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.dates = dates
         self.origins = tuple(origins)
 
     @property
@@ -96,4 +102,7 @@ class Values(Derived):
         return Grid(1)
 
     def read(self, patterns: Sequence[Pattern], settings: Settings) -> NDArray[Any]:
-        return self.array[np.ix_(*(each.listed() for each in patterns))] if patterns else self.array.copy()
+        if not patterns:
+            return self.array.copy()
+        indices = [pattern.listed() for pattern in patterns]
+        return self.array[np.ix_(*indices)]

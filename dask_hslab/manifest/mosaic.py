@@ -100,8 +100,12 @@ class Mosaic:
         fill_missing: bool = False,
         outline: Outline | None = None,
     ) -> None:
-        self.shape, self.dtype, self.fill = shape, fill.dtype, fill
-        self.virtual, self.fill_missing, self.outline = virtual, fill_missing, outline
+        self.shape = shape
+        self.dtype = fill.dtype
+        self.fill = fill
+        self.virtual = virtual
+        self.fill_missing = fill_missing
+        self.outline = outline
         self.tiles = [tile for tile in tiles if all(pattern.length for pattern in tile.target)]
         self._grids: dict[int, Grid] = {}
 
@@ -131,7 +135,8 @@ class Mosaic:
         if self.outline:
             found = {id(leaf): leaf for sample in self.outline.samples for leaf in sample.leaves}
             return tuple(leaf.as_type(self.dtype) for leaf in found.values())
-        leaves, seen = list[StoredDataset](), set()
+        leaves: list[StoredDataset] = []
+        seen = set()
         pending: list[Source | Missing | Reshaped] = [self]
         while pending:
             source = pending.pop()
@@ -165,7 +170,8 @@ class Mosaic:
     def _finder(self) -> TileFinder:
         if outline := self.outline:
             return TileFinder(outline.corners, outline.corners + outline.lengths - 1, {}, disjoint=True)
-        targets, ndim = [tile.target for tile in self.tiles], len(self.shape)
+        targets = [tile.target for tile in self.tiles]
+        ndim = len(self.shape)
         ends = [[(pattern.first, pattern.last) for pattern in target] for target in targets]
         boxes = np.array(ends, np.int64).reshape(len(targets), ndim, 2)
         periods = {
@@ -173,8 +179,10 @@ class Mosaic:
             for axis in range(ndim)
             if not all(target[axis].contiguous for target in targets)
         }
-        reshaped = any(isinstance(tile.source, Reshaped) for tile in self.tiles)
-        return TileFinder(boxes[:, :, 0], boxes[:, :, 1], periods, False if reshaped else None)
+        firsts, lasts = boxes[:, :, 0], boxes[:, :, 1]
+        if any(isinstance(tile.source, Reshaped) for tile in self.tiles):
+            return TileFinder(firsts, lasts, periods, disjoint=False)
+        return TileFinder(firsts, lasts, periods, disjoint=None)
 
     @property
     def disjoint(self) -> bool:
@@ -193,7 +201,8 @@ class Mosaic:
     def tile_read(self, number: int, patterns: Sequence[Pattern]) -> TileRead | None:
         """Return a tile's share of the elements at `patterns`, if it has one. This may look at its file."""
         tile = self.tile(number)
-        positions, selection = [], list(tile.selection)
+        positions = []
+        selection = list(tile.selection)
         for wanted, held, axis in zip(patterns, tile.target, tile.axes, strict=True):
             among_wanted, among_held = overlap(wanted, held)
             if among_wanted.length == 0:
@@ -225,9 +234,10 @@ class Mosaic:
         return self._grids[axis]
 
     def _find_grid(self, axis: int) -> Grid:
-        outline, size = self.outline, self.shape[axis]
+        outline = self.outline
+        size = self.shape[axis]
         if not outline:
-            return _grid(self.tiles, axis, size) if self.tiles else Grid(1)
+            return _grid(self.tiles, axis, size)
         if not len(outline.corners):
             return Grid(1)
         own = self._axes[axis]
@@ -251,12 +261,21 @@ def _regular_grid(starts: Indices, lengths: Indices, steps: Indices, size: int) 
         starts, lengths, steps = np.array(sorted(spans), np.int64).T
     seams = np.unique(np.concatenate([[0, size], starts, starts + lengths]))
     steps = steps * (1 + size // steps // MOST_CHUNKS)
-    counts = -(-lengths // steps)
+    counts = -(-lengths // steps)  # of the chunks in each tile
+    # For each chunk: its tile, its number within that, and its span.
     tiles = np.repeat(np.arange(len(counts)), counts)
-    within = np.arange(counts.sum()) - (counts.cumsum() - counts)[tiles]
+    chunks_before = counts.cumsum() - counts
+    within = np.arange(counts.sum()) - chunks_before[tiles]
     firsts = starts[tiles] + within * steps[tiles]
-    borders = _free_borders(firsts, np.minimum(firsts + steps[tiles], (starts + lengths)[tiles]), size)
-    return Grid(borders, np.intersect1d(borders, seams) if len(seams) > 2 else None)
+    stops = np.minimum(firsts + steps[tiles], (starts + lengths)[tiles])
+    return _grid_with_seams(_free_borders(firsts, stops, size), seams)
+
+
+def _grid_with_seams(borders: Indices, seams: Indices | list[int]) -> Grid:
+    """`seams` are where tiles begin or end. The two ends of the axis are always among them."""
+    if len(seams) <= 2:
+        return Grid(borders, None)
+    return Grid(borders, np.intersect1d(borders, seams))
 
 
 class _AlikeTiles(NamedTuple):
@@ -268,6 +287,9 @@ class _AlikeTiles(NamedTuple):
 
 
 def _grid(tiles: Sequence[Tile], axis: int, size: int) -> Grid:
+    """Return the grid of any tiles, from where each shows the chunks of its source."""
+    if not tiles:
+        return Grid(1)
     seams = {0, size}
     spans = []  # where the first and the last element of each chunk are shown
     for taken, chunks, filled in _group_alike(tiles, axis):
@@ -279,7 +301,7 @@ def _grid(tiles: Sequence[Tile], axis: int, size: int) -> Grid:
                 seams.update((held.first, held.first + held.length))
     firsts, lasts = np.concatenate(spans, axis=1)
     borders = _free_borders(firsts, lasts + 1, size)
-    return Grid(borders, np.intersect1d(borders, list(seams)) if len(seams) > 2 else None)
+    return _grid_with_seams(borders, list(seams))
 
 
 def _group_alike(tiles: Sequence[Tile], axis: int) -> Iterable[_AlikeTiles]:
@@ -294,7 +316,8 @@ def _group_alike(tiles: Sequence[Tile], axis: int) -> Iterable[_AlikeTiles]:
             taken, chunks = held, max(1, held.length // _PARTS_WITHOUT_CHUNKS)
         else:
             taken, chunks = selection[partner], source.grid(partner).chunks
-        key = taken, chunks if isinstance(chunks, int) else (id(source), partner)
+        chunks_key = chunks if isinstance(chunks, int) else (id(source), partner)  # arrays have no hash
+        key = taken, chunks_key
         if key not in groups:
             groups[key] = _AlikeTiles(taken, chunks, set())
         groups[key].filled.add(held)
@@ -316,7 +339,8 @@ def _free_borders(starts: Indices, stops: Indices, size: int) -> Indices:
     """Return borders that cut none of the intervals, and that also divide the gaps between them."""
     longest = int((stops - starts).max())
     order = starts.argsort()
-    starts, reach = starts[order], np.maximum.accumulate(stops[order])
+    starts = starts[order]
+    reach = np.maximum.accumulate(stops[order])
     opens_run = np.append(True, starts[1:] >= reach[:-1])  # a run is of intervals that overlap
     closes_run = np.append(opens_run[1:], True)
     ends = np.concatenate([[0, size], starts[opens_run], reach[closes_run]])
@@ -344,8 +368,10 @@ class TileFinder:
         self._firsts, self._lasts = firsts[self._order], lasts[self._order]
         self._starts = self._firsts[:, self._axis].copy()
         self._reach = np.maximum.accumulate(self._lasts[:, self._axis])  # of all tiles up to each
-        self._periods = {axis: each[self._order] for axis, each in periods.items()}
-        self.disjoint = bool((self._starts[1:] > self._reach[:-1]).all()) if disjoint is None else disjoint
+        self._periods = {axis: of_tiles[self._order] for axis, of_tiles in periods.items()}
+        if disjoint is None:
+            disjoint = bool((self._starts[1:] > self._reach[:-1]).all())
+        self.disjoint = disjoint
 
     def near(self, patterns: Sequence[Pattern]) -> list[int]:
         """Return the numbers of the tiles that may hold any of the elements at `patterns`, in order."""
@@ -415,5 +441,12 @@ def concatenated(sources: Sequence[Source], axis: int, stack: bool = False) -> M
     """Join sources of one type along `axis`, which with `stack` is a new one."""
     shape, filled, corners, lengths = side_by_side([source.shape for source in sources], axis, stack)
     kept = [sources[number] for number in filled.tolist()]
-    outline = Outline(corners, lengths, (axis,) if stack else (), kept.__getitem__, sources, filled.tolist)
+    outline = Outline(
+        corners=corners,
+        lengths=lengths,
+        new_axes=(axis,) if stack else (),
+        source_of=kept.__getitem__,
+        samples=sources,
+        sample_of_each=filled.tolist,
+    )
     return Mosaic(shape, np.zeros((), sources[0].dtype), (), outline=outline)
