@@ -48,7 +48,7 @@ class _ScalarManifest(ChunkManifest):
         return {} if entry is None else {"0": {key: np.asarray(value).item() for key, value in entry.items()}}
 
 
-def manifest_array(variable: Variable) -> ManifestArray:
+def manifest_array(variable: Variable, fill_is_masked: bool) -> ManifestArray:
     stored = _stored(variable)
     shape = variable.source.shape
     dtype = _zarr_type(stored)
@@ -61,6 +61,8 @@ def manifest_array(variable: Variable) -> ManifestArray:
     has_gaps = len(chunks.rows) < math.prod(grid)
     unwritten = _unwritten(variable, stored, chunks)
     fill = choose_fill(variable, dtype.newbyteorder("="), unwritten, has_gaps)
+    if fill_is_masked:
+        fill.refuse_masking(variable.subject)
     attributes = as_json(variable.subject, _beside_fill_value(variable, fill.attribute))
     if fill.attribute is not None and dtype.kind in "iufc":
         attributes["_FillValue"] = FillValueCoder.encode(fill.attribute.item(), dtype)

@@ -13,13 +13,21 @@ from numpy.typing import NDArray
 
 from ..cf.attributes import as_h5py_shows
 from ..cf.encoding import default_fill, is_netcdf_fill, read_encoding
-from ..errors import warn
+from ..errors import RefusedError
 from ..manifest.model import Variable
 
 
 class Fill(NamedTuple):
     element: Any
     attribute: Any  # the `_FillValue` as an element, or None if no element equals it
+    risk: str = ""  # why masking the element could hide real values
+
+    def refuse_masking(self, subject: str) -> None:
+        if self.risk:
+            raise RefusedError(
+                f"{subject}: {self.risk}, and xarray masks Zarr's fill value in kerchunk's references; "
+                "for Icechunk, or for readers who pass mask_and_scale=False, use Parser(fill_is_masked=False)"
+            )
 
 
 def choose_fill(variable: Variable, dtype: np.dtype[Any], unwritten: NDArray[Any], has_gaps: bool) -> Fill:
@@ -41,14 +49,15 @@ def choose_fill(variable: Variable, dtype: np.dtype[Any], unwritten: NDArray[Any
     else:
         harmless = np.asarray(default_fill(dtype))[()]
     if not has_gaps:
+        # netCDF sets its default aside, and netCDF4 masks it. Images and detectors use every value.
+        is_narrow = variable.source.dtype.kind in "iu" and dtype.itemsize <= 2
+        if is_narrow and not (missing or variable.is_netcdf):
+            return Fill(harmless, attribute, f"it has no fill value, so any {dtype} may be real")
         return Fill(harmless, attribute)
 
     is_missing = np.array_equal(element, harmless, equal_nan=True)
     if not (is_missing or (not stated and (is_netcdf_fill(element) or np.isnan(element)))):
-        warn(
-            f"{variable.subject}: its unwritten chunks hold {element}, which is therefore Zarr's fill value. "
-            "xarray masks it in kerchunk's references, unless mask_and_scale=False, and not in Icechunk's"
-        )
+        return Fill(element, attribute, f"its unwritten chunks hold {element}, which may also be real")
     return Fill(element, attribute)
 
 

@@ -32,6 +32,9 @@ class Parser:
         The group to show, with those below it. By default, the root.
     drop_variables
         Names of variables or groups to leave out, wherever they are.
+    fill_is_masked
+        Whether readers take Zarr's fill value for missing, as xarray does in kerchunk's references. If so, a
+        variable is refused in which that could hide real values. Pass False for Icechunk.
 
     Examples
     --------
@@ -47,11 +50,18 @@ class Parser:
     3
     """
 
-    def __init__(self, group: str | None = None, drop_variables: Iterable[str] | None = None) -> None:
+    def __init__(
+        self,
+        group: str | None = None,
+        drop_variables: Iterable[str] | None = None,
+        *,
+        fill_is_masked: bool = True,
+    ) -> None:
         if isinstance(drop_variables, str):
             drop_variables = [drop_variables]
         self.group = group
         self.drop_variables = frozenset(drop_variables or ())
+        self.fill_is_masked = fill_is_masked
 
     def __call__(self, url: str, registry: ObjectStoreRegistry[Any]) -> ManifestStore:
         """Return the file at `url` as a Zarr store. All of its bytes are read through the `registry`."""
@@ -61,7 +71,7 @@ class Parser:
         group = self._without_dropped(open_tree(file, name, settings).netcdf_group(name, nested=True))
         check_readable(group, file.path)
         _fetch_chunk_indexes(group)
-        manifest = _manifest_group(group)
+        manifest = _manifest_group(group, self.fill_is_masked)
         file.confirm(name, settings)
         return ManifestStore(manifest, registry=registry)
 
@@ -80,18 +90,18 @@ def _fetch_chunk_indexes(top: Group) -> None:
     in_rounds(lambda: map_in_one_round(lambda stored: stored.tree.chunk_index(stored), chunked))
 
 
-def _manifest_group(group: Group) -> ManifestGroup:
+def _manifest_group(group: Group, fill_is_masked: bool) -> ManifestGroup:
     variables = with_distinct_names(group).variables
     return ManifestGroup(
-        arrays={name: _array(name, variable) for name, variable in variables.items()},
-        groups={name: _manifest_group(child) for name, child in group.groups.items()},
+        arrays={name: _array(name, variable, fill_is_masked) for name, variable in variables.items()},
+        groups={name: _manifest_group(child, fill_is_masked) for name, child in group.groups.items()},
         attributes=as_json(group.subject, group.attrs),
     )
 
 
-def _array(name: str, variable: Variable) -> ManifestArray:
+def _array(name: str, variable: Variable, fill_is_masked: bool) -> ManifestArray:
     try:
-        return manifest_array(variable)
+        return manifest_array(variable, fill_is_masked)
     except HslabError:
         raise
     except ValueError as error:

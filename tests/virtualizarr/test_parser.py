@@ -1,7 +1,6 @@
 """References through kerchunk's JSON and through Icechunk, against the netcdf4 engine and h5py."""
 
 import pickle
-import warnings
 
 import h5py
 import hdf5plugin
@@ -25,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "
 
 REGISTRY = ObjectStoreRegistry({"file://": LocalStore()})
 FORMATS = ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA"]
+UNMASKED = Parser(fill_is_masked=False)
 
 
 def through_kerchunk(references, folder, **options):
@@ -59,7 +59,7 @@ def published(request, tmp_path):
 
 
 def as_zarr(path, name="x"):
-    return zarr.open_array(Parser()(path.as_uri(), REGISTRY), path=name, mode="r")
+    return zarr.open_array(UNMASKED(path.as_uri(), REGISTRY), path=name, mode="r")
 
 
 def write_netcdf(path, file_format="NETCDF4", first_day=0, days=3):
@@ -130,7 +130,15 @@ def test_integers_stay_exact(tmp_path, through, options):
 def test_real_zeros_are_not_masked(write, published, dtype):
     values = np.array([0, 1, 0], dtype)
     path = write(values, chunks=(2,))
-    np.testing.assert_array_equal(published(path)["x"], values)
+    parser = UNMASKED if dtype in ("u1", ">i2") else Parser()
+    np.testing.assert_array_equal(published(path, parser)["x"], values)
+
+
+def test_a_saturated_pixel_is_not_taken_for_missing(write, published):
+    path = write(np.array([0, 255], "u1"))
+    with pytest.raises(ValueError, match=r"'/x'.*any uint8 may be real.*fill_is_masked=False"):
+        published(path)
+    assert published(path, UNMASKED, mask_and_scale=False)["x"].values.tolist() == [0, 255]
 
 
 def test_unwritten_parts_of_netcdf_variables(tmp_path, published):
@@ -152,8 +160,9 @@ def test_unwritten_chunks_that_are_not_missing(tmp_path, published, fill, attrs)
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", (6,), "i2", chunks=(2,), fillvalue=fill)[2:4] = [0, -1]
         file["x"].attrs.update(attrs)
-    with pytest.warns(UserWarning, match=f"'/x'.*hold {fill}.*mask_and_scale=False"):
-        read = published(path, mask_and_scale=False)
+    with pytest.raises(ValueError, match=f"'/x'.*hold {fill}.*mask_and_scale=False"):
+        published(path)
+    read = published(path, UNMASKED, mask_and_scale=False)
     np.testing.assert_array_equal(read["x"], hs.open_array(path, "x").read())
 
 
@@ -189,9 +198,7 @@ def test_any_layout_equals_h5py(tmp_path_factory, data, shape, libver):
         box = tuple(slice(data.draw(st.integers(0, size)), None) for size in shape)
         dataset[box] = np.arange(dataset[box].size).reshape(dataset[box].shape) % 100
         expected = dataset[...]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*unwritten chunks")
-        np.testing.assert_array_equal(as_zarr(path)[...], expected)
+    np.testing.assert_array_equal(as_zarr(path)[...], expected)
 
 
 def skipped_filter(file):
