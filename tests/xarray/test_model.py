@@ -234,6 +234,6 @@ def test_the_comparing_tool_tells_files_apart(model, capsys, monkeypatch):
     assert compare_xarray.main([model.parent]) == 0
     assert [int(line.split()[0]) for line in capsys.readouterr().out.splitlines()] == [2, 9, 3, 3, 0, 0]
     monkeypatch.setattr(attributes, "HIDDEN", attributes.HIDDEN | {"z"})
-    monkeypatch.setattr(attributes, "_KNOWN", attributes._Known())
+    monkeypatch.setattr(attributes, "_KNOWN", attributes._DecodedAttributes())
     with pytest.raises(AssertionError):
         compare_xarray.compare(model)

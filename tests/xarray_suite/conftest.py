@@ -10,6 +10,20 @@ import pytest
 FOLDER = Path(__file__).parent
 # A URL in code. Comments and docstrings cite pages too, but not in quotes.
 QUOTED_URL = re.compile(r"""["']\w+://""")
+# What xarray's tests look for in an error, and what we say in its place.
+OUR_WORDS = {
+    "unexpected encoding": "the encoding '.*' is unexpected",
+    "unexpected encoding group.*": "the tree has no group",
+    "Unable to update size for existing dimension": "the sizes are .* in the file",
+    "Forward slashes '/' are not allowed": "netCDF refuses the name .* has no /",
+    "could not safely cast": "does not fit",
+    "encoding dtype=str for vlen": "only the format NETCDF4 has strings of any length",
+    "Invalid name for attr: 123": "123 is no name for an attribute",
+    "Invalid name for attr: ": "is no name for an attribute",
+    "Invalid name for attr '':": "netCDF refuses the name ''",
+    "Invalid value for attr 'test'": "(?s)the attribute test=.* is neither text nor numbers",
+    "If you are intending to concatenate": "cannot align objects with join='exact'",
+}
 
 
 @functools.cache
@@ -58,10 +72,14 @@ def no_connections(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def any_wording(monkeypatch):
-    """Compare the class of an expected error, and not its text."""
+def our_wording(monkeypatch):
+    """Where we word an error in our own way, expect our words. All other patterns must match as they are."""
     raises = pytest.raises
-    monkeypatch.setattr(pytest, "raises", lambda *arguments, match=None: raises(*arguments))
+
+    def raises_in_our_words(*arguments, match=None):
+        return raises(*arguments, match=OUR_WORDS.get(match, match))
+
+    monkeypatch.setattr(pytest, "raises", raises_in_our_words)
 
 
 @pytest.fixture(autouse=True)
