@@ -20,7 +20,7 @@ PACKAGE = Path(dask_hslab.__file__).parent
 NAMES = (
     "h5o.phil",
     "._is_owned",
-    "__pyx_capi__",
+    "import _concatenate2",
     "._call_s3",
     ".state.nthreads",
     "get_writable_netcdf_store",

@@ -1,6 +1,14 @@
-"""Who holds h5py's lock."""
+"""h5py's lock, and who holds it."""
 
 import sys
+from typing import Any
+
+
+def hdf5_lock() -> Any:
+    """Return the reentrant lock that h5py takes around each call of libhdf5, and around a fork."""
+    from h5py import h5o  # slow to import
+
+    return h5o.phil
 
 
 def this_thread_holds_hdf5_lock() -> bool:

@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from h5py import h5o
-
+from ..._compat.locking import hdf5_lock
 from ...errors import HslabError
 from ...hints import Settings
 from ...storage.rounds import in_rounds
@@ -18,7 +17,7 @@ _T = TypeVar("_T")
 
 # h5py's own lock, which it also takes around a fork. Held from opening a file to closing it, it
 # keeps our handles out of forked children, and out of the way of the user's own h5py calls.
-HDF5_LOCK = h5o.phil
+HDF5_LOCK = hdf5_lock()
 
 
 def check_lock_comes_free(subject: str, settings: Settings) -> None:

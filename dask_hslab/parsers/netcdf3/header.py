@@ -51,14 +51,14 @@ class ClassicHeader(NamedTuple):
 
 def parse_header(head: Callable[[int], bytes], file_size: int, subject: str) -> ClassicHeader:
     """`head` returns so many of the file's first bytes. All the data of the result lies inside the file."""
-    return _Parser(head, file_size, subject).parse()
+    return _HeaderParser(head, file_size, subject).parse()
 
 
 def _padded(size: int) -> int:
     return size + -size % 4
 
 
-class _Parser:
+class _HeaderParser:
     def __init__(self, head: Callable[[int], bytes], file_size: int, subject: str) -> None:
         self._head, self._file_size, self._subject = head, file_size, subject
         self._data, self._position = b"", 0
