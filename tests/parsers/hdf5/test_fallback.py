@@ -33,13 +33,13 @@ def elements(kind, shape):
 def calls(monkeypatch):
     """A list that gains the number of elements in each call to HDF5's reader."""
     counts = []
-    read = fallback._Reader._read_selected
+    read = fallback._DatasetReader._read_selected
 
     def record(self, lengths, keeps, out):
         counts.append(np.prod(lengths))
         read(self, lengths, keeps, out)
 
-    monkeypatch.setattr(fallback._Reader, "_read_selected", record)
+    monkeypatch.setattr(fallback._DatasetReader, "_read_selected", record)
     return counts
 
 
