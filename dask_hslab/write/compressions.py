@@ -9,7 +9,6 @@ from ..manifest.dataset import Filter
 
 GZIP, SHUFFLE, CHECKSUM, SZIP, BITSHUFFLE = 1, 2, 3, 4, 32008
 # With any other filter, a chunk that is encoded again might not read back as it was.
-_LOSSLESS = {GZIP, SHUFFLE, CHECKSUM, SZIP, 307, 32000, 32001, 32004, BITSHUFFLE, 32015, 32026}
 
 
 class _Compression(NamedTuple):
@@ -50,8 +49,3 @@ def parse_compression(compression: Any) -> tuple[Filter, ...] | None:
                 return (Filter(known.filter_id, (level,), name),)
     choices = ", ".join(f"{name}[:1 to {known.highest_level}]" for name, known in _COMPRESSIONS.items())
     raise ValueError(f"compression is one of {choices}, bitshuffle and none, not {compression!r}")
-
-
-def is_lossless(filters: tuple[Filter, ...]) -> bool:
-    """Tell whether values that pass through these filters are known to stay as they are."""
-    return all(used.id in _LOSSLESS for used in filters)

@@ -10,10 +10,11 @@ import numpy as np
 from h5py import h5z
 
 from ..errors import near_matches
+from ..kernel.filters import is_lossless
 from ..manifest.dataset import Filter
 from ..parsers.libhdf5.lock import HDF5_LOCK
 from ..parsers.libhdf5.plugins import provide_filter
-from .compressions import BITSHUFFLE, CHECKSUM, GZIP, SHUFFLE, SZIP, is_lossless, parse_compression
+from .compressions import BITSHUFFLE, CHECKSUM, GZIP, SHUFFLE, SZIP, parse_compression
 from .inputs import Input
 
 _OF_CHUNKS = ("chunks", "compression", "compression_opts", "shuffle", "fletcher32", "scaleoffset", "maxshape")

@@ -15,6 +15,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5o, h5p, h5r, h5t
 
 from ...errors import HslabError, message_of, where
+from ...kernel.filters import is_lossless
 from ...manifest.dataset import StoredDataset
 from ...manifest.derived import Values
 from ...manifest.model import Group, GroupMember, Unreadable, Variable
@@ -25,7 +26,6 @@ from ...parsers.libhdf5.lock import ask
 from ...parsers.libhdf5.opening import open_file
 from ...parsers.libhdf5.plugins import provide_filter
 from ...storage.file import File
-from ..compressions import is_lossless
 from ..datasets import create_dataset, write_attributes
 from ..passthrough import check_sums
 from ..variables import group_of, to_write

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...kernel.filters import is_lossless
 from ...manifest.dataset import Filter, StoredDataset
 from ...manifest.model import Dimension, Variable
-from ..compressions import BITSHUFFLE, CHECKSUM, SHUFFLE, SZIP, is_lossless, parse_compression
+from ..compressions import BITSHUFFLE, CHECKSUM, SHUFFLE, SZIP, parse_compression
 
 _SMALL_CHUNK = 4 * 2**10
 _LARGE_CHUNK = 4 * 2**20
