@@ -33,6 +33,9 @@ settings.register_profile(
 )
 settings.load_profile("hslab")
 
+# Compiling scanpy's functions would take half a minute. numba reads this when any library first imports it.
+os.environ["NUMBA_DISABLE_JIT"] = "1"
+
 # Set before any cluster starts, so that its workers inherit them.
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing", AWS_SECRET_ACCESS_KEY="testing", AWS_EC2_METADATA_DISABLED="true"

@@ -210,6 +210,8 @@ def test_expressions_agree_with_numpy(save, expression, data, layout, dtype, bef
     dense = (DENSE * (VECTOR - 1) + 0).astype(dtype)  # a sparse zero has no sign
     path = save(scipy.sparse.csr_matrix(dense).asformat(layout))
     array = hs.from_sparse(path, "X", chunks=data.draw(st.tuples(st.integers(4, 13), st.integers(4, 9))))
+    if before == "x * VECTOR" and "/ x" in expression:
+        before = "x * abs(VECTOR)"  # NumPy would divide by zeros that have a sign
     ours, expected = (
         eval(expression, globals(), {"x": eval(before, globals(), {"x": x})}) for x in (array, dense)
     )
@@ -286,8 +288,7 @@ def test_a_chain_of_selections_reads_only_its_rows(save, matrix):
 @pytest.mark.parametrize(
     "step", ["calculate_qc_metrics", "normalize_total", "log1p", "highly_variable_genes"]
 )
-def test_scanpy_is_right_or_without_matrix_may_raise(save, monkeypatch, matrix, step):
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling would take half a minute
+def test_scanpy_is_right_or_without_matrix_may_raise(save, matrix, step):
     import scanpy
 
     counts = scipy.sparse.csr_matrix(np.random.default_rng(0).poisson(1, (40, 30)).astype("f8"))
