@@ -5,14 +5,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dask.config
+from dask.system import CPU_COUNT
+
 from .._compat.workers import threads_of_this_worker
 
 
 def core_count() -> int:
     """Return the number of threads that dask's threaded scheduler would use."""
-    import dask.config  # a small read starts sooner without dask
-    from dask.system import CPU_COUNT
-
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 

@@ -19,6 +19,9 @@ from numpy.typing import NDArray
 from ...errors import message_of
 from ...manifest.types import decode, encode
 from ...storage.file import File
+
+# The reads that follow need these. A child that is forked while a reading thread imports them would hang.
+from ..libhdf5 import chunks, fallback  # noqa: F401
 from ..libhdf5.access import access_properties
 from ..libhdf5.attributes import attribute_names, holds_references, read_attribute
 from ._headers import Header
