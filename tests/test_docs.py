@@ -61,6 +61,7 @@ def docstrings_with_examples():
 WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text() and page.name != "remote.md"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run_and_print_what_is_shown(page, tmp_path):
     examples = list(examples_in(page))

@@ -93,6 +93,7 @@ def test_a_serial_h5py_says_what_to_install(write):
         hs.open_array(write(DATA), "x", hints={"driver": "mpio"})
 
 
+@pytest.mark.slow
 def test_the_example_computes_on_loopback(tmp_path):
     # MPICH's other launcher, hydra, listens on every address whatever it is told.
     launcher = Path(sys.executable).with_name("mpiexec.gforker")

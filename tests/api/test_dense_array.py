@@ -216,6 +216,7 @@ def test_vls_ranges_overlap_and_end_at_a_nul(tmp_path):
     assert load(tmp_path).tolist() == ["naïv", "gene", None, "", "", "g"]
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_any_vls_ranges(tmp_path_factory, data):
     heap = data.draw(st.text("abc\0", min_size=8, max_size=60)).encode()

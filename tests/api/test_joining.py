@@ -14,6 +14,7 @@ from ..oracle import assert_same
 from ..strategies import block_requests, chain, chunk_shapes, shapes
 
 
+@pytest.mark.slow
 @given(data=st.data(), shape=shapes, stack=st.booleans(), count=st.integers(1, 4))
 def test_selections_across_files_agree_with_numpy(write, data, shape, stack, count):
     axis = data.draw(st.integers(-len(shape) - stack, len(shape) - 1 + stack), label="axis")
@@ -123,6 +124,7 @@ def test_files_in_different_units_are_not_joined(write):
         hs.open_array(paths, "x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["direct", "h5py"])
 def test_more_files_than_descriptors(write, tmp_path, reader):
     layout = h5py.VirtualLayout((100, 4), "f8")

@@ -46,6 +46,7 @@ def save(tmp_path):
     return save
 
 
+@pytest.mark.slow
 @given(
     st.data(),
     st.sampled_from(["csr", "csc"]),
@@ -283,6 +284,7 @@ def test_a_chain_of_selections_reads_only_its_rows(save, matrix):
     assert (hs.counters() - before).chunks_decoded == 4 + 40
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("matrix", [False, True])
 @pytest.mark.parametrize(
@@ -311,6 +313,7 @@ def test_scanpy_is_right_or_without_matrix_may_raise(save, matrix, step):
         pd.testing.assert_frame_equal(getattr(ours, table), getattr(expected, table), check_dtype=False)
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from(["csr", "csc"]), st.integers(0, 1), st.lists(st.integers(0, 9), max_size=3))
 def test_many_files_are_one_matrix(tmp_path_factory, data, layout, axis, cuts):
     paths, folder = [], tmp_path_factory.mktemp("parts")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 from hypothesis import Phase, assume, event, given, note, settings
 from hypothesis import strategies as st
@@ -214,6 +215,7 @@ def without_differences(options, archive):
     return options
 
 
+@pytest.mark.slow
 @settings(examples(200), phases=[Phase.generate])  # shrinking so slow a test takes minutes
 @given(st.data(), archives(), st.sampled_from([None, None, "g/h"]))
 def test_the_result_is_xarrays(tmp_path, data, archive, group):

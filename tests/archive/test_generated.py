@@ -6,6 +6,7 @@ from pathlib import Path
 
 import netCDF4
 import numpy as np
+import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,6 +65,7 @@ def assert_restored(joined, expected):
     assert joined.a.attrs == expected.a.attrs
 
 
+@pytest.mark.slow
 @examples(12)
 @given(st.data(), st.sampled_from(["standard", "noleap"]), st.booleans(), st.booleans())
 def test_the_join_its_index_and_its_copy_are_the_original(tmp_path, data, calendar, rising, by_variable):

@@ -224,6 +224,7 @@ def test_a_range_of_the_scales_type_is_in_unpacked_units(write):
     assert hs.open_array(path, "x", mask=True).read().tolist() == [8, 60, 112, None]
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(["i1", "u1", "i2", "i8", "f4"]),
     st.sampled_from([0.25, -0.5, 3.0]),
@@ -261,6 +262,7 @@ def test_a_range_from_zero_past_32767_makes_shorts_unsigned(write, bounds, expec
     assert xr.open_dataarray(path, engine="hslab").values.tolist()[:2] == expected[:2]
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from(["i1", ">i2", "u2", "i4", "u8", ">f4", "f8"]), NUMBERS, NUMBERS)
 def test_the_kernels_unpacking_equals_numpys_bit_for_bit(write, only_direct, data, dtype, factor, offset):
     values = np.random.default_rng(0).integers(-300, 30000, (9, 11)).astype(dtype)

@@ -340,6 +340,7 @@ def test_stats_on_a_cluster_with_a_bar_on_a_terminal(path, cluster, capsys, monk
     assert decoded == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -192,6 +192,7 @@ def test_a_newer_version_is_refused_and_not_replaced(paths, index):
             use()
 
 
+@pytest.mark.slow
 def test_damaged_bytes_give_an_error_or_the_right_values(paths, index):
     whole, chance, outcomes = index.read_bytes(), random.Random(0), Counter()
     expected = hs.open_array(index, "sst").read()
@@ -228,6 +229,7 @@ def places_in(record):
             yield from places_in(value)
 
 
+@pytest.mark.slow
 def test_records_that_lie_give_an_error_or_an_array_of_the_described_shape(index):
     members, chance, outcomes = members_of(index), random.Random(0), Counter()
     lies = [

@@ -52,6 +52,7 @@ def compare_both_ways(path, values, chunks, options):
 whole_chunks = st.lists(st.integers(1, 9), min_size=1, max_size=4).map(tuple)
 
 
+@pytest.mark.slow
 @given(
     chunks=whole_chunks.filter(lambda chunks: np.prod(chunks) >= 32) | st.sampled_from([(5000,), (3, 1100)]),
     dtype=st.sampled_from(["u1", "<i2", ">u2", "<f4", ">i4", "<f8"]),
@@ -67,6 +68,7 @@ def test_szip(tmp_path, only_direct, chunks, dtype, coding, block_length, noise,
     assert ours == theirs
 
 
+@pytest.mark.slow
 @given(
     chunks=whole_chunks.filter(lambda chunks: np.prod(chunks) > 1),
     dtype=st.sampled_from(["i4", "i8", "f4", "f8"]),

@@ -18,6 +18,7 @@ from ..oracle import assert_same, h5py_values
 from .storing import FILTERS, SZIP, filters_of, store
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILTERS)
 def test_a_filter_is_decoded_directly_as_hdf5_does(tmp_path, only_direct, name):
     random = np.random.default_rng(0)
@@ -42,6 +43,7 @@ def test_workers_load_the_filters_that_they_need(write, client, used):
     assert hs.from_hdf(write(np.arange(1000), **used), "x", chunks=300).sum().compute() == 499_500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("absent", "expected"),
     [

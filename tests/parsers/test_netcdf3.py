@@ -87,6 +87,7 @@ def server(tmp_path_factory):
         yield server
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 2)
 @given(files(), st.booleans(), st.data())
 def test_any_file_reads_as_in_netcdf4(server, description, remote, data):

@@ -140,6 +140,7 @@ CONDITIONS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=2 * settings.default.max_examples)
 @given(CONDITIONS, st.booleans(), one("auto", "auto", 7, -1, "64B"))
 def test_agrees_with_the_oracle(check, expression, mask, chunks):

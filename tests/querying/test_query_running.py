@@ -96,6 +96,7 @@ def check_with_progress(path):
     assert np.flatnonzero(query(path, CONDITION, chunks=50, lazy=True).compute()).tolist() == EXPECTED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["sync", "threads", "processes"])
 def test_local_schedulers(path, scheduler):
     with dask.config.set(scheduler=scheduler, num_workers=1 if scheduler == "processes" else 2):

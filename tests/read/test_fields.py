@@ -20,6 +20,7 @@ RECORD = np.dtype(
 )
 
 
+@pytest.mark.slow
 @given(
     st.data(),
     shapes,

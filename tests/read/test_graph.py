@@ -41,6 +41,7 @@ def test_a_cluster_with_a_local_function(path, client):
     assert_same(array.map_blocks(doubled).compute(), MASKED.T * 2)
 
 
+@pytest.mark.slow
 def test_killing_a_worker_mid_compute_still_gives_the_answer(path, tmp_path):
     def die_once(block, block_id=None):
         if block_id == (5, 0, 0) and not (tmp_path / "died").exists():
@@ -54,6 +55,7 @@ def test_killing_a_worker_mid_compute_still_gives_the_answer(path, tmp_path):
     assert (tmp_path / "died").exists()
 
 
+@pytest.mark.slow
 def test_a_worker_is_level_after_a_thousand_computes(write, client):
     def usage():
         gc.collect()

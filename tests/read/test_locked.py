@@ -1,8 +1,11 @@
 """Nothing waits for a thread that cannot answer."""
 
+import pytest
+
 from ..conftest import in_new_process
 
 
+@pytest.mark.slow
 def test_computing_and_saving_where_threads_cannot_help(tmp_path):
     code = """
         import faulthandler, os, signal

@@ -11,6 +11,7 @@ from ..oracle import assert_same
 from ..strategies import chain, random_values, shapes
 
 
+@pytest.mark.slow
 @given(st.data(), shapes, st.sampled_from([False, True, "nan"]), st.sampled_from("CF"))
 def test_reading_into_an_array(write, only_direct, data, shape, mask, order):
     path = write(random_values(shape, "u1"), attrs={"_FillValue": 3}, chunks=True)

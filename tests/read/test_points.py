@@ -20,6 +20,7 @@ def index_arrays(data, size, shape):
     )
 
 
+@pytest.mark.slow
 @given(st.data(), shapes, st.sampled_from(["one", "joined", "stacked"]), st.sampled_from(["direct", "h5py"]))
 def test_vindex_means_what_it_does_in_dask(write, data, shape, files, reader):
     chunks, values = data.draw(st.none() | chunk_shapes(shape)), random_values(shape, ">i2")
@@ -41,6 +42,7 @@ def test_vindex_means_what_it_does_in_dask(write, data, shape, files, reader):
     assert_same(points.to_dask(data.draw(block_requests(expected.shape))).compute(), expected)
 
 
+@pytest.mark.slow
 @given(st.data(), shapes)
 def test_xarrays_vectorized_indexing(write, only_direct, data, shape):
     values = random_values(shape, "f4")

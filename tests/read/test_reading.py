@@ -39,6 +39,7 @@ def stored(data, write, shape, dtype, **options):
     return write(values, **options), values.astype(values.dtype.newbyteorder("="))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["direct", "h5py"])
 @given(data=st.data(), shape=shapes, dtype=st.sampled_from(TYPES))
 def test_selections_agree_with_numpy(write, request, reader, data, shape, dtype):
@@ -52,6 +53,7 @@ def test_selections_agree_with_numpy(write, request, reader, data, shape, dtype)
     assert_same(np.asarray(array.compute(scheduler="sync"), expected.dtype), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["direct", "h5py"])
 @given(
     data=st.data(),
@@ -74,6 +76,7 @@ def test_masked_selections_agree_with_numpy(write, monkeypatch, reader, data, sh
         assert_same(slab.to_dask(data.draw(block_requests(slab.shape))).compute(), expected)
 
 
+@pytest.mark.slow
 @given(data=st.data(), dtype=st.sampled_from(["u1", ">i4", "<f8"]))
 def test_selections_of_large_unfiltered_data(write, only_direct, data, dtype):
     """Large enough for the reader to choose between reading across gaps and seeking over them."""
@@ -95,6 +98,7 @@ def test_selections_of_large_unfiltered_data(write, only_direct, data, dtype):
     assert_same(actual, outer(values, key).astype(values.dtype.newbyteorder("=")))
 
 
+@pytest.mark.slow
 @given(data=st.data(), shape=shapes)
 def test_the_hyperslabs_of_a_plan_give_h5py_the_elements_of_the_block(write, data, shape):
     path = write(values := np.arange(np.prod(shape)).reshape(shape), chunks=data.draw(chunk_shapes(shape)))
@@ -111,6 +115,7 @@ def test_the_hyperslabs_of_a_plan_give_h5py_the_elements_of_the_block(write, dat
             assert sorted(elements) == np.unique(part).tolist()
 
 
+@pytest.mark.slow
 @given(data=st.data(), shape=shapes)
 def test_slices_that_dask_folds_into_the_read(write, data, shape):
     values = np.arange(np.prod(shape)).reshape(shape)
@@ -165,6 +170,7 @@ def test_ordinary_data_takes_the_fast_path(tmp_path, only_direct, file, storage)
     assert_same(slab.read(), values)
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_unwritten_chunks_read_as_the_fill_value(write, direct_but_for_edges, data):
     path = write(None, shape=(9, 12), dtype=">i2", chunks=(2, 5), fillvalue=-7, compression="gzip")

@@ -62,6 +62,7 @@ def indices(length):
     return st.one_of(options)
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_a_chain_equals_numpy_and_decodes_each_needed_chunk_once(sources, monkeypatch, data):
     monkeypatch.setattr(

@@ -54,6 +54,7 @@ def draw_source(data, write, values):
     return hs.open_array(paths, "x", axis=axis, stack=how == "stacked")
 
 
+@pytest.mark.slow
 @given(st.data(), shapes, st.sampled_from(["u1", ">i4", "f8", "S3", "i2,f4"]))
 def test_any_reads_of_one_slab_are_numpys(write, data, shape, dtype):
     values = random_values(shape, dtype)

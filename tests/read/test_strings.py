@@ -53,6 +53,7 @@ def server(tmp_path):
         yield server
 
 
+@pytest.mark.slow
 @settings(max_examples=max(settings().max_examples * 2 // 3, 1))
 @given(data=st.data(), shape=shapes, strings=st.lists(STRINGS, min_size=1, max_size=8))
 def test_selections_agree_with_h5py(tmp_path, data, shape, strings):

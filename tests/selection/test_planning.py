@@ -25,6 +25,7 @@ def draw_pattern(data):
     return selection.patterns[0]
 
 
+@pytest.mark.slow
 @given(st.data(), shapes)
 def test_any_chain_of_indexing_and_transposing_agrees_with_numpy(data, shape):
     array = np.arange(np.prod(shape)).reshape(shape)
@@ -55,6 +56,7 @@ def test_hyperslabs_list_the_pattern_and_are_valid_for_h5py(data):
     assert indices == pattern.listed().tolist()
 
 
+@pytest.mark.slow
 @given(st.data(), st.integers(1, 25))
 def test_an_axis_table_holds_each_index_in_its_own_cell(data, length):
     pattern = draw_pattern(data)

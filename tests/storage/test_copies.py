@@ -27,6 +27,7 @@ def replace(store, write, data):
     store.publish()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache", CACHES)
 def test_a_cache_serves_the_version_that_an_array_is_named_by(store, write, cache, cache_options):
     def opened(**hints):

@@ -229,6 +229,7 @@ def test_references_reach_neither_the_local_disk_nor_beyond_the_store(store, wri
     assert_same(filled, np.stack([DATA, *[np.full_like(DATA, -1)] * 3]))
 
 
+@pytest.mark.slow
 def test_worker_processes_read_and_report_changes(store, write, client):
     write(DATA, **GZIP)
     store.publish()

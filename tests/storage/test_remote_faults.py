@@ -137,6 +137,7 @@ def test_a_silent_server_times_out(server, url):
             opening(timeout=0.1, retries=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "kind", "cause"),
     [

@@ -85,6 +85,7 @@ def test_a_description_and_a_task_each_open_a_file_once(pattern, storage, only_d
     assert (list(storage.opens.values()), storage.stats) == ([1] * FILES, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", ["files", "nested lists", "errors", "index"])
 def test_an_archive_is_opened_and_read_with_few_calls_many_at_once(tmp_path, storage, through):
     paths = archive(tmp_path, 12)

@@ -91,6 +91,7 @@ def keys(draw, size):
     return draw(st.one_of(st.just(slice(None)), nonempty, index, st.lists(index, min_size=1, max_size=4)))
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_a_copy_is_what_netcdf4_slices(tmp_path_factory, data):
     draw, folder = data.draw, tmp_path_factory.mktemp("copy")

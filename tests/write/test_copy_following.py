@@ -37,6 +37,7 @@ def attribute(path, name, key):
         return file[name].__dict__.get(key)
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_ragged_arrays_keep_each_sample_with_its_station(tmp_path_factory, data):
     """Stations have profiles by an index, and profiles have samples by a count."""

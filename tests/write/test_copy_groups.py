@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import netCDF4
 import numpy as np
+import pytest
 import xarray as xr
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -84,6 +85,7 @@ def selected(values, ranges, isel):
     return values.isel(positions, missing_dims="ignore")
 
 
+@pytest.mark.slow
 @given(trees(), st.data())
 def test_a_copy_is_what_xarray_selects(tmp_path_factory, tree, data):
     (axes, fields), draw, folder = tree, data.draw, tmp_path_factory.mktemp("tree")

@@ -87,6 +87,7 @@ def interruptible():
     signal.signal(signal.SIGINT, inherited)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     "fail", [full_disk, partial(signal.raise_signal, signal.SIGINT)], ids=["full", "Ctrl-C"]
@@ -130,6 +131,7 @@ def test_a_fault_at_each_call_to_the_disk(old, monkeypatch, how, fail):
     assert failures > 3
 
 
+@pytest.mark.slow
 def test_a_killed_worker_still_gives_the_right_file(tmp_path):
     def die_once(block, marker):
         if block[-1, -1] == NEW.size - 1 and not marker.exists():

@@ -41,6 +41,7 @@ def test_times_keep_their_stored_numbers(tmp_path, engine, units, numbers):
     assert test_times.stored(path)[0] == numbers.tolist()
 
 
+@pytest.mark.slow
 @given(st.lists(st.floats(-1e4, 1e5), min_size=1, max_size=5), st.sampled_from(["days", "hours", "seconds"]))
 def test_any_floats_read_back_as_the_same_times(tmp_path, numbers, step):
     source = test_times.file_with(tmp_path / "a.nc", f"{step} since 1900-01-01", numbers)

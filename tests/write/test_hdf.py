@@ -32,6 +32,7 @@ def native(values):
     return values.astype(values.dtype.newbyteorder("="))
 
 
+@pytest.mark.slow
 @given(st.data(), shapes, st.sampled_from(DTYPES), st.sampled_from([{}, *FILTERS.values()]))
 def test_h5py_reads_what_the_kernel_encoded(tmp_path, only_encoded, data, shape, dtype, options):
     values, chunks = random_values(shape, dtype), data.draw(chunk_shapes(shape), label="chunks")
@@ -47,6 +48,7 @@ def test_h5py_reads_what_the_kernel_encoded(tmp_path, only_encoded, data, shape,
         assert (ours.dtype, ours.chunks, filters_of(ours)) == (theirs.dtype, chunks, filters_of(theirs))
 
 
+@pytest.mark.slow
 @given(st.data(), shapes, st.sampled_from([{}, {"compression": "gzip", "shuffle": True}, {"scaleoffset": 0}]))
 def test_appending_from_anywhere_in_a_chunk(tmp_path, data, shape, options):
     values, axis = (
@@ -158,6 +160,7 @@ def test_mistakes_fail_before_anything_is_computed(tmp_path, write):
     assert os.listdir(tmp_path) == [fixed.name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["sync", "threads", "processes", "distributed"])
 def test_every_scheduler_at_once_and_lazily(tmp_path, request, scheduler):
     array, path = da.from_array(VALUES, (13, 40)) + 1, tmp_path / "a.h5"

@@ -204,6 +204,7 @@ class History(RuleBasedStateMachine):
             assert same(theirs, self.model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["HDF5", "NETCDF4", "NETCDF3_64BIT"])
 def test_any_history(format):
     quick = settings(max_examples=max(settings().max_examples // 15, 1), stateful_step_count=10)

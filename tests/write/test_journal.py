@@ -40,6 +40,7 @@ def interrupted(tmp_path, interrupted_bytes):
     assert path.read_bytes() == interrupted_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["hdf add", "hdf append", "hdf overwrite", "netcdf overwrite", "append after a kill"]
 )

@@ -59,6 +59,7 @@ def visible(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITES)
 def test_a_kill_at_each_change(kill_at_each_change, tmp_path, kind):
     write, folders = WRITES[kind], kill_at_each_change(kind, tmp_path)

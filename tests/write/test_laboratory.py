@@ -162,6 +162,7 @@ def test_only_blocks_that_the_user_chose_become_chunks(path, write):
     assert storage(path, "reduced") == storage(write(np.zeros((600, 600)), "guessed.h5", chunks=True))
 
 
+@pytest.mark.slow
 @given(
     st.data(), st.sampled_from(["csr_array", "csc_matrix", "coo_array"]), st.sampled_from(["f4", "i8", "?"])
 )

@@ -52,6 +52,7 @@ def assert_as_by_xarray(thing, folder, **options):
     assert_same_file(folder / "ours.nc", folder / "theirs.nc", sorted if "mode" in options else list)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.sampled_from(STORAGE), st.sampled_from(VALUES), st.sampled_from([None, 2, 5]), st.booleans())
 def test_the_file_is_xarrays(tmp_path, storage, values, blocks, unlimited):
@@ -158,6 +159,7 @@ def test_saving_over_the_source_on_a_cluster(tmp_path, client):
     assert os.listdir(tmp_path) == ["a.nc"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", [{}, {"zlib": True}])
 @pytest.mark.parametrize("count", [3, 20_000])
 def test_characters_are_kept(tmp_path, storage, count):
@@ -240,6 +242,7 @@ def test_missing_strings_are_appended_as_empty_ones(tmp_path, encoding, lazy):
         hs.to_netcdf(names.copy(data=[1.0, 2, 3]), path, append_dim="dim_0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["zstd", "bzip2", "blosc_lz4"])
 def test_plugin_filters_in_a_program_that_has_not_imported_hdf5plugin(tmp_path, compression):
     code = f"""

@@ -29,6 +29,7 @@ def vector(values, **attrs):
     return xr.Dataset({"v": ("n", values, attrs)})
 
 
+@pytest.mark.slow
 def test_netcdf4_is_not_imported(tmp_path):
     code = """
         import sys, numpy as np, xarray as xr
@@ -51,6 +52,7 @@ def test_default_chunks_are_netcdfs(sizes, kind):
     assert list(default_chunks(dims, np.dtype(kind))) == expected
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from([32, 64]), st.sampled_from(["BitGroom", "BitRound", "GranularBitRound"]))
 def test_quantizing_is_netcdfs(tmp_path, data, width, mode):
     sizes = st.floats(2.0**-60, 2.0**60, width=width)

@@ -101,6 +101,7 @@ def test_dimensions_gain_coordinates_and_namesakes_later(tmp_path):
             assert h5py.h5ds.is_attached(file[name].id, file["x"].id, 1)
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from(["NETCDF3_CLASSIC", "NETCDF3_64BIT", "NETCDF3_64BIT_DATA"]))
 def test_netcdf3_files_gain_variables_attributes_and_records(tmp_path_factory, data, form):
     path, expected, axes, records = tmp_path_factory.mktemp("classic") / "a.nc", {}, {}, 0

@@ -50,6 +50,7 @@ def pytables(tmp_path):
     return path
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from([1, 2, 4, 8]), st.sampled_from(["LE", "BE"]))
 def test_unused_bits_are_dropped(tmp_path, reader, data, size, order):
     # HDF5 takes a wider type for damaged if it leaves most of its bits unused.

@@ -54,6 +54,7 @@ def cuts(draw, size):
     return tuple(np.diff([0, *borders, size]).tolist())
 
 
+@pytest.mark.slow
 @given(st.data(), st.lists(st.integers(1, 14), min_size=1, max_size=3), st.sampled_from(["i2", ">f8", "O"]))
 def test_any_blocks_become_any_chunks(tmp_path_factory, data, shape, dtype):
     path = tmp_path_factory.mktemp("rechunk") / "out.h5"
@@ -120,6 +121,7 @@ def test_each_block_is_computed_once_and_progress_adds_up(tmp_path):
     assert reports[-1] == (MAPS.nbytes, MAPS.nbytes)
 
 
+@pytest.mark.slow
 def test_what_is_held_stays_within_the_budget(tmp_path):
     array = da.ones((400, 200, 200), "f4", chunks=(1, -1, -1)) + da.arange(400, dtype="f4")[:, None, None]
     tracemalloc.start()

@@ -86,6 +86,7 @@ def assert_netcdf4_reads(path, parts, float_times):
             assert error <= np.timedelta64(1010 if float_times and file[name].dtype.kind == "f" else 1, "us")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings(
     "ignore:.*the times are finer than", "ignore:variable .* dask array with dtype=object"
 )

@@ -45,6 +45,7 @@ def test_the_dataset_is_xarrays(tmp_path, open_all, only_direct):
     xr.testing.assert_identical(packed, by_xarray(paths, mask_and_scale=False).sst.variable)
 
 
+@pytest.mark.slow
 @examples(25)
 @given(st.data(), st.lists(st.tuples(st.integers(1, 3), st.sampled_from(STORAGE)), min_size=1, max_size=5))
 def test_each_file_is_decoded_by_its_own_in_the_order_of_time(tmp_path, open_all, only_direct, data, files):

@@ -69,6 +69,7 @@ def test_map_blocks_and_rolling(archive):
     xr.testing.assert_allclose(*means)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use_flox", [False, True])
 def test_groupby(archive, use_flox):
     with xr.set_options(use_flox=use_flox):

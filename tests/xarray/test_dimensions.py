@@ -75,6 +75,7 @@ def test_variables_that_name_their_dimensions_by_number_alone(tmp_path):
     assert_like_netcdf4(path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Unlimited dimension")
 @settings(max_examples=40)
 @given(st.data(), st.sampled_from(["NETCDF4", "NETCDF4_CLASSIC"]))

@@ -184,6 +184,7 @@ def write_group(group, inherited, data, depth):
         write_group(group.createGroup("g"), visible, data, depth - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS)
 @settings(max_examples=settings().max_examples // 5)
 @given(data=st.data())

@@ -14,6 +14,15 @@ import dask_hslab as hs
 from ..conftest import in_new_process
 
 
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Each refusal collects garbage, which takes seconds among all that earlier tests have left."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def day(number):
     return xr.Dataset({"v": (("time", "x"), np.full((1, 3), number + 0.5))}, {"time": [number]})
 

@@ -60,6 +60,7 @@ def indices(size):
     return slices | integers | masks | st.lists(integers, max_size=8).map(lambda items: np.array(items, int))
 
 
+@pytest.mark.slow
 @given(name=st.sampled_from(["chunked", "padded", "contiguous"]), data=st.data())
 def test_chains_of_isel_and_transpose(cube, only_direct, name, data):
     array = xr.open_dataset(cube, engine="hslab", mask_and_scale=False, cache=False)[name]

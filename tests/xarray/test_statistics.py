@@ -179,6 +179,7 @@ def dims_with_time(data):
     )
 
 
+@pytest.mark.slow
 @given(samples(), methods(), st.data())
 def test_plain_statistics(data, method, choices):
     name, options = method
@@ -186,6 +187,7 @@ def test_plain_statistics(data, method, choices):
     compare_in_small_pieces(choices.draw, lambda data: getattr(data, name)(dim, **options), data)
 
 
+@pytest.mark.slow
 @given(samples(), methods(), st.sampled_from(KEYS), st.data())
 def test_statistics_of_groups(data, method, key, choices):
     name, options = method
@@ -196,6 +198,7 @@ def test_statistics_of_groups(data, method, key, choices):
     )
 
 
+@pytest.mark.slow
 @given(samples(), methods(), st.sampled_from(["MS", "QS-DEC", "YE", "40D"]), st.data())
 def test_statistics_of_periods(data, method, period, choices):
     name, options = method
@@ -212,6 +215,7 @@ def anomaly(data, key):
     return grouped.anomaly()
 
 
+@pytest.mark.slow
 @given(samples(), st.sampled_from([*KEYS[:-2], {"label": BinGrouper([0.5, 2.5, 2.7])}]), st.data())
 def test_anomalies(data, key, choices):
     compare_in_small_pieces(choices.draw, lambda data: anomaly(data, key), data)
@@ -223,6 +227,7 @@ def test_an_anomaly_beside_an_empty_bin():
     assert anomaly(data.hslab, {"size": BinGrouper([0, 2, 4, 8])}).values.tolist() == [-0.5, 0.5, -2, 2]
 
 
+@pytest.mark.slow
 @given(samples(), st.sampled_from(["mean", "sum"]), st.sampled_from([None, True, False]), st.data())
 def test_weighted_statistics(data, name, skipna, choices):
     if isinstance(data, xr.Dataset):
@@ -474,6 +479,7 @@ def test_xarray_does_not_overwrite_a_source_with_its_mean(tmp_path):
         hs.open_mfdataset(paths)["sst"].hslab.mean("time").to_netcdf(paths[0])
 
 
+@pytest.mark.slow
 def test_every_scheduler_gives_the_same_bits(tmp_path, client):
     sst = hs.open_mfdataset(archive(tmp_path), chunks={"time": 1})["sst"]
     results = [*jobs(sst), *jobs(series(chunks=30))]

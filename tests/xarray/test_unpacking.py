@@ -69,6 +69,7 @@ def assert_same_items(actual, expected):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples * 2)
 @given(variables(), st.sampled_from([None, {}]))
 def test_the_engine_gives_the_bits_of_h5netcdf(write, only_direct, variable, chunks):

@@ -43,6 +43,7 @@ def calls(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 @given(data=st.data(), shape=shapes, kind=st.sampled_from(["<i4", ">f8", "text", "arrays"]))
 def test_every_way_to_cut_a_read_gives_the_same_values(tmp_path, monkeypatch, data, shape, kind):
     monkeypatch.setattr(requests, "_MOST_CHUNKS", data.draw(st.sampled_from([1, 5, 256]), label="chunks"))
@@ -102,6 +103,7 @@ CONVERTED = {
 }
 
 
+@pytest.mark.slow
 @given(data=st.data(), shape=shapes, kind=st.sampled_from(list(CONVERTED)))
 def test_converted_types_are_decoded_by_the_kernel_alone(
     tmp_path, monkeypatch, only_direct, data, shape, kind

@@ -47,6 +47,7 @@ def test_data_that_grows_along_a_later_axis_is_read_through_the_index(tmp_path, 
     assert np.array_equal(hs.open_array(path, "x").read(), values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 @pytest.mark.parametrize("limits", [(None, 400), (400, None), (None, None), (400, 400)])
 def test_one_chunk_is_found_without_listing_the_others(tmp_path, only_direct, libver, limits):

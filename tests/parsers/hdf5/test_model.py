@@ -32,6 +32,7 @@ def assert_values_are_h5pys(path):
                 assert_same(hs.open_array(path, name).read(), h5py_values(dataset))
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_generated_files_are_as_in_h5py(tmp_path_factory, data):
     write_file(data.draw, path := tmp_path_factory.mktemp("generated") / "a.h5")
@@ -68,6 +69,7 @@ def test_a_group_of_30000_links(tmp_path, libver, ordered):
         hs.open_array(path, "member number 1x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", FEATURES)
 def test_thousands_of_attributes_and_a_very_long_one(tmp_path, feature):
     with create(path := tmp_path / "a.h5", LIBVERS[1], ordered=True, feature=feature) as file:

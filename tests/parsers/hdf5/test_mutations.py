@@ -117,6 +117,7 @@ def mutated(content, spans, chance):
     return bytes(changed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["old", "new", "shared", "netcdf"])
 def test_a_mutated_file_is_read_or_refused(samples, kind):
     content, chance = samples[kind], random.Random(MUTATIONS)

@@ -105,6 +105,7 @@ def test_an_open_virtual_dataset_keeps_its_length(tmp_path, write, case, propert
         assert_same(hs.open_array(dataset, missing_sources="fill").read(), dataset[...])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prefix", "values"),
     [("${ORIGIN}/other", [2, 1, 2]), ("nowhere:${ORIGIN}/other", [1, 1]), ("nowhere:other", [2, 2])],

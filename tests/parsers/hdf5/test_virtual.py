@@ -123,6 +123,7 @@ CASES = [tiled_modules, interleaved_frames, interleaved_blocks, strided_and_over
 CASES += [nested, reshaped, irregular, unlimited, numbered_files, moved_with_its_sources, converted]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_selections_equal_hdf5s(tmp_path, write, request, case):
     case(path := tmp_path / "virtual.h5", write)
