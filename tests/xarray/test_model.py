@@ -238,3 +238,12 @@ def test_the_comparing_tool_tells_files_apart(model, capsys, monkeypatch):
     monkeypatch.setattr(attributes, "_KNOWN", attributes._DecodedAttributes())
     with pytest.raises(AssertionError):
         compare_xarray.compare(model)
+
+
+def test_groups_far_above_take_their_phony_numbers_first(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["top"] = [1]
+        file["empty/inner/x"] = [1, 2, 3]
+    options = {"group": "empty/inner", "phony_dims": "access"}
+    theirs = xr.load_dataset(path, engine="h5netcdf", **options)
+    xr.testing.assert_identical(xr.load_dataset(path, engine="hslab", **options), theirs)

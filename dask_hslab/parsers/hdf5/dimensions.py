@@ -79,7 +79,9 @@ class DimensionScope:
                 self._add_phony(size)
 
     def _add_phony(self, size: int) -> Dimension:
-        self._parent()  # the groups above take their numbers first
+        above = self._parent()
+        while above:  # the groups above take their numbers first
+            above = above._parent()
         name = self._numbering.phony_name()
         while self.visible(name):
             name = self._numbering.phony_name()

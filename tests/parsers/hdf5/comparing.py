@@ -133,7 +133,9 @@ def _compare_dataset(ours, theirs, tally):
     filters = [
         creation.get_filter(number) for number in range(creation.get_nfilters() if theirs.chunks else 0)
     ]
-    assert [used[:2] for used in stored.filters] == [(used[0], used[2]) for used in filters], ours.subject
+    # Older releases of h5py tell only the first 16 parameters.
+    our_filters = [(used.id, used.parameters[:16]) for used in stored.filters]
+    assert our_filters == [(used[0], used[2][:16]) for used in filters], ours.subject
     _compare_fill(stored, theirs)
     if stored.layout == "contiguous":
         assert (
