@@ -198,7 +198,7 @@ EXPRESSIONS = """
     x.sum(axis=-1); x.sum(axis=(0, 1), keepdims=True); x.sum(axis=0, dtype="f8"); x.mean(); x.mean(axis=0)
     x.mean(axis=1, keepdims=True); x.max(); x.max(axis=0); x.min(axis=1); x.min(); x.std(axis=0)
     x.argmax(axis=1); x.any(axis=0); x.cumsum(axis=0); np.nansum(x, axis=1); (x > 0).sum(axis=0); x @ VECTOR
-    x @ (1. * x.T); x.dot(VECTOR); x.dot(DENSE.T); x.T.dot(x); DENSE.T @ x
+    x @ (1. * x.T); x.dot(VECTOR); x.dot(DENSE.T); x.T.dot(1. * x); DENSE.T @ x
 """
 SAME_SHAPE = st.sampled_from(["x", "x * x", "x * VECTOR", "x[::-1]", "x + 1", "x.T.T", "x - x[::-1]"])
 
