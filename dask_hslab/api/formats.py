@@ -144,7 +144,7 @@ def _check_genes(locations: list[Location], cell_axis: int, settings: Settings) 
 
 
 def _read_whole(dataset: Variable, settings: Settings) -> NDArray[Any]:
-    return make_view([dataset], ValueOptions(), settings).read()
+    return make_view(dataset, ValueOptions(), settings).read()
 
 
 def from_mat(
@@ -194,7 +194,7 @@ def from_mat(
         matrix = _joined([location], axis=None, dtype=None, settings=settings)
         return sparse_to_dask(matrix.index(select), chunks)
     data, options = matlab.dense_variable(variable, partial(_read_whole, settings=settings))
-    view = make_view([data], options, settings).transpose()
+    view = make_view(data, options, settings).transpose()
     return to_dask(view.index(select), chunks)
 
 
@@ -242,11 +242,11 @@ def open_dense_array(
     file = dense_array.array_file(directory, settings, storage_options)
     tree = open_tree(file, dense_array.GROUP, settings)
     array = dense_array.describe_array(tree, partial(read, settings=settings))
-    view = make_view([array.data], array.options, settings)
+    view = make_view(array.data, array.options, settings)
     if array.transposed:
         view = view.transpose()
     labels = {}
     if labelled:
         for axis, names, options in dense_array.axis_names(tree, array):
-            labels[axis] = make_view([names], options, settings)
+            labels[axis] = make_view(names, options, settings)
     return view, labels

@@ -161,7 +161,7 @@ class OpenedGroup(Mapping[str, "OpenedGroup | Slab"]):
         options = self._options
         if options.mask == "nan" and variable.source.dtype.kind not in "biufc":
             options = ValueOptions()
-        return Slab(make_view([variable], options, self._tree.settings), as_h5py_shows(variable.attrs))
+        return Slab(make_view(variable, options, self._tree.settings), as_h5py_shows(variable.attrs))
 
     def _refusal(self, path: str, member: GroupMember | None) -> Exception:
         """Return the error for a key that leads to no group and no readable array."""

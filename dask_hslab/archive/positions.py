@@ -45,7 +45,7 @@ def join_datasets(
     if len(datasets) == 1 and not stack:
         if axis != 0:
             _joined_axis(first, axis, stack)
-        return make_view(datasets, options, settings)
+        return make_view(first, options, settings)
     axis = _joined_axis(first, axis, stack)
     parts = dict(enumerate(datasets))
     _check_fit(datasets, None if stack else axis)

@@ -105,7 +105,7 @@ class _Checker:
         # h5py goes first, since an error of ours is no difference where it fails too.
         read_box(path, name, tuple(slice(0, min(size, 1)) for size in shape))
         dataset = locate_one(path, name, self._settings, None, missing_sources="fill").variable()
-        view = make_view([dataset], ValueOptions(), self._settings)
+        view = make_view(dataset, ValueOptions(), self._settings)
         if view.shape != shape:
             raise ValueError(f"its shape is {view.shape}, and in h5py {shape}")
         most_elements = self._limit // max(view.dtype.itemsize, 1)

@@ -236,7 +236,7 @@ def _read(variable: Variable, settings: Settings, decoded: bool) -> NDArray[Any]
     from ..cf.options import ValueOptions
     from ..read.joining import make_view
 
-    return make_view([variable], ValueOptions(mask=decoded, scale=decoded), settings).read()
+    return make_view(variable, ValueOptions(mask=decoded, scale=decoded), settings).read()
 
 
 def _scalar(variable: Variable, settings: Settings) -> dict[str, Any]:

@@ -231,7 +231,7 @@ class Catalog:
         if class_count < 2 or sample_shape[-1:] != (class_count,) or source.dtype.hasobject:
             return False
         row_count = 1 + _GLIMPSE // max(math.prod(source.shape[1:]), 1)
-        first_rows = make_view([dataset], ValueOptions(), self.settings).index(slice(row_count))
+        first_rows = make_view(dataset, ValueOptions(), self.settings).index(slice(row_count))
         return source.dtype.kind in "bf" or bool(np.isin(first_rows.read(), (0, 1)).all())
 
     def _applicable(self, dataset: Variable, element: np.dtype[Any], is_plain: bool) -> ValueOptions:

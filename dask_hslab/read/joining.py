@@ -35,9 +35,8 @@ def describe_all(locations: Sequence[Location]) -> list[Variable]:
     return [as_variable(member) for members in described for member in members]
 
 
-def make_view(datasets: Sequence[Variable], options: ValueOptions, settings: Settings) -> View:
+def make_view(dataset: Variable, options: ValueOptions, settings: Settings) -> View:
     """Return the view of all of one dataset."""
-    (dataset,) = datasets
     source = relying_on(dataset.source, dataset.attrs, options.relied_on)
     return whole_view(source, dataset.subject, conversion_of(dataset, options), settings)
 

@@ -264,7 +264,7 @@ def sparse_matrix(
 
 
 def _common_type(matrices: Sequence[StoredMatrix], settings: Settings) -> np.dtype[Any]:
-    views = [make_view([matrix.values], matrix.options, settings) for matrix in matrices]
+    views = [make_view(matrix.values, matrix.options, settings) for matrix in matrices]
     dtype = np.result_type(*(view.dtype for view in views))
     if dtype == np.float16:  # which SciPy lacks
         return np.dtype(np.float32)
@@ -275,9 +275,9 @@ def _compressed(matrix: StoredMatrix, dtype: np.dtype[Any], settings: Settings) 
     """Check the datasets of a matrix against each other, and read its pointers."""
     if matrix.options.mask and dtype.kind not in "fc":
         raise ValueError(f"{matrix.subject}: its missing values read as NaN, which {dtype} cannot hold")
-    values = make_view([matrix.values], replace(matrix.options, dtype=dtype), settings)
-    indices = make_view([matrix.indices], ValueOptions(), settings)
-    pointers = make_view([matrix.pointers], ValueOptions(), settings)
+    values = make_view(matrix.values, replace(matrix.options, dtype=dtype), settings)
+    indices = make_view(matrix.indices, ValueOptions(), settings)
+    pointers = make_view(matrix.pointers, ValueOptions(), settings)
     _check_vector(values, "biufc", "numbers")
     _check_vector(indices, "iu", "integers")
     _check_vector(pointers, "iu", "integers")

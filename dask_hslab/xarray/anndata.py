@@ -25,6 +25,6 @@ def with_columns(dataset: xr.Dataset, group: Location, dropped: Collection[str])
         if name not in dropped and (
             column := describe_column(Location(tree, posixpath.join(group.name, name)))
         ):
-            view = make_view([with_nan(column, tree.settings)], ValueOptions(), tree.settings)
+            view = make_view(with_nan(column, tree.settings), ValueOptions(), tree.settings)
             dataset[name] = xr.Variable(rows, lazy_data(view))
     return dataset
